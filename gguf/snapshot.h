@@ -1,0 +1,58 @@
+/* One immutable, counted generation of a model: its shards seen as a whole.
+ * Any thread may read it. It stays valid and unchanged through later edits. */
+#ifndef GGUF_SNAPSHOT_H
+#define GGUF_SNAPSHOT_H
+
+#include "gguf/header.h"
+#include "gguf/types.h"
+
+struct gguf_file;
+
+struct gguf_shard {
+    struct gguf_header *header; /* with edits applied: under an overlay, not the one on disk */
+    struct gguf_file *file;     /* reads are relative to the start of its tensor data */
+};
+
+struct gguf_tensor {
+    struct gguf_tensor_info info;
+    const struct gguf_type *type; /* NULL if unknown, or if rows are not whole blocks */
+    uint64_t n_elements;
+    uint64_t n_bytes; /* unpadded; with no type, the distance to the next tensor or the end */
+    /* While a model is open, the shard and info.offset identify a tensor's bytes, which never
+     * change. */
+    size_t shard;
+    bool is_cut; /* the file ends before the tensor does; only under salvage */
+};
+
+struct gguf_snapshot {
+    uint64_t generation;   /* different for every snapshot of this process */
+    enum gguf_order order; /* of the stored tensors */
+    size_t n_shards;
+    struct gguf_shard *shards;
+    /* The first shard's keys, in order, without __SPARE and without a shard set's split.* keys.
+     * Names repeat, here and among tensors, only under salvage. */
+    size_t n_keys;
+    struct gguf_key *keys;
+    size_t n_tensors;
+    struct gguf_tensor *tensors; /* in shard order */
+};
+
+/* Takes references of its own. Without `salvage` it refuses repeated names and cut tensors. */
+int gguf_snapshot_new(const struct gguf_shard *shards, size_t n_shards, bool salvage,
+                      struct gguf_snapshot **out, struct gguf_error *err);
+struct gguf_snapshot *gguf_snapshot_ref(struct gguf_snapshot *snapshot);
+void gguf_snapshot_unref(struct gguf_snapshot *snapshot);
+
+/* The first of that name, or NULL, in constant time. */
+const struct gguf_key *gguf_snapshot_key(const struct gguf_snapshot *snapshot,
+                                         struct gguf_str name);
+const struct gguf_tensor *gguf_snapshot_tensor(const struct gguf_snapshot *snapshot,
+                                               struct gguf_str name);
+const struct gguf_value *gguf_snapshot_value(const struct gguf_snapshot *snapshot,
+                                             const char *name);
+
+/* Read stored bytes, in the file's order, from `offset` within a tensor. All or an error. */
+int gguf_snapshot_read(const struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,
+                       uint64_t offset, void *bytes, size_t n_bytes, struct gguf_error *err);
+
+#endif
