@@ -1,0 +1,12 @@
+/* A range of bytes within a text: how a rendered template tells the tokenizer what is quoted. */
+#ifndef INFER_TOKEN_SPAN_H
+#define INFER_TOKEN_SPAN_H
+
+#include <stddef.h>
+
+struct infer_span {
+    size_t start;
+    size_t end; /* one past the last byte */
+};
+
+#endif
