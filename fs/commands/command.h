@@ -1,0 +1,40 @@
+/* The contract of a subcommand. main parses -o, --help and --version and counts the arguments. */
+#ifndef FS_COMMANDS_COMMAND_H
+#define FS_COMMANDS_COMMAND_H
+
+#include "fs/tree/tree.h"
+
+enum { FS_EXIT_FAILURE = 1, FS_EXIT_USAGE = 2 };
+
+struct fs_call {
+    const char *model_path;
+    int n_arguments; /* after MODEL */
+    char **arguments;
+    const struct fs_options *options;
+    bool foreground; /* -f */
+};
+
+/* An option that one command takes through -o; fs_options_find gives its value. */
+struct fs_command_option {
+    const char *name;
+    const char *value; /* for --help: "N" */
+    const char *help;
+};
+
+struct fs_command {
+    const char *name;
+    const char *arguments; /* for --help: "MODEL [PROMPT]" */
+    const char *summary;   /* one line, with no capital or full stop */
+    int min_arguments;     /* after MODEL */
+    int max_arguments;
+    const struct fs_command_option *options; /* ended by {0}; may be NULL */
+    bool edits_model;                        /* otherwise options->read_only is set */
+    /* Returns an exit status, or a negative errno for status 1. main prints the message, if one
+     * was set, and reports a failure to write standard output. */
+    int (*run)(const struct fs_call *call, struct gguf_error *err);
+};
+
+/* Append all of a file, or of standard input if `path` is NULL. Fails past max_bytes. */
+int fs_read_input(const char *path, size_t max_bytes, struct gguf_buf *out, struct gguf_error *err);
+
+#endif

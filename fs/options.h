@@ -1,0 +1,43 @@
+/* What -o says. */
+#ifndef FS_OPTIONS_H
+#define FS_OPTIONS_H
+
+#include "gguf/error.h"
+
+enum fs_byte_order {
+    FS_ORDER_HOST,
+    FS_ORDER_FILE,
+    FS_ORDER_LITTLE,
+    FS_ORDER_BIG,
+};
+
+/* NAME=VALUE. A name alone has the value "true". */
+struct fs_setting {
+    const char *name;
+    const char *value;
+};
+
+struct fs_options {
+    bool read_only;
+    bool in_place;
+    bool salvage;
+    bool direct_io;
+    bool no_history;
+    const char *overlay; /* or NULL */
+    uint64_t spare_bytes;
+    uint64_t shard_bytes; /* 0: export/shards/ is empty */
+    enum fs_byte_order byte_order;
+    /* Those named in infer/options/, in the order given. Their values are not yet checked. */
+    size_t n_infer;
+    struct fs_setting *infer;
+    /* The rest: a command's own, or for the mount, libfuse's. */
+    size_t n_other;
+    struct fs_setting *other;
+};
+
+/* The order of tensors/ and model.gguf for a model that is stored in `file_order`. */
+enum gguf_order fs_options_order(const struct fs_options *options, enum gguf_order file_order);
+/* The last value given for one of a command's own options, or NULL. */
+const char *fs_options_find(const struct fs_options *options, const char *name);
+
+#endif

@@ -1,0 +1,33 @@
+/* One opened model with all that its nodes share. */
+#ifndef FS_TREE_TREE_H
+#define FS_TREE_TREE_H
+
+#include "fs/options.h"
+#include "fs/tree/node.h"
+
+struct fs_errors;
+struct fs_infer;
+struct fs_names;
+struct gguf_store;
+
+struct fs_tree {
+    const struct fs_options *options;
+    struct gguf_store *store;
+    struct fs_infer *infer; /* the state behind infer/ */
+    struct fs_errors *errors;
+    struct fs_names *names;
+    int wake_fd; /* an eventfd */
+};
+
+/* `options` must outlive the tree. The daemon forks before this, so threads may start at once. */
+int fs_tree_open(const char *model_path, const struct fs_options *options, struct fs_tree **out,
+                 struct gguf_error *err);
+/* Every node must have been released. */
+void fs_tree_close(struct fs_tree *tree);
+
+/* Add a line to `errors`, for a failure that no function of a node returns. */
+void fs_tree_report(struct fs_tree *tree, const char *format, ...) GGUF_PRINTF(2);
+/* A stream has grown or ended. This never waits, so it may be called under any lock. */
+void fs_tree_wake(struct fs_tree *tree);
+
+#endif
