@@ -1,0 +1,47 @@
+/* Weight matrices of any tensor type and either byte order, in the layout that kernels want.
+ *
+ * Files are read with gguf_snapshot_read and never mapped, so a file that is cut or moved gives an
+ * error rather than a signal, and the process holds one copy of the weights. */
+#ifndef INFER_COMPUTE_MATRIX_H
+#define INFER_COMPUTE_MATRIX_H
+
+#include "gguf/snapshot.h"
+#include "infer/compute/compute.h"
+
+/* Owns the matrices of one model, side by side in huge pages. One compute at a time uses them. */
+struct infer_arena;
+struct infer_matrix;
+
+enum infer_residence {
+    INFER_PACKED,   /* read and packed now, on all threads; the snapshot is not kept */
+    INFER_LAZY,     /* packed by the first product that uses it: for experts */
+    INFER_STREAMED, /* read again by every product, taking no memory: for models that do not fit */
+};
+
+/* A tensor is rows of dims[0] values, whatever its other dimensions. So expert e of a
+ * {in, out, experts} tensor is `out` rows from e * out, and a fused tensor is cut the same way. */
+struct infer_matrix_source {
+    struct gguf_snapshot *snapshot;   /* lazy and streamed matrices take a reference */
+    const struct gguf_tensor *tensor; /* of that snapshot, with a known type */
+    size_t first_row;
+    size_t n_rows; /* at least 1 */
+    enum infer_residence residence;
+};
+
+/* NULL if out of memory. */
+struct infer_arena *infer_arena_new(void);
+/* Free every matrix, and give the memory back to the system. */
+void infer_arena_free(struct infer_arena *arena);
+
+int infer_matrix_new(struct infer_compute *compute, struct infer_arena *arena,
+                     const struct infer_matrix_source *source, struct infer_matrix **out,
+                     struct gguf_error *err);
+
+size_t infer_matrix_rows(const struct infer_matrix *matrix);
+size_t infer_matrix_width(const struct infer_matrix *matrix);
+
+/* Decode one row exactly as the type table does: an embedding. Not from within a task. */
+void infer_matrix_row(struct infer_compute *compute, const struct infer_matrix *matrix, size_t row,
+                      float *out);
+
+#endif

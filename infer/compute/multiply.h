@@ -1,0 +1,46 @@
+/* Matrix products, fused with the norm before them and the gate or residual add after them.
+ *
+ * With integer kernels a token's result has the same bits whatever else is in the batch. For other
+ * types that holds below INFER_BLAS_TOKENS tokens; from there on OpenBLAS rounds in its own way. */
+#ifndef INFER_COMPUTE_MULTIPLY_H
+#define INFER_COMPUTE_MULTIPLY_H
+
+#include "infer/compute/matrix.h"
+#include "infer/compute/vector.h"
+
+#define INFER_BLAS_TOKENS 128
+
+/* Strides count floats. In these structures a zero or NULL field means "not used". */
+struct infer_input {
+    const float *values; /* [n_tokens][stride], each as wide as the matrices; never changed */
+    size_t stride;
+    size_t n_tokens;
+    const uint32_t *picks;         /* [n_tokens]: token t is row picks[t] of `values` */
+    const struct infer_norm *norm; /* applied to each token first */
+};
+
+/* With y = matrix x + bias, the result is activation(y), or with a gate of the same shape,
+ * activation(gate x + gate_bias) * y. */
+struct infer_product {
+    struct infer_matrix *matrix;
+    const float *bias; /* [rows] */
+    struct infer_matrix *gate;
+    const float *gate_bias; /* [rows] */
+    enum infer_activation activation;
+
+    float *out; /* [n_tokens][stride]; overlaps neither the input nor another product's values */
+    size_t stride;
+    const uint32_t *picks; /* [n_tokens], all different: token t goes to row picks[t] of `out` */
+    /* If either is set, out += result * add_scale * add_weights[t] rather than out = result:
+     * add_scale = 1 is a residual add, and add_weights are an expert's. */
+    float add_scale;
+    const float *add_weights; /* [n_tokens] */
+};
+
+/* Normalise and quantise the input once, and run all the products (say q, k and v) under one
+ * barrier. Their matrices have one width and any types. Any number of tokens works, 0 too; large
+ * batches run best at about 512. */
+void infer_multiply(struct infer_compute *compute, const struct infer_input *input,
+                    const struct infer_product *products, size_t n_products);
+
+#endif
