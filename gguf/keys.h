@@ -1,0 +1,31 @@
+/* The table of known keys and the types that llama.cpp demands of them. */
+#ifndef GGUF_KEYS_H
+#define GGUF_KEYS_H
+
+#include "gguf/form.h"
+
+#define GGUF_KEY_ARCHITECTURE "general.architecture"
+
+/* What llama.cpp does when the key has another type. */
+enum gguf_key_demand {
+    GGUF_DEMAND_NONE,     /* nothing: it only describes the model, or is read as text */
+    GGUF_DEMAND_REFUSES,  /* it does not load the model */
+    GGUF_DEMAND_MISREADS, /* it loads the model and ignores or misreads the value */
+};
+
+struct gguf_known_key {
+    /* A leading "A." stands for the architecture's name, and one '*' for any text. */
+    const char *pattern;
+    struct gguf_form form;
+    enum gguf_key_demand demand;
+    /* The key may instead be an array of this with an element for each layer; else depth 0. */
+    struct gguf_form per_layer;
+};
+
+/* NULL if the key is not known. Any first part of a name is taken for an architecture. */
+const struct gguf_known_key *gguf_key_find(struct gguf_str name);
+
+/* Whether llama.cpp reads `value` rightly as this key. */
+bool gguf_key_accepts(const struct gguf_known_key *known, const struct gguf_value *value);
+
+#endif
