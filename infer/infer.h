@@ -1,0 +1,171 @@
+/* Inference, as the rest of ggufs sees it: messages in, answers out.
+ *
+ * An engine is one thread that serves the jobs of its conversations. Each job carries the snapshot
+ * that it runs on, so an edit takes effect with the next message and never within an answer.
+ * Any thread may call any function. None waits for a token unless it says so. */
+#ifndef INFER_INFER_H
+#define INFER_INFER_H
+
+#include <sys/types.h>
+
+#include "gguf/snapshot.h"
+
+/* Limits, far above real use. */
+#define INFER_MAX_MESSAGE_BYTES ((size_t)16 << 20) /* also of a whole conversation */
+#define INFER_MAX_OPTION_BYTES ((size_t)1 << 20)
+#define INFER_MAX_CONVERSATIONS 65 /* the first, and 64 more */
+#define INFER_MAX_QUEUED_JOBS 4096
+#define INFER_MAX_QUEUED_BYTES ((size_t)64 << 20)
+
+/* ---- Options: the files of infer/options/, which are also mount options ---- */
+
+struct infer_option_info {
+    const char *name;
+    const char *value; /* for --help: "N" */
+    const char *help;  /* one line, with no capital or full stop */
+};
+
+size_t infer_n_options(void);
+const struct infer_option_info *infer_option_info(size_t index);
+/* The index, or -1. */
+int infer_option_find(const char *name);
+/* Whether the option takes this text. Needs no model. The message names the option. */
+int infer_option_check(size_t index, struct gguf_str text, struct gguf_error *err);
+
+/* The options that have been set; the others follow the model. Not locked: one user at a time. */
+struct infer_options;
+
+int infer_options_new(struct infer_options **out, struct gguf_error *err);
+void infer_options_free(struct infer_options *options);
+/* `text` is the value itself, with no final newline. Empty text brings back the default. */
+int infer_options_set(struct infer_options *options, size_t index, struct gguf_str text,
+                      struct gguf_error *err);
+
+/* ---- The engine ---- */
+
+struct infer_engine;
+
+/* Either may be NULL. They are called on any thread, and must neither wait nor call back. */
+struct infer_listener {
+    void (*progressed)(void *context); /* an answer has grown or ended */
+    void (*failed)(void *context, const char *conversation, const char *message);
+    void *context;
+};
+
+/* Loads nothing and starts no thread: the first job does. */
+int infer_engine_new(const struct infer_listener *listener, struct infer_engine **out,
+                     struct gguf_error *err);
+/* Cancels every job and waits for the current step alone. Unref the conversations first. */
+void infer_engine_free(struct infer_engine *engine);
+/* Give back the weights, caches and threads as soon as no job runs. If none does, that has
+ * happened on return. */
+void infer_engine_unload(struct infer_engine *engine);
+
+/* ---- Conversations: options, messages, a cache, and jobs that run one after another ---- */
+
+struct infer_conversation;
+
+/* Copies the name, which is only for the listener, and the options. */
+int infer_conversation_new(struct infer_engine *engine, const char *name,
+                           const struct infer_options *options, struct infer_conversation **out,
+                           struct gguf_error *err);
+/* An empty conversation with a copy of another's options. */
+int infer_conversation_fork(struct infer_conversation *parent, const char *name,
+                            struct infer_conversation **out, struct gguf_error *err);
+/* Cancel its jobs, refuse new ones and free its cache. The references stay valid. */
+void infer_conversation_close(struct infer_conversation *conversation);
+struct infer_conversation *infer_conversation_ref(struct infer_conversation *conversation);
+void infer_conversation_unref(struct infer_conversation *conversation);
+
+/* As infer_options_set. Jobs that were sent earlier keep their options. */
+int infer_conversation_set_option(struct infer_conversation *conversation, size_t index,
+                                  struct gguf_str text, struct gguf_error *err);
+/* Append the value that a job on `snapshot` would use. */
+void infer_conversation_put_option(struct infer_conversation *conversation, size_t index,
+                                   const struct gguf_snapshot *snapshot, struct gguf_buf *out);
+
+/* {"messages": [...], other template variables}. Setting also takes a bare list of messages. */
+int infer_conversation_put_json(struct infer_conversation *conversation, struct gguf_buf *out,
+                                struct gguf_error *err);
+int infer_conversation_set_json(struct infer_conversation *conversation, struct gguf_str json,
+                                struct gguf_error *err);
+
+/* End the running job, which keeps its text so far, and those that wait. */
+void infer_conversation_cancel(struct infer_conversation *conversation);
+/* Cancel, and forget the messages and the cache. The options stay. */
+void infer_conversation_reset(struct infer_conversation *conversation);
+
+/* ---- Jobs ---- */
+
+enum infer_message_kind {
+    INFER_PROMPT, /* stands alone */
+    INFER_CHAT,   /* the next user turn */
+};
+
+/* Queue a job, which becomes the latest at once. A refused message gives a job that has failed,
+ * so that nobody takes the previous answer for its own; this call fails only for lack of memory. */
+int infer_conversation_send(struct infer_conversation *conversation, enum infer_message_kind kind,
+                            struct gguf_str message, struct gguf_snapshot *snapshot,
+                            struct gguf_error *err);
+/* Append JSON on the latest job. */
+int infer_conversation_put_stats(struct infer_conversation *conversation, struct gguf_buf *out,
+                                 struct gguf_error *err);
+
+struct infer_job;
+
+/* The latest job, for the caller to unref before the engine is freed, or NULL. */
+struct infer_job *infer_conversation_latest(struct infer_conversation *conversation);
+void infer_job_unref(struct infer_job *job);
+
+/* The answer is valid UTF-8, grows by whole characters and ends with one newline. */
+uint64_t infer_job_size(struct infer_job *job);
+/* The count, 0 at the end, -EAGAIN if more is to come, or past its text the job's failure. */
+ssize_t infer_job_read(struct infer_job *job, uint64_t offset, void *bytes, size_t n_bytes,
+                       struct gguf_error *err);
+/* Wait until a read at `offset` would not give -EAGAIN. */
+void infer_job_wait(struct infer_job *job, uint64_t offset);
+
+/* ---- Without an engine: these work on the calling thread ---- */
+
+/* Append the ids with a blank between them. Control tokens are parsed; no BOS or EOS is added. */
+int infer_put_token_ids(const struct gguf_snapshot *snapshot, struct gguf_str text,
+                        struct gguf_buf *out, struct gguf_error *err);
+/* Append what the chat template makes of {"messages": [...], other template variables}. */
+int infer_put_rendering(const struct gguf_snapshot *snapshot, const struct infer_options *options,
+                        struct gguf_str json, struct gguf_buf *out, struct gguf_error *err);
+
+struct infer_perplexity {
+    size_t max_chunks;                                          /* in: 0 for all */
+    void (*after_chunk)(const struct infer_perplexity *so_far); /* in: may be NULL */
+    size_t chunk_tokens;                                        /* the option `context`, or 512 */
+    size_t n_chunks;
+    size_t n_done;
+    double value;
+    double uncertainty;
+};
+/* Cut the text into chunks and score the second half of each, as llama-perplexity does. */
+int infer_perplexity(struct gguf_snapshot *snapshot, const struct infer_options *options,
+                     struct gguf_str text, struct infer_perplexity *result, struct gguf_error *err);
+
+struct infer_benchmark {
+    size_t depth; /* in: tokens that are in the cache before either phase */
+    size_t n_prompt;
+    size_t n_decode;
+    size_t n_rounds;
+    double load_seconds; /* out */
+    double prompt_rate;  /* medians, in tokens a second */
+    double decode_rate;
+    int n_threads;
+    const char *kernels;
+};
+/* Time the model on arbitrary tokens; it needs no tokenizer. */
+int infer_benchmark(struct gguf_snapshot *snapshot, const struct infer_options *options,
+                    struct infer_benchmark *result, struct gguf_error *err);
+
+/* Report what only inference can tell: a template that does not parse, a tokenizer that we lack,
+ * missing or misshapen tensors of a known architecture. Reads no tensor data. An error stops the
+ * model from running anywhere; what may be merely newer than we know is never one. */
+typedef void infer_finding_fn(void *context, bool is_error, const char *message);
+void infer_diagnose(const struct gguf_snapshot *snapshot, infer_finding_fn *found, void *context);
+
+#endif
