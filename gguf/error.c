@@ -1,0 +1,87 @@
+/* Error messages, and the escaping that keeps foreign text harmless in them. */
+#include "gguf/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <utf8proc.h>
+
+/* The length of the printable character that starts `text`, or 0 if its first byte needs an
+ * escape. C1 controls count as control characters: terminals obey them. */
+static size_t printable_length(struct gguf_str text)
+{
+    utf8proc_int32_t code_point;
+    utf8proc_ssize_t n_bytes = utf8proc_iterate((const utf8proc_uint8_t *)text.bytes,
+                                                GGUF_MIN(text.n_bytes, 4), &code_point);
+    return n_bytes > 0 && utf8proc_category(code_point) != UTF8PROC_CATEGORY_CC ? n_bytes : 0;
+}
+
+/* Escape as much of *text as fits in `room` bytes, NUL included, and drop that much from it.
+ * Returns the length written. */
+static size_t escape_into(char *out, size_t room, struct gguf_str *text, bool escape_backslash)
+{
+    static const char named[] = "\n\r\t\\", names[] = "nrt\\";
+    const size_t longest_piece = 4;
+    size_t length = 0;
+    while (text->n_bytes > 0 && length + longest_piece < room) {
+        unsigned char byte = text->bytes[0];
+        size_t n_bytes = byte == '\\' && escape_backslash ? 0 : printable_length(*text);
+        if (n_bytes > 0) {
+            memcpy(out + length, text->bytes, n_bytes);
+            length += n_bytes;
+        } else {
+            const char *found = memchr(named, byte, sizeof named - 1);
+            length += found ? sprintf(out + length, "\\%c", names[found - named])
+                            : sprintf(out + length, "\\x%02x", byte);
+            n_bytes = 1;
+        }
+        *text = (struct gguf_str){text->bytes + n_bytes, text->n_bytes - n_bytes};
+    }
+    out[length] = '\0';
+    return length;
+}
+
+void gguf_buf_put_escaped(struct gguf_buf *buf, struct gguf_str text)
+{
+    char piece[256];
+    while (text.n_bytes > 0)
+        gguf_buf_append(buf, piece, escape_into(piece, sizeof piece, &text, true));
+}
+
+struct gguf_quoted gguf_quote(struct gguf_str name)
+{
+    struct gguf_quoted quoted = {"'"};
+    size_t length = escape_into(quoted.text + 1, sizeof quoted.text - sizeof "'...'", &name, true);
+    strcpy(quoted.text + 1 + length, name.n_bytes > 0 ? "...'" : "'");
+    return quoted;
+}
+
+static void set_message(struct gguf_error *err, const char *format, va_list args, bool with_errno)
+{
+    if (!err)
+        return;
+    int saved_errno = errno;
+    char text[sizeof err->message];
+    int length = vsnprintf(text, sizeof text, format, args);
+    if (with_errno && length >= 0 && (size_t)length < sizeof text)
+        snprintf(text + length, sizeof text - length, ": %s", strerror(saved_errno));
+    /* Backslashes stay: quoted names and wrapped messages are escaped already. */
+    struct gguf_str rest = gguf_str_of(text);
+    escape_into(err->message, sizeof err->message, &rest, false);
+    errno = saved_errno;
+}
+
+void gguf_error_set(struct gguf_error *err, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    set_message(err, format, args, false);
+    va_end(args);
+}
+
+void gguf_error_set_errno(struct gguf_error *err, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    set_message(err, format, args, true);
+    va_end(args);
+}
