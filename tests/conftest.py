@@ -1,0 +1,100 @@
+"""Fixtures for all tests, and the closing line."""
+
+import functools
+import os
+import sys
+
+import pytest
+
+from tools import running
+from tools.llama import Llama
+from tools.mounting import Mount
+from tools.paths import CACHE, LLAMA_BIN, ROOT, SAMPLES
+
+
+def missing(reason):
+    """CI installs all that the tests need, so there its absence is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True)
+def state_home(tmp_path_factory, monkeypatch):
+    """Each test's edit history is its own, and never the user's."""
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def mount(tmp_path, state_home):
+    """mount(model, "ro", "spare=0") gives a Mount that ends with the test."""
+    mounts = []
+
+    def start(model, *options, path=None, **process_options):
+        path = path or tmp_path / f"mnt{len(mounts)}"
+        mounts.append(Mount(model, path, *options, **process_options))
+        return mounts[-1]
+
+    yield start
+    for started in reversed(mounts):
+        started.close()
+
+
+@pytest.fixture(scope="session")
+def ggufs():
+    """ggufs("cat", model, "info/summary", check=False) gives the finished process."""
+    return running.ggufs
+
+
+@pytest.fixture(scope="session")
+def program():
+    """program("build/tests/tools/NAME") builds it and gives its path."""
+    return functools.cache(running.program)
+
+
+@pytest.fixture(scope="session")
+def llama():
+    oracle = Llama()
+    if not oracle.is_installed():
+        missing(f"llama.cpp is not in {LLAMA_BIN}; set LLAMA_BIN")
+    return oracle
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip(f"the public samples are not in {SAMPLES}; set GGUFS_SAMPLES")
+    return SAMPLES
+
+
+def converted_model(type_name):
+    path = CACHE / f"SmolLM2-135M-Instruct-{type_name}.gguf"
+    if not path.exists():
+        script = ROOT / "examples/convert.py"
+        done = running.run(sys.executable, script, path, "--type", type_name, check=False)
+        if done.returncode != 0:
+            missing(f"the real model could not be had: {done.stderr.decode()[-500:]}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """SmolLM2-135M-Instruct in Q8_0. Every test shares it: mount it `ro`, or copy it."""
+    return converted_model("Q8_0")
+
+
+@pytest.fixture(scope="session")
+def real_model_f16():
+    """The same in F16, for llama-quantize."""
+    return converted_model("F16")
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is None:
+        return
+    passed, failed, errors, skipped = (
+        len(reporter.stats.get(outcome, [])) for outcome in ("passed", "failed", "error", "skipped")
+    )
+    skips = f", {skipped} skipped" if skipped else ""
+    reporter.write_line(f"{passed} passed, {failed + errors} failed{skips}")

@@ -1,0 +1,34 @@
+"""llama.cpp's programs, our oracle."""
+
+import json
+
+from tools.paths import LLAMA_BIN
+from tools.running import run
+
+
+class Llama:
+    def is_installed(self):
+        return (LLAMA_BIN / "llama-completion").exists()
+
+    def run(self, name, *arguments, **options):
+        """`name` is without its prefix: "quantize", "gguf-split"."""
+        return run(LLAMA_BIN / f"llama-{name}", *arguments, **options)
+
+    def complete(self, model, prompt, n_tokens, *arguments, **options):
+        """The finished process of a greedy run without a chat template or an echo."""
+        return self.run(
+            "completion",
+            *("-m", model, "-p", prompt, "-n", n_tokens, "-c", 256, "-t", 1, "--temp", 0),
+            *("-no-cnv", "--no-display-prompt", "--no-warmup", "--no-escape", "--fit", "off"),
+            *arguments,
+            **options,
+        )
+
+    def loads(self, model):
+        """Whether it loads the whole model and generates a token."""
+        return self.complete(model, "a", 1, check=False).returncode == 0
+
+    def tokenize(self, model, text):
+        """With special tokens parsed and no BOS."""
+        flags = ("--stdin", "--ids", "--no-bos", "--no-escape", "--log-disable")
+        return json.loads(self.run("tokenize", "-m", model, *flags, input=text).stdout)

@@ -1,0 +1,32 @@
+"""Running programs to their end."""
+
+import subprocess
+
+from tools.paths import GGUFS, ROOT
+
+TIMEOUT = 120
+
+
+def run(*command, input=b"", check=True, timeout=TIMEOUT, **options):
+    """Return the finished process, with its output as bytes. `input` is text or bytes."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        input=input.encode() if isinstance(input, str) else input,
+        capture_output=True,
+        timeout=timeout,
+        **options,
+    )
+    if check and done.returncode != 0:
+        complaint = done.stderr.decode(errors="replace")[-4000:]
+        raise AssertionError(f"{done.args} exited with {done.returncode}:\n{complaint}")
+    return done
+
+
+def ggufs(*arguments, **options):
+    return run(GGUFS, *arguments, **options)
+
+
+def program(target):
+    """Bring one of the Makefile's programs up to date, such as build/tests/tools/NAME."""
+    run("make", "-s", "-C", ROOT, target, timeout=900)
+    return ROOT / target
