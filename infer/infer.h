@@ -8,6 +8,7 @@
 
 #include <sys/types.h>
 
+#include "gguf/check/findings.h"
 #include "gguf/snapshot.h"
 
 /* Limits, far above real use. */
@@ -162,10 +163,8 @@ struct infer_benchmark {
 int infer_benchmark(struct gguf_snapshot *snapshot, const struct infer_options *options,
                     struct infer_benchmark *result, struct gguf_error *err);
 
-/* Report what only inference can tell: a template that does not parse, a tokenizer that we lack,
- * missing or misshapen tensors of a known architecture. Reads no tensor data. An error stops the
- * model from running anywhere; what may be merely newer than we know is never one. */
-typedef void infer_finding_fn(void *context, bool is_error, const char *message);
-void infer_diagnose(const struct gguf_snapshot *snapshot, infer_finding_fn *found, void *context);
+/* Add what only inference can tell: a template that does not parse, a tokenizer that we lack,
+ * missing or misshapen tensors of a known architecture. Reads no tensor data. */
+void infer_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings);
 
 #endif
