@@ -11,6 +11,12 @@ struct gguf_file;
 struct gguf_shard {
     struct gguf_header *header; /* with edits applied: under an overlay, not the one on disk */
     struct gguf_file *file;     /* reads are relative to the start of its tensor data */
+    /* Under an overlay, the header on disk, which knows the tensors that were removed. Else NULL.
+     */
+    struct gguf_header *stored;
+    /* What the file has between header and data, if that is not the usual zeros: a file without
+     * tensors may have nothing. Else {0}, which is what a commit should leave. */
+    struct gguf_str odd_padding;
 };
 
 struct gguf_tensor {
@@ -21,14 +27,27 @@ struct gguf_tensor {
     /* While a model is open, the shard and info.offset identify a tensor's bytes, which never
      * change. */
     size_t shard;
-    bool is_cut; /* the file ends before the tensor does; only under salvage */
+    uint64_t whole_offset; /* from the start of the model as one file */
+    bool is_cut;           /* the file ends before the tensor does; only under salvage */
+};
+
+/* The model as one file, in either byte order. */
+struct gguf_whole {
+    uint64_t alignment;
+    uint64_t data_offset;
+    uint64_t n_bytes;
+    bool
+        is_repacked; /* tensors follow each other afresh, since shards merge or some were removed */
 };
 
 struct gguf_snapshot {
     uint64_t generation;   /* different for every snapshot of this process */
     enum gguf_order order; /* of the stored tensors */
+    bool is_split;         /* a shard set */
     size_t n_shards;
     struct gguf_shard *shards;
+    size_t n_missing_shards; /* only under salvage */
+    struct gguf_whole whole;
     /* The first shard's keys, in order, without __SPARE and without a shard set's split.* keys.
      * Names repeat, here and among tensors, only under salvage. */
     size_t n_keys;
@@ -37,7 +56,8 @@ struct gguf_snapshot {
     struct gguf_tensor *tensors; /* in shard order */
 };
 
-/* Takes references of its own. Without `salvage` it refuses repeated names and cut tensors. */
+/* Takes references and copies of its own. Without `salvage` it refuses repeated names and cut
+ * tensors. */
 int gguf_snapshot_new(const struct gguf_shard *shards, size_t n_shards, bool salvage,
                       struct gguf_snapshot **out, struct gguf_error *err);
 struct gguf_snapshot *gguf_snapshot_ref(struct gguf_snapshot *snapshot);
