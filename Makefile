@@ -3,6 +3,8 @@ VERSION := 0.1.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
+PREFIX ?= /usr/local
+JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
@@ -24,7 +26,7 @@ ARCHIVE := $(BUILD)/libggufs.a
 -include infer/simd/targets.mk
 include tests/rules.mk
 
-.PHONY: all clean
+.PHONY: all libraries deps demo install uninstall deb clean
 all: $(BUILD)/ggufs
 
 $(BUILD)/ggufs: $(BUILD)/fs/main.o $(ARCHIVE)
@@ -34,10 +36,44 @@ $(ARCHIVE): $(filter-out $(BUILD)/fs/main.o,$(OBJECTS))
 	@rm -f $@
 	@$(AR) rcs $@ $^
 
-$(BUILD)/%.o: %.c
+libraries:
+	@$(PKG_CONFIG) --print-errors --short-errors --exists $(PACKAGES) || \
+		{ echo "Libraries are missing: run 'make deps'." >&2; exit 1; }
+
+$(BUILD)/%.o: %.c | libraries
 	@mkdir -p $(@D)
 	@echo "  CC $<"
 	@$(CC) $(COMPILE_FLAGS) $(CFLAGS) $(TARGET_FLAGS) -MMD -MP -c -o $@ $<
+
+deps:
+	@.ci/deps test
+
+# A second make builds, since this one looked for the libraries before they were installed.
+demo:
+	@.ci/deps demo
+	@$(MAKE) --no-print-directory $(JOBS) all
+	@GGUFS=$(BUILD)/ggufs PYTHON=.venv/bin/python examples/demo.sh "$$MODEL"
+
+$(BUILD)/ggufs.1: docs/ggufs.1.scd
+	@mkdir -p $(@D)
+	scdoc <$< >$@
+
+PROGRAM = $(DESTDIR)$(PREFIX)/bin/ggufs
+MANUAL = $(DESTDIR)$(PREFIX)/share/man/man1/ggufs.1
+COMPLETION = $(DESTDIR)$(PREFIX)/share/bash-completion/completions/ggufs
+
+install: $(BUILD)/ggufs $(BUILD)/ggufs.1
+	install -D -m 755 $(BUILD)/ggufs "$(PROGRAM)"
+	install -D -m 644 $(BUILD)/ggufs.1 "$(MANUAL)"
+	install -D -m 644 fs/package/completion.bash "$(COMPLETION)"
+
+uninstall:
+	rm -f "$(PROGRAM)" "$(MANUAL)" "$(COMPLETION)"
+
+deb:
+	rm -rf $(BUILD)/deb
+	$(MAKE) --no-print-directory install DESTDIR=$(BUILD)/deb/debian/ggufs PREFIX=/usr
+	fs/package/deb.sh $(VERSION) $(BUILD)/deb $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

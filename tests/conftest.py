@@ -1,12 +1,11 @@
 """Fixtures for all tests, and the closing line."""
 
-import functools
 import os
 import sys
 
 import pytest
 
-from tools import running
+from tools import cpus, running
 from tools.llama import Llama
 from tools.mounting import Mount
 from tools.paths import CACHE, LLAMA_BIN, ROOT, SAMPLES
@@ -49,7 +48,7 @@ def ggufs():
 @pytest.fixture(scope="session")
 def program():
     """program("build/tests/tools/NAME") builds it and gives its path."""
-    return functools.cache(running.program)
+    return running.program
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +57,22 @@ def llama():
     if not oracle.is_installed():
         missing(f"llama.cpp is not in {LLAMA_BIN}; set LLAMA_BIN")
     return oracle
+
+
+def emulated(cpu):
+    if not cpu.is_installed():
+        missing(f"the compiler, libraries or emulator for {cpu.name} are missing; run .ci/deps ci")
+    return cpu
+
+
+@pytest.fixture(scope="session")
+def s390x():
+    return emulated(cpus.S390X)
+
+
+@pytest.fixture(scope="session")
+def aarch64():
+    return emulated(cpus.AARCH64)
 
 
 @pytest.fixture(scope="session")
@@ -69,11 +84,12 @@ def samples():
 
 def converted_model(type_name):
     path = CACHE / f"SmolLM2-135M-Instruct-{type_name}.gguf"
-    if not path.exists():
-        script = ROOT / "examples/convert.py"
-        done = running.run(sys.executable, script, path, "--type", type_name, check=False)
-        if done.returncode != 0:
-            missing(f"the real model could not be had: {done.stderr.decode()[-500:]}")
+    with running.locked(CACHE / "convert.lock"):
+        if not path.exists():
+            script = ROOT / "examples/convert.py"
+            done = running.run(sys.executable, script, path, "--type", type_name, check=False)
+            if done.returncode != 0:
+                missing(f"the real model could not be had: {done.stderr.decode()[-500:]}")
     return path
 
 
@@ -91,7 +107,7 @@ def real_model_f16():
 
 def pytest_unconfigure(config):
     reporter = config.pluginmanager.get_plugin("terminalreporter")
-    if reporter is None:
+    if reporter is None or hasattr(config, "workerinput"):
         return
     passed, failed, errors, skipped = (
         len(reporter.stats.get(outcome, [])) for outcome in ("passed", "failed", "error", "skipped")

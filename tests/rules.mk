@@ -1,7 +1,19 @@
-# Test programs. Under tests/, a .c file with a .h beside it is support code; any other is a program.
+# Tests, benchmarks and linters.
+# Under tests/, a .c file with a .h beside it is support code; any other is a program.
 TEST_SOURCES := $(sort $(shell find tests -name '*.c'))
 SUPPORT_SOURCES := $(filter $(patsubst %.h,%.c,$(shell find tests -name '*.h')),$(TEST_SOURCES))
 SUPPORT_ARCHIVE := $(BUILD)/libsupport.a
+
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ggufs
+ifdef CROSS
+TRIPLET := $(CROSS)-linux-gnu
+SYSROOT_LIBRARIES := $(SYSROOT)/usr/lib/$(TRIPLET)
+override CC := $(TRIPLET)-gcc --sysroot=$(SYSROOT)
+PACKAGE_FLAGS := -isystem $(SYSROOT)/usr/include/fuse3 \
+	-isystem $(SYSROOT)/usr/include/$(TRIPLET)/openblas-pthread
+LIBRARIES := -L$(SYSROOT_LIBRARIES) -L$(SYSROOT_LIBRARIES)/openblas-pthread \
+	$(filter-out -L%,$(LIBRARIES))
+endif
 
 $(SUPPORT_ARCHIVE): $(SUPPORT_SOURCES:%.c=$(BUILD)/%.o)
 	@rm -f $@
@@ -23,4 +35,56 @@ build/tsan/%: FORCE
 build/fuzz/%: FORCE
 	@$(MAKE) --no-print-directory BUILD=build/fuzz CC=clang \
 		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' $@
+build/aarch64/%: FORCE
+	@$(MAKE) --no-print-directory BUILD=build/aarch64 CROSS=aarch64 SYSROOT=$(CACHE)/sysroot-arm64 $@
+build/s390x/%: FORCE
+	@$(MAKE) --no-print-directory BUILD=build/s390x CROSS=s390x SYSROOT=$(CACHE)/sysroot-s390x $@
 endif
+
+.PHONY: test bench fuzz lint lint-c lint-format lint-python lint-shell
+PYTHON := PYTHONPATH=tests .venv/bin/python
+
+test:
+	@.ci/deps test
+	@$(MAKE) --no-print-directory $(JOBS) all
+	@$(PYTHON) -m pytest -q -n auto tests $(TESTS)
+
+bench:
+	@.ci/deps test
+	@$(MAKE) --no-print-directory $(JOBS) all
+	@$(PYTHON) -m bench $(BENCH)
+
+fuzz:
+	@.ci/deps test
+	@$(PYTHON) -m tools.fuzzing $(or $(FUZZ_SECONDS),600) $(TARGETS)
+
+EXAMPLE_SOURCES := $(wildcard examples/*.c)
+C_FILES := $(shell find gguf infer fs tests examples -name '*.[ch]' -o -name '*.inc')
+SHELL_FILES := $(wildcard .ci/*) $(shell find fs tests examples -name '*.sh' -o -name '*.bash')
+
+lint: lint-format lint-python lint-shell
+	.ci/layers
+	@$(MAKE) --no-print-directory BUILD=build/lint lint-c
+
+# Here an object is only a stamp. Its name gives it the flags that the real one gets.
+ifeq ($(BUILD),build/lint)
+LINT_STAMPS := $(patsubst %.c,$(BUILD)/%.o,$(SOURCES) $(EXAMPLE_SOURCES) $(TEST_SOURCES))
+lint-c: $(LINT_STAMPS)
+$(LINT_STAMPS): $(BUILD)/%.o: %.c .clang-tidy
+	@mkdir -p $(@D)
+	@$(CC) $(COMPILE_FLAGS) $(TARGET_FLAGS) $(if $(filter tests/%,$<),,-Werror) -fsyntax-only \
+		-MMD -MP -MT $@ -MF $(@:.o=.d) $<
+	@clang-tidy --quiet $< -- $(COMPILE_FLAGS) $(TARGET_FLAGS) -fno-caret-diagnostics
+	@touch $@
+endif
+
+lint-format:
+	@clang-format --dry-run -Werror $(C_FILES)
+
+lint-python:
+	.venv/bin/ruff format -q --check --no-cache .
+	.venv/bin/ruff check -q --no-cache .
+	cd examples && ../.venv/bin/mypy --config-file ../.mypy.ini .
+
+lint-shell:
+	@shellcheck $(SHELL_FILES)

@@ -1,8 +1,11 @@
 """Running programs to their end."""
 
+import contextlib
+import fcntl
+import functools
 import subprocess
 
-from tools.paths import GGUFS, ROOT
+from tools.paths import BUILD, GGUFS, ROOT
 
 TIMEOUT = 120
 
@@ -26,7 +29,19 @@ def ggufs(*arguments, **options):
     return run(GGUFS, *arguments, **options)
 
 
+@contextlib.contextmanager
+def locked(path):
+    """Tests run in several processes, which must not make the same file at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@functools.cache
 def program(target):
     """Bring one of the Makefile's programs up to date, such as build/tests/tools/NAME."""
-    run("make", "-s", "-C", ROOT, target, timeout=900)
+    variant = target.split("/")[1]
+    with locked(BUILD / f"{variant}.lock"):
+        run("make", "-s", "-C", ROOT, target, timeout=900)
     return ROOT / target
