@@ -5,8 +5,6 @@
 
 #include "gguf/snapshot.h"
 
-#define GGUF_MAX_SHARDS 65535
-
 /* Given a file that was just opened, produce its header and set its data offset. */
 typedef int gguf_load_fn(void *context, struct gguf_file *file, struct gguf_header **out,
                          struct gguf_error *err);

@@ -1,0 +1,27 @@
+/* The sizes of tensors. */
+#include "gguf/layout.h"
+
+const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tensor,
+                                            uint64_t *n_bytes)
+{
+    const struct gguf_type *type = gguf_type_find(tensor->type_id);
+    uint64_t row_elems = tensor->n_dims > 0 ? tensor->dims[0] : 1;
+    *n_bytes = 0;
+    if (!type || row_elems % type->block_elems != 0)
+        return NULL;
+    *n_bytes = gguf_tensor_n_elements(tensor) / type->block_elems * type->block_bytes;
+    return type;
+}
+
+uint64_t gguf_layout_data_end(const struct gguf_header *header)
+{
+    uint64_t end = 0;
+    for (size_t i = 0; i < header->outline.n_tensors; i++) {
+        const struct gguf_tensor_info *tensor = &header->outline.tensors[i];
+        uint64_t n_bytes;
+        gguf_layout_measure(tensor, &n_bytes);
+        if (gguf_tensor_n_elements(tensor) > 0)
+            end = GGUF_MAX(end, tensor->offset + GGUF_MAX(n_bytes, 1));
+    }
+    return end;
+}

@@ -1,0 +1,16 @@
+/* How far a header's tensors reach in its file. */
+#ifndef GGUF_LAYOUT_H
+#define GGUF_LAYOUT_H
+
+#include "gguf/header.h"
+#include "gguf/types.h"
+
+/* The tensor's type and size. NULL, and 0 bytes, if the type is unknown or its rows are not whole
+ * blocks. */
+const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tensor,
+                                            uint64_t *n_bytes);
+
+/* The least data that the tensors need, without the last one's padding. */
+uint64_t gguf_layout_data_end(const struct gguf_header *header);
+
+#endif
