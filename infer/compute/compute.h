@@ -9,6 +9,8 @@
 #ifndef INFER_COMPUTE_COMPUTE_H
 #define INFER_COMPUTE_COMPUTE_H
 
+#include <stdatomic.h>
+
 #include "gguf/error.h"
 
 #define INFER_MAX_THREADS 256
@@ -33,6 +35,10 @@ size_t infer_compute_threads(const struct infer_compute *compute);
  * output undefined (perhaps NaN) and makes later products and attention do nothing. This returns
  * the first such failure and clears it: call it before trusting any result. */
 int infer_compute_check(struct infer_compute *compute, struct gguf_error *err);
+
+/* While *stop is true, packing, products and attention fail at once with -ECANCELED. Any thread
+ * may set it. It must outlive the compute; NULL watches nothing. */
+void infer_compute_watch(struct infer_compute *compute, const atomic_bool *stop);
 
 /* `thread` is below infer_compute_threads, and no two running tasks share it. */
 typedef void infer_task(void *context, size_t index, size_t thread);

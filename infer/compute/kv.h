@@ -23,7 +23,7 @@ struct infer_kv *infer_kv_new(const struct infer_kv_shape *shape);
 void infer_kv_free(struct infer_kv *kv);
 
 /* Whether everything that `position` sees of the earlier positions, once written, is still held.
- * Always so with no window, for position 0, and from the start of the latest span onwards. */
+ * Always so with no window, for position 0, and from the start of the latest batch on. */
 bool infer_kv_can_resume(const struct infer_kv *kv, size_t position);
 
 #endif
