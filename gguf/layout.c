@@ -1,5 +1,7 @@
-/* The sizes of tensors. */
+/* The sizes, types and shapes of tensors. */
 #include "gguf/layout.h"
+
+#include <inttypes.h>
 
 const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tensor,
                                             uint64_t *n_bytes)
@@ -24,4 +26,19 @@ uint64_t gguf_layout_data_end(const struct gguf_header *header)
             end = GGUF_MAX(end, tensor->offset + GGUF_MAX(n_bytes, 1));
     }
     return end;
+}
+
+void gguf_layout_put_type(struct gguf_buf *out, const struct gguf_tensor_info *tensor)
+{
+    const struct gguf_type *type = gguf_type_find(tensor->type_id);
+    if (type)
+        gguf_buf_puts(out, type->name);
+    else
+        gguf_buf_printf(out, "%" PRIu32, tensor->type_id);
+}
+
+void gguf_layout_put_shape(struct gguf_buf *out, const struct gguf_tensor_info *tensor)
+{
+    for (uint32_t i = 0; i < tensor->n_dims; i++)
+        gguf_buf_printf(out, "%s%" PRIu64, i > 0 ? "," : "", tensor->dims[i]);
 }

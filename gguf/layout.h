@@ -1,4 +1,4 @@
-/* How far a header's tensors reach in its file. */
+/* What a header's tensor infos amount to: sizes, and types and shapes as text. */
 #ifndef GGUF_LAYOUT_H
 #define GGUF_LAYOUT_H
 
@@ -12,5 +12,10 @@ const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tenso
 
 /* The least data that the tensors need, without the last one's padding. */
 uint64_t gguf_layout_data_end(const struct gguf_header *header);
+
+/* "Q4_K"; for an id that we do not know, its number. */
+void gguf_layout_put_type(struct gguf_buf *out, const struct gguf_tensor_info *tensor);
+/* "576,49152": fastest first, as in the file. */
+void gguf_layout_put_shape(struct gguf_buf *out, const struct gguf_tensor_info *tensor);
 
 #endif

@@ -24,6 +24,8 @@ void gguf_view_free(struct gguf_view *view);
 struct gguf_view *gguf_view_new(struct gguf_snapshot *snapshot);
 /* Takes the buffer over, and leaves it empty. */
 void gguf_view_add_memory(struct gguf_view *view, struct gguf_buf *bytes);
+/* The bytes must live as long as the snapshot. */
+void gguf_view_add_borrowed(struct gguf_view *view, struct gguf_str bytes);
 /* Zeros up to the next multiple of `alignment`. */
 void gguf_view_add_padding(struct gguf_view *view, uint64_t alignment);
 void gguf_view_add_stored(struct gguf_view *view, size_t shard, uint64_t data_offset,
