@@ -10,19 +10,24 @@
 enum gguf_key_demand {
     GGUF_DEMAND_NONE,     /* nothing: it only describes the model, or is read as text */
     GGUF_DEMAND_REFUSES,  /* it does not load the model */
+    GGUF_DEMAND_IF_USED,  /* the same, but only some architectures or tokenizers read the key */
     GGUF_DEMAND_MISREADS, /* it loads the model and ignores or misreads the value */
 };
 
 struct gguf_known_key {
-    /* A leading "A." stands for the architecture's name, and one '*' for any text. */
-    const char *pattern;
+    /* Names, divided by blanks. A leading "A." stands for the architecture's name, and a '*' for
+     * any text. */
+    const char *patterns;
     struct gguf_form form;
     enum gguf_key_demand demand;
-    /* The key may instead be an array of this with an element for each layer; else depth 0. */
+    /* The form that the key may have instead, with an element for each layer; else depth 0. */
     struct gguf_form per_layer;
 };
 
-/* NULL if the key is not known. Any first part of a name is taken for an architecture. */
+/* The first part of a name, or nothing if that is one such as "general". */
+struct gguf_str gguf_key_architecture(struct gguf_str name);
+
+/* NULL if the key is not known. */
 const struct gguf_known_key *gguf_key_find(struct gguf_str name);
 
 /* Whether llama.cpp reads `value` rightly as this key. */

@@ -2,11 +2,11 @@
  *
  * `name` is the key's, for messages and to choose a new key's type. `old` is its present value,
  * whose type is kept, or NULL for a new key. Text is refused with -EBADMSG, -ERANGE or -EFBIG,
- * never -EINVAL, and the message names the key. */
+ * never -EINVAL, and the message names the key. `err` must not be NULL. */
 #ifndef GGUF_TEXT_H
 #define GGUF_TEXT_H
 
-#include "gguf/value.h"
+#include "gguf/form.h"
 
 /* A value that owns its payload. Start from {0}; free `storage`, also after a failure. */
 struct gguf_owned_value {
@@ -20,6 +20,10 @@ void gguf_text_render(const struct gguf_value *value, struct gguf_buf *text);
 /* Read a whole file as the user saved it. The text of `old` always gives `old` back exactly. */
 int gguf_text_parse(struct gguf_str name, const struct gguf_value *old, struct gguf_str text,
                     struct gguf_owned_value *out, struct gguf_error *err);
+
+/* Append the payload for text of a stated form, with no byte-order mark. Names no key. */
+int gguf_text_parse_as(struct gguf_form form, struct gguf_str text, struct gguf_buf *payload,
+                       struct gguf_error *err);
 
 /* Refuse a draft that further text would not mend; it may end within a line or a number. Its first
  * n_checked bytes passed before and are unchanged, so checking after every write is linear. */
