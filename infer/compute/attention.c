@@ -1,0 +1,272 @@
+/* Cutting attention into tasks.
+ *
+ * A bundle is the queries that share one pass over one KV head: all its query heads, for a few
+ * tokens. Each segment of 256 positions gets a softmax of its own, and they are merged in order.
+ * So a long cache can be spread over threads by segment when bundles are few, as when decoding,
+ * and the bits are the same as when one task goes through them all. */
+#include "infer/compute/attention.h"
+
+#include <float.h>
+
+#include "infer/compute/blocks.h"
+#include "infer/compute/state.h"
+
+#define SEGMENT 256
+#define BUNDLE_ROWS 48
+#define BUNDLES_PER_THREAD 4 /* with fewer, spread the segments */
+#define MAX_SPREAD_FLOATS (2 << 20)
+
+struct bundle {
+    const struct infer_kv *kv;
+    size_t head;
+    size_t token; /* the first, as a row of the batch */
+    size_t position;
+    size_t n_tokens;
+    size_t first_segment;
+    size_t n_segments;
+    size_t first_task; /* when spread */
+};
+
+struct job {
+    struct infer_compute *compute;
+    const struct infer_attention *attention;
+    const struct infer_sequence *sequences;
+    size_t n_sequences;
+    const struct infer_kv *kv; /* any of them, for the shape */
+    size_t group;              /* query heads to a KV head */
+    struct bundle *bundles;
+    size_t n_bundles;
+    size_t max_rows;
+    float *spread; /* one softmax a task, or NULL */
+};
+
+/* The running softmax of a bundle's rows; see struct infer_queries. */
+struct softmax {
+    float *sums;
+    float *masses;
+    float *peaks;
+};
+
+static size_t softmax_floats(const struct job *job)
+{
+    return gguf_round_up(job->max_rows * (job->kv->d_padded + INFER_MAX_LANES + 1), 32);
+}
+
+static struct softmax softmax_at(const struct job *job, float *floats, size_t index)
+{
+    float *sums = floats + index * softmax_floats(job);
+    float *masses = sums + job->max_rows * job->kv->d_padded;
+    return (struct softmax){sums, masses, masses + job->max_rows * INFER_MAX_LANES};
+}
+
+static void store_task(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const struct job *job = context;
+    const struct infer_attention *attention = job->attention;
+    const float *key = attention->keys + index * job->kv->shape.d_key;
+    const float *value = attention->values + index * job->kv->shape.d_value;
+    for (size_t i = 0, token = 0; i < job->n_sequences; i++) {
+        const struct infer_sequence *sequence = &job->sequences[i];
+        for (size_t t = 0; t < sequence->n_tokens; t++, token++)
+            infer_kv_store(sequence->kv, job->compute->kernels, index, sequence->position + t,
+                           key + token * attention->key_stride,
+                           value + token * attention->value_stride);
+    }
+}
+
+/* Rows go by token, then by query head. False on failure. */
+static bool gather_queries(const struct job *job, const struct bundle *bundle, size_t thread,
+                           struct infer_queries *out)
+{
+    const struct infer_attention *attention = job->attention;
+    size_t n_rows = bundle->n_tokens * job->group, d_key = job->kv->shape.d_key;
+    size_t token_floats = job->group * d_key;
+    float *values = infer_scratch(job->compute, thread, INFER_SCRATCH_FLOATS,
+                                  n_rows * d_key * sizeof *values);
+    size_t *bounds =
+        infer_scratch(job->compute, thread, INFER_SCRATCH_STORED, 2 * n_rows * sizeof *bounds);
+    if (!values || !bounds || infer_compute_is_halted(job->compute))
+        return false;
+    for (size_t t = 0, row = 0; t < bundle->n_tokens; t++) {
+        const float *queries = attention->queries + (bundle->token + t) * attention->query_stride;
+        memcpy(values + t * token_floats, queries + bundle->head * token_floats,
+               token_floats * sizeof *values);
+        for (size_t i = 0; i < job->group; i++, row++) {
+            bounds[row] = infer_kv_horizon(bundle->kv, bundle->position + t);
+            bounds[n_rows + row] = bundle->position + t + 1;
+        }
+    }
+    job->compute->kernels->scale(values, attention->scale, n_rows * d_key);
+    *out = (struct infer_queries){
+        .n_rows = n_rows,
+        .d_key = d_key,
+        .d_value = job->kv->d_padded,
+        .cap = attention->cap,
+        .values = values,
+        .first = bounds,
+        .end = bounds + n_rows,
+    };
+    return true;
+}
+
+static void attend_segment(const struct job *job, const struct bundle *bundle,
+                           struct infer_queries queries, size_t index, struct softmax out)
+{
+    queries.sums = memset(out.sums, 0, queries.n_rows * queries.d_value * sizeof(float));
+    queries.masses = memset(out.masses, 0, queries.n_rows * INFER_MAX_LANES * sizeof(float));
+    queries.peaks = out.peaks;
+    for (size_t row = 0; row < queries.n_rows; row++)
+        out.peaks[row] = -FLT_MAX;
+    size_t start = (bundle->first_segment + index) * SEGMENT;
+    size_t end = GGUF_MIN(start + SEGMENT, bundle->position + bundle->n_tokens);
+    start = GGUF_MAX(start, queries.first[0] - queries.first[0] % INFER_KV_BLOCK);
+    for (size_t at = start; at < end; at += INFER_KV_BLOCK)
+        job->compute->kernels->attend(&queries, infer_kv_block(bundle->kv, bundle->head, at), at);
+}
+
+static void merge(const struct job *job, size_t n_rows, struct softmax total, struct softmax part)
+{
+    const struct infer_kernels *kernels = job->compute->kernels;
+    size_t d_value = job->kv->d_padded;
+    for (size_t row = 0; row < n_rows; row++) {
+        float *sums = total.sums + row * d_value, *masses = total.masses + row * INFER_MAX_LANES;
+        float rise = part.peaks[row] - total.peaks[row];
+        float factor = kernels->exp(rise > 0 ? -rise : rise);
+        if (rise > 0) {
+            kernels->scale(sums, factor, d_value);
+            kernels->scale(masses, factor, INFER_MAX_LANES);
+            total.peaks[row] = part.peaks[row];
+            factor = 1;
+        }
+        kernels->add_scaled(sums, part.sums + row * d_value, factor, d_value);
+        kernels->add_scaled(masses, part.masses + row * INFER_MAX_LANES, factor, INFER_MAX_LANES);
+    }
+}
+
+static void write_output(const struct job *job, const struct bundle *bundle, struct softmax total)
+{
+    const struct infer_attention *attention = job->attention;
+    const struct infer_kernels *kernels = job->compute->kernels;
+    size_t d_value = job->kv->shape.d_value;
+    for (size_t t = 0, row = 0; t < bundle->n_tokens; t++) {
+        float *out = attention->out + (bundle->token + t) * attention->out_stride;
+        for (size_t i = 0, head = bundle->head * job->group; i < job->group; i++, head++, row++) {
+            const float *masses = total.masses + row * INFER_MAX_LANES;
+            float mass = 0, *sums = total.sums + row * job->kv->d_padded;
+            for (size_t lane = 0; lane < INFER_MAX_LANES; lane += 4)
+                mass += (masses[lane] + masses[lane + 1]) + (masses[lane + 2] + masses[lane + 3]);
+            if (attention->sinks)
+                mass += kernels->exp(GGUF_MIN(attention->sinks[head] - total.peaks[row], 60));
+            kernels->scale(sums, 1 / mass, d_value);
+            memcpy(out + head * d_value, sums, d_value * sizeof *out);
+        }
+    }
+}
+
+static void segment_task(void *context, size_t index, size_t thread)
+{
+    const struct job *job = context;
+    const struct bundle *bundle = job->bundles;
+    while (index >= bundle->first_task + bundle->n_segments)
+        bundle++;
+    struct infer_queries queries;
+    if (gather_queries(job, bundle, thread, &queries))
+        attend_segment(job, bundle, queries, index - bundle->first_task,
+                       softmax_at(job, job->spread, index));
+}
+
+static void merge_task(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const struct job *job = context;
+    const struct bundle *bundle = &job->bundles[index];
+    struct softmax total = softmax_at(job, job->spread, bundle->first_task);
+    for (size_t i = 1; i < bundle->n_segments; i++)
+        merge(job, bundle->n_tokens * job->group, total,
+              softmax_at(job, job->spread, bundle->first_task + i));
+    write_output(job, bundle, total);
+}
+
+static void bundle_task(void *context, size_t index, size_t thread)
+{
+    const struct job *job = context;
+    const struct bundle *bundle = &job->bundles[index];
+    float *floats = infer_scratch(job->compute, thread, INFER_SCRATCH_SUMS,
+                                  2 * softmax_floats(job) * sizeof *floats);
+    struct infer_queries queries;
+    if (!floats || !gather_queries(job, bundle, thread, &queries))
+        return;
+    struct softmax total = softmax_at(job, floats, 0), part = softmax_at(job, floats, 1);
+    attend_segment(job, bundle, queries, 0, total);
+    for (size_t i = 1; i < bundle->n_segments; i++) {
+        attend_segment(job, bundle, queries, i, part);
+        merge(job, queries.n_rows, total, part);
+    }
+    write_output(job, bundle, total);
+}
+
+/* Add the bundles of a sequence that starts at row `token`, and count their segments. */
+static void add_bundles(struct job *job, const struct infer_sequence *sequence, size_t token,
+                        size_t *n_segments)
+{
+    size_t step = infer_count_parts(BUNDLE_ROWS, job->group);
+    for (size_t head = 0; head < job->kv->shape.n_heads; head++) {
+        for (size_t t = sequence->n_silent; t < sequence->n_tokens; t += step) {
+            struct bundle bundle = {
+                .kv = sequence->kv,
+                .head = head,
+                .token = token + t,
+                .position = sequence->position + t,
+                .n_tokens = GGUF_MIN(step, sequence->n_tokens - t),
+                .first_segment = infer_kv_horizon(sequence->kv, sequence->position + t) / SEGMENT,
+                .first_task = *n_segments,
+            };
+            bundle.n_segments = infer_count_parts(bundle.position + bundle.n_tokens, SEGMENT) -
+                                bundle.first_segment;
+            *n_segments += bundle.n_segments;
+            job->max_rows = GGUF_MAX(job->max_rows, bundle.n_tokens * job->group);
+            job->bundles[job->n_bundles++] = bundle;
+        }
+    }
+}
+
+static void run_bundles(struct job *job, size_t n_segments)
+{
+    struct infer_compute *compute = job->compute;
+    size_t n_floats = n_segments * softmax_floats(job);
+    if (n_segments == job->n_bundles || n_floats > MAX_SPREAD_FLOATS ||
+        job->n_bundles >= BUNDLES_PER_THREAD * compute->n_threads) {
+        infer_parallel(compute, job->n_bundles, bundle_task, job);
+        return;
+    }
+    job->spread = infer_scratch(compute, 0, INFER_SCRATCH_VALUES, n_floats * sizeof(float));
+    if (job->spread)
+        infer_parallel(compute, n_segments, segment_task, job);
+    if (!infer_compute_is_halted(compute))
+        infer_parallel(compute, job->n_bundles, merge_task, job);
+}
+
+void infer_attend(struct infer_compute *compute, const struct infer_attention *attention,
+                  const struct infer_sequence *sequences, size_t n_sequences)
+{
+    if (n_sequences == 0 || infer_compute_is_halted(compute))
+        return;
+    size_t n_heads = sequences[0].kv->shape.n_heads, n_tokens = 0, n_segments = 0;
+    struct job job = {compute, attention, sequences, n_sequences, sequences[0].kv,
+                      .group = attention->n_heads / n_heads};
+    for (const struct infer_sequence *s = sequences; s < sequences + n_sequences; s++) {
+        if (attention->keys && !infer_kv_reserve(s->kv, s->position, s->position + s->n_tokens))
+            infer_compute_fail_memory(compute);
+        n_tokens += s->n_tokens;
+    }
+    job.bundles =
+        infer_scratch(compute, 0, INFER_SCRATCH_PLAN, n_tokens * n_heads * sizeof *job.bundles);
+    if (!job.bundles || infer_compute_is_halted(compute))
+        return;
+    for (size_t i = 0, token = 0; i < n_sequences; token += sequences[i++].n_tokens)
+        add_bundles(&job, &sequences[i], token, &n_segments);
+    if (attention->keys)
+        infer_parallel(compute, n_heads, store_task, &job);
+    run_bundles(&job, n_segments);
+}

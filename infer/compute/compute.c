@@ -1,0 +1,136 @@
+/* Making a compute, and keeping its scratch memory and its first failure. */
+#include <sched.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "infer/compute/state.h"
+
+const char *infer_isa_name(size_t index)
+{
+    const struct infer_kernels *kernels = infer_kernels_at(index);
+    return kernels ? kernels->name : NULL;
+}
+
+size_t infer_default_threads(void)
+{
+    cpu_set_t cpus;
+    /* The call fails only where there are more CPUs than a set can hold. */
+    if (sched_getaffinity(0, sizeof cpus, &cpus) < 0)
+        return INFER_MAX_THREADS;
+    return GGUF_MIN(CPU_COUNT(&cpus), INFER_MAX_THREADS);
+}
+
+static int find_kernels(const char *isa, const struct infer_kernels **out, struct gguf_error *err)
+{
+    bool wants_best = !isa || !*isa || strcasecmp(isa, "auto") == 0;
+    for (size_t i = 0; (*out = infer_kernels_at(i)); i++)
+        if (wants_best || strcasecmp(isa, (*out)->name) == 0)
+            return 0;
+    struct gguf_buf names = {0};
+    for (size_t i = 0; infer_isa_name(i); i++)
+        gguf_buf_printf(&names, ", %s", infer_isa_name(i));
+    gguf_error_set(err, "this CPU runs no kernel set named %s; choose from auto%s",
+                   gguf_quote(gguf_str_of(isa ? isa : "")).text, gguf_buf_str(&names).bytes);
+    gguf_buf_free(&names);
+    return -EINVAL;
+}
+
+int infer_compute_new(size_t n_threads, const char *isa, struct infer_compute **out,
+                      struct gguf_error *err)
+{
+    const struct infer_kernels *kernels;
+    int rc = find_kernels(isa, &kernels, err);
+    if (rc < 0)
+        return rc;
+    if (n_threads > INFER_MAX_THREADS)
+        return gguf_fail(err, -EINVAL, "%zu threads are too many; ask for at most %d", n_threads,
+                         INFER_MAX_THREADS);
+    if (n_threads == 0)
+        n_threads = infer_default_threads();
+    struct infer_compute *compute =
+        calloc(1, sizeof *compute + n_threads * sizeof compute->scratch[0]);
+    if (!compute)
+        return gguf_fail_memory(err);
+    compute->kernels = kernels;
+    compute->n_threads = n_threads;
+    rc = infer_pool_new(n_threads, &compute->pool, err);
+    if (rc < 0)
+        free(compute);
+    else
+        *out = compute;
+    return rc;
+}
+
+void infer_compute_free(struct infer_compute *compute)
+{
+    if (!compute)
+        return;
+    infer_pool_free(compute->pool);
+    for (size_t thread = 0; thread < compute->n_threads; thread++)
+        for (size_t kind = 0; kind < INFER_N_SCRATCHES; kind++)
+            free(compute->scratch[thread][kind].bytes);
+    free(compute);
+}
+
+const char *infer_compute_isa(const struct infer_compute *compute)
+{
+    return compute->kernels->name;
+}
+
+size_t infer_compute_threads(const struct infer_compute *compute)
+{
+    return compute->n_threads;
+}
+
+void infer_parallel(struct infer_compute *compute, size_t n_tasks, infer_task *task, void *context)
+{
+    infer_pool_run(compute->pool, n_tasks, task, context);
+}
+
+void *infer_scratch(struct infer_compute *compute, size_t thread, enum infer_scratch kind,
+                    size_t n_bytes)
+{
+    struct infer_buffer *buffer = &compute->scratch[thread][kind];
+    if (buffer->bytes && n_bytes <= buffer->n_bytes)
+        return buffer->bytes;
+    free(buffer->bytes);
+    buffer->n_bytes = gguf_round_up(n_bytes, 64);
+    buffer->bytes = aligned_alloc(64, buffer->n_bytes + INFER_PREFETCH_BYTES);
+    if (!buffer->bytes)
+        infer_compute_fail_memory(compute);
+    return buffer->bytes;
+}
+
+void infer_compute_fail(struct infer_compute *compute, int code, const struct gguf_error *error)
+{
+    int none = 0;
+    if (atomic_compare_exchange_strong(&compute->failure, &none, code))
+        compute->error = *error;
+}
+
+void infer_compute_fail_memory(struct infer_compute *compute)
+{
+    struct gguf_error error;
+    infer_compute_fail(compute, gguf_fail_memory(&error), &error);
+}
+
+void infer_compute_watch(struct infer_compute *compute, const atomic_bool *stop)
+{
+    compute->stop = stop;
+}
+
+bool infer_compute_is_halted(struct infer_compute *compute)
+{
+    static const struct gguf_error cancelled = {"the work was cancelled"};
+    if (compute->stop && *compute->stop)
+        infer_compute_fail(compute, -ECANCELED, &cancelled);
+    return compute->failure < 0;
+}
+
+int infer_compute_check(struct infer_compute *compute, struct gguf_error *err)
+{
+    int rc = atomic_exchange(&compute->failure, 0);
+    if (rc < 0 && err)
+        *err = compute->error;
+    return rc;
+}

@@ -1,0 +1,239 @@
+/* Reading matrices from a model, and the memory that holds them. */
+#include <assert.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "infer/compute/state.h"
+#include "infer/compute/storage.h"
+
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+/* Only the pages that are written take memory. */
+#define REGION_BYTES ((size_t)64 << 20)
+/* What a packing task reads at once: few system calls, and still within the cache. */
+#define READ_BYTES ((size_t)128 << 10)
+
+struct region {
+    struct region *next;
+    uint8_t *bytes;
+    size_t n_bytes;
+    size_t n_used;
+};
+
+struct infer_arena {
+    struct region *regions; /* newest first */
+    struct infer_matrix *matrices;
+};
+
+struct infer_arena *infer_arena_new(void)
+{
+    return calloc(1, sizeof(struct infer_arena));
+}
+
+void infer_arena_free(struct infer_arena *arena)
+{
+    if (!arena)
+        return;
+    for (struct infer_matrix *matrix; (matrix = arena->matrices); free(matrix)) {
+        arena->matrices = matrix->next;
+        gguf_snapshot_unref(matrix->source.snapshot);
+    }
+    for (struct region *region; (region = arena->regions); free(region)) {
+        arena->regions = region->next;
+        munmap(region->bytes, region->n_bytes);
+    }
+    free(arena);
+}
+
+static struct region *add_region(struct infer_arena *arena, size_t n_bytes)
+{
+    struct region *region = calloc(1, sizeof *region);
+    if (!region)
+        return NULL;
+    n_bytes = gguf_round_up(GGUF_MAX(n_bytes, REGION_BYTES), HUGE_PAGE_BYTES);
+    region->bytes = mmap(NULL, n_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (region->bytes == MAP_FAILED) {
+        free(region);
+        return NULL;
+    }
+    (void)madvise(region->bytes, n_bytes, MADV_HUGEPAGE); /* small pages are only slower */
+    region->n_bytes = n_bytes;
+    region->next = arena->regions;
+    arena->regions = region;
+    return region;
+}
+
+static uint8_t *allocate(struct infer_arena *arena, size_t n_bytes)
+{
+    struct region *region = arena->regions;
+    while (region && region->n_bytes - region->n_used < n_bytes + INFER_PREFETCH_BYTES)
+        region = region->next;
+    if (!region && !(region = add_region(arena, n_bytes + INFER_PREFETCH_BYTES)))
+        return NULL;
+    uint8_t *bytes = region->bytes + region->n_used;
+    region->n_used += gguf_round_up(n_bytes, 64);
+    return bytes;
+}
+
+static size_t panel_bytes_of(const struct infer_matrix *matrix)
+{
+    return INFER_PANEL_ROWS * matrix->row_bytes;
+}
+
+static size_t row_blocks_of(const struct infer_matrix *matrix)
+{
+    return matrix->width / matrix->type->block_elems;
+}
+
+/* Rows in host order, with zeros for those past the matrix's end, in scratch; NULL on failure. */
+static uint8_t *read_rows(struct infer_compute *compute, size_t thread,
+                          const struct infer_matrix *matrix, size_t first, size_t n_rows)
+{
+    const struct infer_matrix_source *source = &matrix->source;
+    uint8_t *rows = infer_scratch(compute, thread, INFER_SCRATCH_STORED, n_rows * matrix->row_bytes);
+    if (!rows)
+        return NULL;
+    size_t n_real = GGUF_MIN(n_rows, source->n_rows - first);
+    struct gguf_error error;
+    int rc = gguf_snapshot_read(source->snapshot, source->tensor,
+                                (uint64_t)(source->first_row + first) * matrix->row_bytes, rows,
+                                n_real * matrix->row_bytes, &error);
+    if (rc < 0) {
+        infer_compute_fail(compute, rc, &error);
+        return NULL;
+    }
+    if (source->snapshot->order != GGUF_HOST_ORDER)
+        gguf_type_swap(matrix->type, rows, n_real * row_blocks_of(matrix));
+    memset(rows + n_real * matrix->row_bytes, 0, (n_rows - n_real) * matrix->row_bytes);
+    return rows;
+}
+
+/* Read some tiles into out[n_tiles] first panels, and second panels `gap` bytes later. */
+static bool load_tiles(struct infer_compute *compute, size_t thread,
+                       const struct infer_matrix *matrix, size_t first, size_t n_tiles,
+                       uint8_t *out, size_t gap)
+{
+    size_t panel_bytes = panel_bytes_of(matrix);
+    const uint8_t *rows =
+        read_rows(compute, thread, matrix, first * INFER_TILE_ROWS, n_tiles * INFER_TILE_ROWS);
+    for (size_t i = 0; rows && i < 2 * n_tiles; i++) {
+        uint8_t *panel = out + i / 2 * panel_bytes + i % 2 * gap;
+        if (matrix->layout)
+            infer_layout_pack(matrix->layout, rows + i * panel_bytes, row_blocks_of(matrix), panel);
+        else
+            memcpy(panel, rows + i * panel_bytes, panel_bytes);
+    }
+    return rows != NULL;
+}
+
+struct packing {
+    struct infer_compute *compute;
+    const struct infer_matrix *matrix;
+    size_t task_tiles;
+};
+
+static void pack_task(void *context, size_t index, size_t thread)
+{
+    const struct packing *packing = context;
+    const struct infer_matrix *matrix = packing->matrix;
+    size_t first = index * packing->task_tiles, panel_bytes = panel_bytes_of(matrix);
+    if (!infer_compute_is_halted(packing->compute))
+        load_tiles(packing->compute, thread, matrix, first,
+                   GGUF_MIN(packing->task_tiles, matrix->n_tiles - first),
+                   matrix->panels + first * panel_bytes, matrix->n_tiles * panel_bytes);
+}
+
+void infer_matrix_settle(struct infer_compute *compute, struct infer_matrix *matrix)
+{
+    if (!matrix->panels || !matrix->source.snapshot)
+        return;
+    struct packing packing = {compute, matrix,
+                              infer_count_parts(READ_BYTES, 2 * panel_bytes_of(matrix))};
+    infer_parallel(compute, infer_count_parts(matrix->n_tiles, packing.task_tiles), pack_task,
+                   &packing);
+    if (infer_compute_is_halted(compute))
+        return;
+    gguf_snapshot_unref(matrix->source.snapshot);
+    matrix->source.snapshot = NULL;
+    matrix->source.tensor = NULL;
+}
+
+const uint8_t *infer_matrix_tile(struct infer_compute *compute, size_t thread,
+                                 const struct infer_matrix *matrix, size_t tile, size_t *gap)
+{
+    size_t panel_bytes = panel_bytes_of(matrix);
+    if (matrix->panels) {
+        *gap = matrix->n_tiles * panel_bytes;
+        return matrix->panels + tile * panel_bytes;
+    }
+    *gap = panel_bytes;
+    uint8_t *panels = infer_scratch(compute, thread, INFER_SCRATCH_PACKED, 2 * panel_bytes);
+    return panels && load_tiles(compute, thread, matrix, tile, 1, panels, *gap) ? panels : NULL;
+}
+
+int infer_matrix_new(struct infer_compute *compute, struct infer_arena *arena,
+                     const struct infer_matrix_source *source, struct infer_matrix **out,
+                     struct gguf_error *err)
+{
+    const struct gguf_tensor *tensor = source->tensor;
+    size_t width = tensor->info.dims[0];
+    assert(tensor->type && width > 0 && source->n_rows > 0);
+    assert(source->first_row + source->n_rows <= tensor->n_elements / width);
+    struct infer_matrix *matrix = malloc(sizeof *matrix);
+    if (!matrix)
+        return gguf_fail_memory(err);
+    *matrix = (struct infer_matrix){
+        .next = arena->matrices,
+        .source = *source,
+        .type_id = tensor->info.type_id,
+        .type = tensor->type,
+        .layout = infer_layout_find(tensor->info.type_id),
+        .width = width,
+        .row_bytes = width / tensor->type->block_elems * tensor->type->block_bytes,
+        .n_tiles = infer_count_parts(source->n_rows, INFER_TILE_ROWS),
+    };
+    gguf_snapshot_ref(source->snapshot);
+    arena->matrices = matrix;
+    if (source->residence != INFER_STREAMED &&
+        !(matrix->panels = allocate(arena, 2 * matrix->n_tiles * panel_bytes_of(matrix))))
+        return gguf_fail_memory(err);
+    if (source->residence == INFER_PACKED)
+        infer_matrix_settle(compute, matrix);
+    *out = matrix;
+    return infer_compute_check(compute, err);
+}
+
+size_t infer_matrix_rows(const struct infer_matrix *matrix)
+{
+    return matrix->source.n_rows;
+}
+
+size_t infer_matrix_width(const struct infer_matrix *matrix)
+{
+    return matrix->width;
+}
+
+static const uint8_t *stored_row(struct infer_compute *compute, const struct infer_matrix *matrix,
+                                 size_t row)
+{
+    if (matrix->source.snapshot)
+        return read_rows(compute, 0, matrix, row, 1);
+    size_t gap;
+    const uint8_t *panel = infer_matrix_tile(compute, 0, matrix, row / INFER_TILE_ROWS, &gap);
+    panel += row % INFER_TILE_ROWS / INFER_PANEL_ROWS * gap;
+    row %= INFER_PANEL_ROWS;
+    if (!matrix->layout)
+        return panel + row * matrix->row_bytes;
+    uint8_t *bytes = infer_scratch(compute, 0, INFER_SCRATCH_STORED, matrix->row_bytes);
+    if (bytes)
+        infer_layout_unpack(matrix->layout, panel, row_blocks_of(matrix), row, bytes);
+    return bytes;
+}
+
+void infer_matrix_row(struct infer_compute *compute, const struct infer_matrix *matrix, size_t row,
+                      float *out)
+{
+    assert(row < matrix->source.n_rows);
+    const uint8_t *bytes = stored_row(compute, matrix, row);
+    if (bytes)
+        matrix->type->dequantize(bytes, out, row_blocks_of(matrix));
+}

@@ -1,0 +1,176 @@
+/* Cutting products into tasks. A task owns some output rows of some tokens and sums them from
+ * start to end, and the cut ignores the thread count, so threads never change a result. */
+#include "infer/compute/multiply.h"
+
+#include <assert.h>
+
+#include "infer/compute/sums.h"
+
+/* The tokens that run past a tile at once: enough to pay for unpacking it, and few enough that
+ * their activations stay in the second-level cache. */
+#define MAX_CHUNK_TOKENS 128
+#define MIN_CHUNK_TOKENS 16
+#define CHUNK_VALUES (256 << 10)
+
+/* OpenBLAS copies both operands at every call, so it needs large pieces. */
+#define BLAS_TILES 8
+#define BLAS_CHUNK_TOKENS 512
+
+#define PREPARE_TOKENS 8 /* in a task */
+
+/* How one product is cut. Its tasks go through the rows for one chunk of tokens, then the next. */
+struct cut {
+    bool uses_blas;
+    size_t task_tiles;
+    size_t chunk_tokens;
+    size_t n_row_tasks;
+    size_t n_tasks;
+};
+
+struct job {
+    struct infer_compute *compute;
+    const struct infer_input *input;
+    const struct infer_product *products;
+    struct cut *cuts; /* one a product */
+    size_t width;
+    size_t chunk_tokens;
+    /* The input in the forms that the matrices want; NULL where none does. */
+    struct infer_group *groups; /* [chunk][width / 32][its tokens] */
+    float *values;              /* [n_tokens][value_stride] */
+    size_t value_stride;
+};
+
+/* The size of the fewest equal parts of at most `most`. */
+static size_t even_part(size_t n, size_t most)
+{
+    return infer_count_parts(n, infer_count_parts(n, most));
+}
+
+static void prepare_task(void *context, size_t index, size_t thread)
+{
+    const struct job *job = context;
+    const struct infer_input *input = job->input;
+    const struct infer_kernels *kernels = job->compute->kernels;
+    size_t n_bytes = job->width * sizeof(float);
+    size_t end = GGUF_MIN((index + 1) * PREPARE_TOKENS, input->n_tokens);
+    float *spare = infer_scratch(job->compute, thread, INFER_SCRATCH_FLOATS, n_bytes);
+    for (size_t t = index * PREPARE_TOKENS; spare && t < end; t++) {
+        const float *row = input->values + (input->picks ? input->picks[t] : t) * input->stride;
+        float *copy = job->values ? job->values + t * job->value_stride : spare;
+        if (input->norm) {
+            kernels->normalize(input->norm, row, copy, job->width);
+            row = copy;
+        } else if (job->values) {
+            memcpy(copy, row, n_bytes);
+        }
+        if (job->groups) {
+            size_t first = t - t % job->chunk_tokens;
+            kernels->quantize(row, job->width,
+                              job->groups + first * (job->width / INFER_GROUP) + (t - first),
+                              GGUF_MIN(job->chunk_tokens, input->n_tokens - first));
+        }
+    }
+}
+
+static void finish_piece(const struct infer_product *product, const struct infer_piece *piece,
+                         size_t first_token, const float *sums, const float *gate_sums)
+{
+    size_t first_row = piece->first_tile * INFER_TILE_ROWS;
+    size_t stride = piece->n_tiles * INFER_TILE_ROWS;
+    struct infer_finish finish = {
+        .bias = product->bias ? product->bias + first_row : NULL,
+        .gate_bias = product->gate_bias ? product->gate_bias + first_row : NULL,
+        .activation = product->activation,
+        .adds = product->add_scale != 0 || product->add_weights,
+        .n_rows = GGUF_MIN(stride, infer_matrix_rows(product->matrix) - first_row),
+    };
+    float scale = product->add_scale != 0 ? product->add_scale : 1;
+    for (size_t i = 0, t = first_token; i < piece->n_tokens; i++, t++) {
+        float *out = product->out + (product->picks ? product->picks[t] : t) * product->stride;
+        piece->compute->kernels->finish(
+            &finish, sums + i * stride, gate_sums ? gate_sums + i * stride : NULL,
+            product->add_weights ? scale * product->add_weights[t] : scale, out + first_row);
+    }
+}
+
+static void product_task(void *context, size_t index, size_t thread)
+{
+    const struct job *job = context;
+    const struct infer_product *product = job->products;
+    const struct cut *cut = job->cuts;
+    for (; index >= cut->n_tasks; cut++, product++)
+        index -= cut->n_tasks;
+    size_t first_token = index / cut->n_row_tasks * cut->chunk_tokens;
+    size_t first_tile = index % cut->n_row_tasks * cut->task_tiles;
+    struct infer_piece piece = {
+        .compute = job->compute,
+        .thread = thread,
+        .first_tile = first_tile,
+        .n_tiles = GGUF_MIN(cut->task_tiles, product->matrix->n_tiles - first_tile),
+        .n_tokens = GGUF_MIN(cut->chunk_tokens, job->input->n_tokens - first_token),
+        .groups = job->groups ? job->groups + first_token * (job->width / INFER_GROUP) : NULL,
+        .values = job->values ? job->values + first_token * job->value_stride : NULL,
+        .value_stride = job->value_stride,
+        .uses_blas = cut->uses_blas,
+    };
+    size_t n_sums = piece.n_tokens * piece.n_tiles * INFER_TILE_ROWS;
+    float *sums = infer_scratch(job->compute, thread, INFER_SCRATCH_SUMS, 2 * n_sums * sizeof *sums);
+    if (!sums || infer_compute_is_halted(job->compute))
+        return;
+    float *gate_sums = product->gate ? sums + n_sums : NULL;
+    if (infer_piece_sum(&piece, product->matrix, sums) &&
+        (!gate_sums || infer_piece_sum(&piece, product->gate, gate_sums)))
+        finish_piece(product, &piece, first_token, sums, gate_sums);
+}
+
+/* Settle a product's matrices, make room for the input that they want, and cut it. */
+static struct cut plan_product(struct job *job, const struct infer_product *product)
+{
+    struct infer_matrix *matrices[] = {product->matrix, product->gate};
+    size_t n_tokens = job->input->n_tokens, n_tiles = product->matrix->n_tiles;
+    struct cut cut = {.uses_blas = n_tokens >= INFER_BLAS_TOKENS};
+    for (size_t i = 0; i < GGUF_COUNT(matrices) && matrices[i]; i++) {
+        assert(matrices[i]->width == job->width && matrices[i]->n_tiles == n_tiles);
+        infer_matrix_settle(job->compute, matrices[i]);
+        if (infer_matrix_takes_groups(matrices[i])) {
+            cut.uses_blas = false;
+            job->groups = infer_scratch(job->compute, 0, INFER_SCRATCH_GROUPS,
+                                        n_tokens * job->width / INFER_GROUP * sizeof *job->groups);
+        } else {
+            job->values = infer_scratch(job->compute, 0, INFER_SCRATCH_VALUES,
+                                        n_tokens * job->value_stride * sizeof *job->values);
+        }
+    }
+    cut.task_tiles = cut.uses_blas ? even_part(n_tiles, BLAS_TILES) : 1;
+    cut.chunk_tokens = cut.uses_blas ? even_part(n_tokens, BLAS_CHUNK_TOKENS) : job->chunk_tokens;
+    cut.n_row_tasks = infer_count_parts(n_tiles, cut.task_tiles);
+    cut.n_tasks = cut.n_row_tasks * infer_count_parts(n_tokens, cut.chunk_tokens);
+    return cut;
+}
+
+void infer_multiply(struct infer_compute *compute, const struct infer_input *input,
+                    const struct infer_product *products, size_t n_products)
+{
+    if (input->n_tokens == 0 || n_products == 0)
+        return;
+    size_t width = products[0].matrix->width, n_tasks = 0;
+    size_t most_tokens = GGUF_MAX(MIN_CHUNK_TOKENS, GGUF_MIN(MAX_CHUNK_TOKENS, CHUNK_VALUES / width));
+    struct job job = {
+        .compute = compute,
+        .input = input,
+        .products = products,
+        .cuts = infer_scratch(compute, 0, INFER_SCRATCH_PLAN, n_products * sizeof *job.cuts),
+        .width = width,
+        .chunk_tokens = even_part(input->n_tokens, most_tokens),
+        /* An odd number of cache lines, so that rows do not compete for the same cache sets. */
+        .value_stride = gguf_round_up(width, 16) | 16,
+    };
+    for (size_t i = 0; job.cuts && i < n_products; i++) {
+        job.cuts[i] = plan_product(&job, &products[i]);
+        n_tasks += job.cuts[i].n_tasks;
+    }
+    if (infer_compute_is_halted(compute))
+        return;
+    infer_parallel(compute, infer_count_parts(input->n_tokens, PREPARE_TOKENS), prepare_task, &job);
+    infer_parallel(compute, n_tasks, product_task, &job);
+}

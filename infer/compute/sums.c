@@ -1,0 +1,113 @@
+/* The three ways to multiply: a kernel of the type's own, decoded rows, and OpenBLAS. */
+#include "infer/compute/sums.h"
+
+#include <cblas.h>
+
+/* OpenBLAS gets this many columns at once, so that their floats stay in the second-level cache. */
+#define BLAS_COLUMNS 512
+
+/* Only in the builds of OpenBLAS that have threads. */
+/* NOLINTNEXTLINE(readability-redundant-declaration): some versions of cblas.h lack it */
+extern int blas_thread_shutdown_(void) __attribute__((weak));
+
+/* OpenBLAS starts spinning threads as it loads. Our own pool calls it, so end them before main. */
+__attribute__((constructor)) static void stop_blas_threads(void)
+{
+    openblas_set_num_threads(1);
+    if (blas_thread_shutdown_)
+        blas_thread_shutdown_();
+}
+
+bool infer_matrix_takes_groups(const struct infer_matrix *matrix)
+{
+    return matrix->layout && matrix->type->block_elems > 1;
+}
+
+/* Decode part of one row of a tile that is not packed. */
+static void decode_row(const struct infer_matrix *matrix, const uint8_t *tile, size_t gap,
+                       size_t row, size_t first_column, size_t n_columns, float *out)
+{
+    const struct gguf_type *type = matrix->type;
+    const uint8_t *bytes =
+        tile + row / INFER_PANEL_ROWS * gap + row % INFER_PANEL_ROWS * matrix->row_bytes;
+    type->dequantize(bytes + first_column / type->block_elems * type->block_bytes, out,
+                     n_columns / type->block_elems);
+}
+
+static bool sum_by_rows(const struct infer_piece *piece, const struct infer_matrix *matrix,
+                        const uint8_t *tile, size_t gap, float *sums)
+{
+    float *weights = infer_scratch(piece->compute, piece->thread, INFER_SCRATCH_FLOATS,
+                                   matrix->width * sizeof *weights);
+    for (size_t row = 0; weights && row < INFER_TILE_ROWS; row++) {
+        decode_row(matrix, tile, gap, row, 0, matrix->width, weights);
+        for (size_t t = 0; t < piece->n_tokens; t++)
+            sums[t * INFER_TILE_ROWS + row] = piece->compute->kernels->dot(
+                weights, piece->values + t * piece->value_stride, matrix->width);
+    }
+    return weights != NULL;
+}
+
+/* Decode some columns of the piece's rows: packed floats as out[column][row], other types as
+ * out[row][column]. */
+static bool decode_columns(const struct infer_piece *piece, const struct infer_matrix *matrix,
+                           size_t first, size_t n_columns, float *out)
+{
+    size_t n_rows = piece->n_tiles * INFER_TILE_ROWS, gap;
+    for (size_t row = 0; row < n_rows; row += INFER_TILE_ROWS) {
+        const uint8_t *tile = infer_matrix_tile(piece->compute, piece->thread, matrix,
+                                                piece->first_tile + row / INFER_TILE_ROWS, &gap);
+        if (!tile)
+            return false;
+        for (size_t i = 0; matrix->layout && i < 2; i++)
+            piece->compute->kernels->expand[matrix->type_id](
+                tile + i * gap + first * INFER_PANEL_ROWS * matrix->type->block_bytes, n_columns,
+                out + row + i * INFER_PANEL_ROWS, n_rows);
+        for (size_t i = 0; !matrix->layout && i < INFER_TILE_ROWS; i++)
+            decode_row(matrix, tile, gap, i, first, n_columns, out + (row + i) * n_columns);
+    }
+    return true;
+}
+
+static bool sum_by_blas(const struct infer_piece *piece, const struct infer_matrix *matrix,
+                        float *sums)
+{
+    size_t n_rows = piece->n_tiles * INFER_TILE_ROWS;
+    /* Each step would read a streamed matrix anew. */
+    size_t step = matrix->panels && matrix->width >= 2 * BLAS_COLUMNS ? BLAS_COLUMNS : matrix->width;
+    float *weights = infer_scratch(piece->compute, piece->thread, INFER_SCRATCH_FLOATS,
+                                   n_rows * step * sizeof *weights);
+    for (size_t first = 0; first < matrix->width; first += step) {
+        size_t n_columns = GGUF_MIN(step, matrix->width - first);
+        if (!weights || !decode_columns(piece, matrix, first, n_columns, weights))
+            return false;
+        cblas_sgemm(CblasRowMajor, CblasNoTrans, matrix->layout ? CblasNoTrans : CblasTrans,
+                    piece->n_tokens, n_rows, n_columns, 1, piece->values + first,
+                    piece->value_stride, weights, matrix->layout ? n_rows : n_columns, first > 0,
+                    sums, n_rows);
+    }
+    return true;
+}
+
+bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix *matrix,
+                     float *sums)
+{
+    if (piece->uses_blas)
+        return sum_by_blas(piece, matrix, sums);
+    struct infer_tile tile = {
+        .width = matrix->width,
+        .n_tokens = piece->n_tokens,
+        .groups = piece->groups,
+        .values = piece->values,
+        .value_stride = piece->value_stride,
+        .sums = sums,
+    };
+    tile.weights =
+        infer_matrix_tile(piece->compute, piece->thread, matrix, piece->first_tile, &tile.panel_gap);
+    if (!tile.weights)
+        return false;
+    if (!matrix->layout)
+        return sum_by_rows(piece, matrix, tile.weights, tile.panel_gap, sums);
+    piece->compute->kernels->tiles[matrix->type_id](&tile);
+    return true;
+}

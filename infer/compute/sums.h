@@ -1,0 +1,27 @@
+/* The raw sums of one task of a product: some rows of a matrix times some tokens. */
+#ifndef INFER_COMPUTE_SUMS_H
+#define INFER_COMPUTE_SUMS_H
+
+#include "infer/compute/state.h"
+#include "infer/compute/storage.h"
+
+struct infer_piece {
+    struct infer_compute *compute;
+    size_t thread;
+    size_t first_tile;
+    size_t n_tiles;
+    size_t n_tokens;
+    const struct infer_group *groups; /* [width / 32][n_tokens], if the matrix takes groups */
+    const float *values;              /* [n_tokens][value_stride], if not */
+    size_t value_stride;
+    bool uses_blas; /* if not, there is one tile */
+};
+
+/* Whether the matrix has integer kernels, which want quantised activations. */
+bool infer_matrix_takes_groups(const struct infer_matrix *matrix);
+
+/* Fill sums[n_tokens][32 * n_tiles]. False on failure. */
+bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix *matrix,
+                     float *sums);
+
+#endif

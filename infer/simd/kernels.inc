@@ -1,0 +1,55 @@
+/* One kernel set, named KERNELS, made of the primitives that the including file has chosen. */
+#include <float.h>
+#include <math.h>
+
+#include "gguf/dequant/dequant.h"
+
+#include "infer/simd/math.inc"
+
+#include "infer/simd/rows.inc"
+
+#include "infer/simd/unpack.inc"
+
+#include "infer/simd/integer.inc"
+
+#include "infer/simd/float.inc"
+
+#include "infer/simd/attend.inc"
+
+const struct infer_kernels KERNELS = {
+    .name = KERNELS_NAME,
+    .tiles =
+        {
+            [GGUF_F32] = tile_f32,
+            [GGUF_F16] = tile_f16,
+            [GGUF_BF16] = tile_bf16,
+            [GGUF_Q4_0] = tile_q4_0,
+            [GGUF_Q4_1] = tile_q4_1,
+            [GGUF_Q5_0] = tile_q5_0,
+            [GGUF_Q5_1] = tile_q5_1,
+            [GGUF_Q8_0] = tile_q8_0,
+            [GGUF_Q2_K] = tile_q2_k,
+            [GGUF_Q3_K] = tile_q3_k,
+            [GGUF_Q4_K] = tile_q4_k,
+            [GGUF_Q5_K] = tile_q5_k,
+            [GGUF_Q6_K] = tile_q6_k,
+            [GGUF_IQ4_NL] = tile_iq4_nl,
+            [GGUF_IQ4_XS] = tile_iq4_xs,
+            [GGUF_MXFP4] = tile_mxfp4,
+        },
+    .quantize = quantize,
+    .expand = {[GGUF_F32] = expand_f32, [GGUF_F16] = expand_f16, [GGUF_BF16] = expand_bf16},
+    .finish = finish_rows,
+    .attend = attend,
+    .narrow = narrow,
+    .exp = exp_of,
+    .dot = dot,
+    .normalize = normalize,
+    .soft_cap = soft_cap,
+    .scale = scale_row,
+    .add_scaled = add_scaled,
+    .add_product = add_product,
+    .maximum = maximum,
+    .rotate = rotate,
+    .delta_rule = delta_rule,
+};

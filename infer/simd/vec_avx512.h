@@ -1,0 +1,92 @@
+/* The vector primitives in AVX-512. A target with VNNI names its instruction in VEC_DPBUSD. */
+#include <immintrin.h>
+
+#define LANES 16
+#define N_REGISTERS 32
+#include "infer/simd/vec.h"
+
+INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vfloat vec_max(vfloat limit, vfloat x)
+{
+    return _mm512_max_ps(limit, x);
+}
+
+INLINE vfloat vec_min(vfloat limit, vfloat x)
+{
+    return _mm512_min_ps(limit, x);
+}
+
+INLINE float vec_highest(vfloat x)
+{
+    return _mm512_reduce_max_ps(x);
+}
+
+INLINE uint32_t vec_total(vuint x)
+{
+    __m256i half = _mm256_add_epi32(_mm512_castsi512_si256((__m512i)x),
+                                    _mm512_extracti64x4_epi64((__m512i)x, 1));
+    __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1));
+    sum = _mm_add_epi32(sum, _mm_unpackhi_epi64(sum, sum));
+    return _mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_srli_epi64(sum, 32)));
+}
+
+INLINE vuint vec_load_u8(const void *bytes)
+{
+    return (vuint)_mm512_cvtepu8_epi32(_mm_loadu_si128(bytes));
+}
+
+INLINE vuint vec_load_u16(const void *bytes)
+{
+    return (vuint)_mm512_cvtepu16_epi32(_mm256_loadu_si256(bytes));
+}
+
+INLINE vfloat vec_load_f16(const void *bytes)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256(bytes));
+}
+
+INLINE void vec_store_f16(void *bytes, vfloat x)
+{
+    _mm256_storeu_si256(bytes, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE void vec_store_i8(void *bytes, vint x)
+{
+    _mm_storeu_si128(bytes, _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+INLINE vuint vec_shift_down(vuint x, unsigned n_bits)
+{
+    vuint counts = vec_splat_bits(n_bits);
+    return (vuint)_mm512_srlv_epi32((__m512i)x, (__m512i)counts);
+}
+
+INLINE vuint vec_lookup(const int8_t table[16], vuint codes)
+{
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (vuint)_mm512_shuffle_epi8(entries, (__m512i)codes);
+}
+
+INLINE vuint vec_dot_pairs(vuint a, vuint b)
+{
+    return (vuint)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
+#define DOT_IS_SIGNED false
+#ifdef VEC_DPBUSD
+#define DOT_IS_NARROW false
+INLINE vuint vec_dot(vuint sum, vuint weights, vuint codes)
+{
+    return (vuint)VEC_DPBUSD((__m512i)sum, (__m512i)weights, (__m512i)codes);
+}
+#else
+#define DOT_IS_NARROW true
+INLINE vuint vec_dot(vuint sum, vuint weights, vuint codes)
+{
+    return (vuint)((vushort)sum + (vushort)_mm512_maddubs_epi16((__m512i)weights, (__m512i)codes));
+}
+#endif
