@@ -35,6 +35,11 @@ static size_t head_values_of(const struct infer_kv *kv)
     return INFER_KV_BLOCK * (kv->shape.d_key + kv->d_padded);
 }
 
+static size_t block_bytes_of(const struct infer_kv *kv)
+{
+    return kv->shape.n_heads * head_values_of(kv) * sizeof(uint16_t);
+}
+
 static bool add_block(struct infer_kv *kv)
 {
     if (kv->n_blocks == kv->capacity) {
@@ -45,11 +50,28 @@ static bool add_block(struct infer_kv *kv)
         kv->blocks = blocks;
         kv->capacity = capacity;
     }
-    size_t n_bytes = kv->shape.n_heads * head_values_of(kv) * sizeof(uint16_t);
+    size_t n_bytes = block_bytes_of(kv);
     uint16_t *block = aligned_alloc(64, n_bytes);
     if (block)
         kv->blocks[kv->n_blocks++] = memset(block, 0, n_bytes);
     return block != NULL;
+}
+
+struct infer_kv *infer_kv_copy(const struct infer_kv *kv, size_t position)
+{
+    assert(infer_kv_can_resume(kv, position));
+    struct infer_kv *copy = infer_kv_new(&kv->shape);
+    if (!copy)
+        return NULL;
+    copy->first_block = infer_kv_horizon(kv, position) / INFER_KV_BLOCK;
+    for (size_t at = copy->first_block * INFER_KV_BLOCK; at < position; at += INFER_KV_BLOCK) {
+        if (!add_block(copy)) {
+            infer_kv_free(copy);
+            return NULL;
+        }
+        memcpy(infer_kv_block(copy, 0, at), infer_kv_block(kv, 0, at), block_bytes_of(kv));
+    }
+    return copy;
 }
 
 bool infer_kv_reserve(struct infer_kv *kv, size_t first, size_t end)

@@ -18,8 +18,10 @@ struct infer_kv_shape {
 
 struct infer_kv;
 
-/* An empty cache, or NULL if out of memory. */
+/* Both return NULL if out of memory. */
 struct infer_kv *infer_kv_new(const struct infer_kv_shape *shape);
+/* A cache that holds only what is needed to resume at `position`, which `kv` can do. */
+struct infer_kv *infer_kv_copy(const struct infer_kv *kv, size_t position);
 void infer_kv_free(struct infer_kv *kv);
 
 /* Whether everything that `position` sees of the earlier positions, once written, is still held.

@@ -5,11 +5,16 @@
 
 #include "infer/simd/kernels.h"
 
-/* Loops over arrays of vectors must unroll, or the arrays stay in memory. */
+/* Loops over arrays of vectors must unroll, or the arrays stay in memory. A sanitizer keeps them
+ * there anyway, and would take minutes to instrument the unrolled code. */
+#if defined(INFER_SANITIZED)
+#define INLINE static inline
+#define UNROLL
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
