@@ -38,7 +38,7 @@ struct infer_options;
 
 int infer_options_new(struct infer_options **out, struct gguf_error *err);
 void infer_options_free(struct infer_options *options);
-/* `text` is the value itself, with no final newline. Empty text brings back the default. */
+/* `text` is read as a key's file is. Empty text brings back the default. */
 int infer_options_set(struct infer_options *options, size_t index, struct gguf_str text,
                       struct gguf_error *err);
 
@@ -81,9 +81,10 @@ void infer_conversation_unref(struct infer_conversation *conversation);
 /* As infer_options_set. Jobs that were sent earlier keep their options. */
 int infer_conversation_set_option(struct infer_conversation *conversation, size_t index,
                                   struct gguf_str text, struct gguf_error *err);
-/* Append the value that a job on `snapshot` would use. */
-void infer_conversation_put_option(struct infer_conversation *conversation, size_t index,
-                                   const struct gguf_snapshot *snapshot, struct gguf_buf *out);
+/* Append, as the text of its file, the value that a job on `snapshot` would use. */
+int infer_conversation_put_option(struct infer_conversation *conversation, size_t index,
+                                  const struct gguf_snapshot *snapshot, struct gguf_buf *out,
+                                  struct gguf_error *err);
 
 /* {"messages": [...], other template variables}. Setting also takes a bare list of messages. */
 int infer_conversation_put_json(struct infer_conversation *conversation, struct gguf_buf *out,

@@ -1,0 +1,328 @@
+/* THE option table. Values are kept, read and shown as the values of keys are. */
+#include "infer/options.h"
+
+#include <stdlib.h>
+
+#include "gguf/text.h"
+#include "infer/compute/compute.h"
+
+enum form { REAL, WHOLE, SWITCH, TEXT, LINES, KERNELS };
+
+struct option {
+    struct infer_option_info info;
+    enum form form;
+    size_t offset; /* in struct infer_settings */
+    double min, max, preset;
+    const char *model_key; /* which replaces the preset, if the model has it */
+    /* What 0 stands for, where that depends on the model or the machine. */
+    double (*automatic)(const struct gguf_snapshot *snapshot);
+};
+
+static double trained_context(const struct gguf_snapshot *snapshot)
+{
+    enum { CONTEXT_IF_UNSTATED = 4096 };
+    struct gguf_str architecture = {"", 0};
+    gguf_value_string(gguf_snapshot_value(snapshot, "general.architecture"), &architecture);
+    struct gguf_buf name = {0};
+    gguf_buf_put(&name, architecture);
+    gguf_buf_puts(&name, ".context_length");
+    const struct gguf_key *key = gguf_snapshot_key(snapshot, gguf_buf_str(&name));
+    gguf_buf_free(&name);
+    uint64_t n_tokens = 0;
+    gguf_value_uint(key ? &key->value : NULL, &n_tokens);
+    return n_tokens ? (double)GGUF_MIN(n_tokens, INFER_MAX_CONTEXT_OPTION) : CONTEXT_IF_UNSTATED;
+}
+
+static double usable_cpus(const struct gguf_snapshot *snapshot)
+{
+    (void)snapshot;
+    return (double)infer_default_threads();
+}
+
+#define OPTION(field, form_, value, help)                                                          \
+    .info = {#field, value, help}, .form = (form_), .offset = offsetof(struct infer_settings, field)
+
+static const struct option table[] = {
+    {OPTION(temperature, REAL, "X", "randomness; 0 always takes the likeliest token"), .max = 100,
+     .preset = 0.8, .model_key = "general.sampling.temp"},
+    {OPTION(top_k, WHOLE, "N", "choose among the N likeliest tokens; 0 is all"), .min = -1,
+     .max = INT32_MAX, .preset = 40, .model_key = "general.sampling.top_k"},
+    {OPTION(top_p, REAL, "P", "then among the fewest whose probabilities add up to P"), .max = 1,
+     .preset = 0.95, .model_key = "general.sampling.top_p"},
+    {OPTION(min_p, REAL, "P", "then among those at least P times as likely as the best"), .max = 1,
+     .preset = 0.05, .model_key = "general.sampling.min_p"},
+    {OPTION(repeat_penalty, REAL, "X", "penalty on recent tokens; 1 is none"), .min = 0.125,
+     .max = 100, .preset = 1, .model_key = "general.sampling.penalty_repeat"},
+    {OPTION(repeat_last_n, WHOLE, "N", "how many tokens count as recent; -1 is the most"),
+     .min = -1, .max = INFER_MAX_REPEAT_TOKENS, .preset = 64,
+     .model_key = "general.sampling.penalty_last_n"},
+    {OPTION(seed, WHOLE, "N", "seed of every job; -1 draws a new one each time"), .min = -1,
+     .max = UINT32_MAX, .preset = -1},
+    {OPTION(max_tokens, WHOLE, "N", "longest answer; -1 is until the context is full"), .min = -1,
+     .max = INT32_MAX, .preset = -1},
+    {OPTION(stop, LINES, "TEXT", "strings that end the answer, one a line")},
+    {OPTION(system, TEXT, "TEXT", "the system message")},
+    {OPTION(raw, SWITCH, "BOOL", "skip the chat template and parse control tokens")},
+    {OPTION(ignore_eos, SWITCH, "BOOL", "never choose a token that ends the answer")},
+    {OPTION(context, WHOLE, "N", "most tokens in prompt and answer; 0 is the model's own"),
+     .max = INFER_MAX_CONTEXT_OPTION, .automatic = trained_context},
+    {OPTION(threads, WHOLE, "N", "threads to compute on; 0 is one for each CPU"),
+     .max = INFER_MAX_THREADS, .automatic = usable_cpus},
+    {OPTION(draft, WHOLE, "N", "most tokens to guess ahead from the prompt; 0 is off"),
+     .max = INFER_MAX_DRAFT, .preset = 4},
+    {OPTION(isa, KERNELS, "NAME", "kernel set; auto is the best that the CPU has")},
+};
+
+struct infer_options {
+    struct gguf_buf payloads[GGUF_COUNT(table)]; /* empty while the option follows its default */
+};
+
+/* Zero, nothing and no strings, which also tell the parser what type to make. */
+static const struct gguf_value blanks[] = {
+    [REAL] = {GGUF_VALUE_F32, {"\0\0\0\0", 4}},
+    [WHOLE] = {GGUF_VALUE_I64, {"\0\0\0\0\0\0\0\0", 8}},
+    [SWITCH] = {GGUF_VALUE_BOOL, {"\0", 1}},
+    [TEXT] = {GGUF_VALUE_STRING, {"\0\0\0\0\0\0\0\0", 8}},
+    [LINES] = {GGUF_VALUE_ARRAY, {"\10\0\0\0\0\0\0\0\0\0\0\0", 12}},
+    [KERNELS] = {GGUF_VALUE_STRING, {"\0\0\0\0\0\0\0\0", 8}},
+};
+
+size_t infer_n_options(void)
+{
+    return GGUF_COUNT(table);
+}
+
+const struct infer_option_info *infer_option_info(size_t index)
+{
+    return &table[index].info;
+}
+
+int infer_option_find(const char *name)
+{
+    for (size_t i = 0; i < GGUF_COUNT(table); i++)
+        if (strcmp(table[i].info.name, name) == 0)
+            return (int)i;
+    return -1;
+}
+
+/* The static name of the kernel set, or NULL if this CPU has none of that name. */
+static const char *find_kernels(const struct gguf_value *value)
+{
+    struct gguf_str wanted = {"", 0};
+    gguf_value_string(value, &wanted);
+    wanted = gguf_str_trim(wanted);
+    if (wanted.n_bytes == 0 || (wanted.n_bytes == 4 && strncasecmp(wanted.bytes, "auto", 4) == 0))
+        return infer_isa_name(0);
+    const char *name;
+    for (size_t i = 0; (name = infer_isa_name(i)); i++)
+        if (strlen(name) == wanted.n_bytes && strncasecmp(name, wanted.bytes, wanted.n_bytes) == 0)
+            break;
+    return name;
+}
+
+static int check_kernels(const struct gguf_value *value, struct gguf_error *err)
+{
+    if (find_kernels(value))
+        return 0;
+    struct gguf_str wanted;
+    gguf_value_string(value, &wanted);
+    struct gguf_buf choices = {0};
+    for (size_t i = 0; infer_isa_name(i); i++)
+        gguf_buf_printf(&choices, "%s, ", infer_isa_name(i));
+    gguf_error_set(err, "isa %s is not a kernel set that this CPU runs; choose %sor auto",
+                   gguf_quote(wanted).text, gguf_buf_str(&choices).bytes);
+    gguf_buf_free(&choices);
+    return -EBADMSG;
+}
+
+static int check_stops(const struct gguf_value *value, struct gguf_error *err)
+{
+    struct gguf_array stops;
+    gguf_value_array(value, &stops);
+    if (stops.n_elements > INFER_MAX_STOPS)
+        return gguf_fail(err, -EFBIG, "stop has %llu lines; give at most %d",
+                         (unsigned long long)stops.n_elements, INFER_MAX_STOPS);
+    struct gguf_value line;
+    struct gguf_str stop;
+    while (gguf_array_next(&stops, &line) && gguf_value_string(&line, &stop))
+        if (stop.n_bytes > INFER_MAX_STOP_BYTES)
+            return gguf_fail(err, -EFBIG, "stop has a line of %zu bytes; give at most %d",
+                             stop.n_bytes, INFER_MAX_STOP_BYTES);
+    return 0;
+}
+
+static bool is_in_range(const struct option *option, double number)
+{
+    return number >= option->min && number <= option->max;
+}
+
+static int parse(const struct option *option, struct gguf_str text, struct gguf_buf *payload,
+                 struct gguf_error *err)
+{
+    const char *name = option->info.name;
+    if (text.n_bytes > INFER_MAX_OPTION_BYTES)
+        return gguf_fail(err, -EFBIG, "%s is longer than %zu MiB; shorten it", name,
+                         INFER_MAX_OPTION_BYTES >> 20);
+    if (option->form != LINES && gguf_str_trim(text).n_bytes == 0)
+        return 0;
+    struct gguf_owned_value parsed = {0};
+    double number;
+    int rc = gguf_text_parse(gguf_str_of(name), &blanks[option->form], text, &parsed, err);
+    if (rc < 0)
+        goto out;
+    if (option->form == KERNELS)
+        rc = check_kernels(&parsed.value, err);
+    else if (option->form == LINES)
+        rc = check_stops(&parsed.value, err);
+    else if (option->form != SWITCH && gguf_value_float(&parsed.value, &number) &&
+             !is_in_range(option, number))
+        rc = gguf_fail(err, -ERANGE, "%s cannot be %s; give a number from %.10g to %.10g", name,
+                       gguf_quote(gguf_str_trim(text)).text, option->min, option->max);
+    if (rc < 0)
+        goto out;
+    gguf_buf_put(payload, parsed.value.payload);
+    rc = gguf_buf_check(payload, err);
+out:
+    gguf_buf_free(&parsed.storage);
+    return rc;
+}
+
+int infer_option_check(size_t index, struct gguf_str text, struct gguf_error *err)
+{
+    struct gguf_buf payload = {0};
+    int rc = parse(&table[index], text, &payload, err);
+    gguf_buf_free(&payload);
+    return rc;
+}
+
+int infer_options_set(struct infer_options *options, size_t index, struct gguf_str text,
+                      struct gguf_error *err)
+{
+    struct gguf_buf payload = {0};
+    int rc = parse(&table[index], text, &payload, err);
+    if (rc < 0) {
+        gguf_buf_free(&payload);
+        return rc;
+    }
+    gguf_buf_free(&options->payloads[index]);
+    options->payloads[index] = payload;
+    return 0;
+}
+
+int infer_options_new(struct infer_options **out, struct gguf_error *err)
+{
+    *out = calloc(1, sizeof **out);
+    return *out ? 0 : gguf_fail_memory(err);
+}
+
+void infer_options_free(struct infer_options *options)
+{
+    for (size_t i = 0; options && i < GGUF_COUNT(table); i++)
+        gguf_buf_free(&options->payloads[i]);
+    free(options);
+}
+
+int infer_options_copy(const struct infer_options *options, struct infer_options **out,
+                       struct gguf_error *err)
+{
+    struct infer_options *copy;
+    int rc = infer_options_new(&copy, err);
+    for (size_t i = 0; rc == 0 && i < GGUF_COUNT(table); i++) {
+        if (options->payloads[i].n_bytes > 0)
+            gguf_buf_put(&copy->payloads[i], gguf_buf_str(&options->payloads[i]));
+        rc = gguf_buf_check(&copy->payloads[i], err);
+    }
+    if (rc < 0)
+        infer_options_free(copy);
+    else
+        *out = copy;
+    return rc;
+}
+
+size_t infer_options_bytes(const struct infer_options *options)
+{
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < GGUF_COUNT(table); i++)
+        n_bytes += options->payloads[i].n_bytes;
+    return n_bytes;
+}
+
+bool infer_options_has(const struct infer_options *options, const char *name)
+{
+    int index = infer_option_find(name);
+    return index >= 0 && options->payloads[index].n_bytes > 0;
+}
+
+static struct gguf_value given_value(const struct infer_options *options, size_t index)
+{
+    struct gguf_value value = blanks[table[index].form];
+    if (options->payloads[index].n_bytes > 0)
+        value.payload = gguf_buf_str(&options->payloads[index]);
+    return value;
+}
+
+static double resolve_number(const struct infer_options *options, size_t index,
+                             const struct gguf_snapshot *snapshot)
+{
+    const struct option *option = &table[index];
+    struct gguf_value given = given_value(options, index);
+    double number = option->preset;
+    double stated;
+    if (options->payloads[index].n_bytes > 0)
+        gguf_value_float(&given, &number);
+    else if (option->model_key &&
+             gguf_value_float(gguf_snapshot_value(snapshot, option->model_key), &stated) &&
+             is_in_range(option, stated))
+        number = stated;
+    return number == 0 && option->automatic ? option->automatic(snapshot) : number;
+}
+
+void infer_options_resolve(const struct infer_options *options,
+                           const struct gguf_snapshot *snapshot, struct infer_settings *out)
+{
+    for (size_t i = 0; i < GGUF_COUNT(table); i++) {
+        void *field = (char *)out + table[i].offset;
+        struct gguf_value given = given_value(options, i);
+        switch (table[i].form) {
+        case REAL:
+            *(float *)field = (float)resolve_number(options, i, snapshot);
+            break;
+        case WHOLE:
+            *(int64_t *)field = (int64_t)resolve_number(options, i, snapshot);
+            break;
+        case SWITCH:
+            gguf_value_bool(&given, field);
+            break;
+        case TEXT:
+            gguf_value_string(&given, field);
+            break;
+        case LINES:
+            gguf_value_array(&given, field);
+            break;
+        case KERNELS:
+            *(const char **)field = find_kernels(&given);
+            break;
+        }
+    }
+}
+
+void infer_options_put(const struct infer_options *options, size_t index,
+                       const struct gguf_snapshot *snapshot, struct gguf_buf *out)
+{
+    struct gguf_value value = given_value(options, index);
+    if (table[index].form == WHOLE) {
+        gguf_buf_printf(out, "%lld\n", (long long)resolve_number(options, index, snapshot));
+    } else if (table[index].form == KERNELS) {
+        gguf_buf_printf(out, "%s\n", find_kernels(&value));
+    } else if (table[index].form == REAL) {
+        float number = (float)resolve_number(options, index, snapshot);
+        uint32_t bits;
+        char payload[sizeof bits];
+        memcpy(&bits, &number, sizeof bits);
+        gguf_store_uint(payload, bits, sizeof bits, GGUF_LITTLE);
+        value.payload = (struct gguf_str){payload, sizeof payload};
+        gguf_text_render(&value, out);
+    } else {
+        gguf_text_render(&value, out);
+    }
+}

@@ -1,0 +1,19 @@
+/* From messages to the tokens of a prompt, through the model's own chat template. */
+#ifndef INFER_PROMPT_H
+#define INFER_PROMPT_H
+
+#include <jansson.h>
+
+#include "infer/options.h"
+#include "infer/token/vocab.h"
+
+#define INFER_KEY_TEMPLATE "tokenizer.chat_template"
+
+/* Fill `tokens`, which is empty, with what precedes the answer to `message`: at least one token.
+ * `earlier` is the transcript so far, or NULL. */
+int infer_prompt_build(const struct gguf_snapshot *snapshot, const struct infer_vocab *vocab,
+                       const struct infer_settings *settings, const json_t *earlier,
+                       struct gguf_str message, struct infer_tokens *tokens,
+                       struct gguf_error *err);
+
+#endif

@@ -1,0 +1,136 @@
+/* Reading, extending and writing conversations as JSON. */
+#include "infer/transcript.h"
+
+#include "infer/infer.h"
+
+#define EXAMPLE "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}]}"
+
+struct gguf_str infer_skip_mark(struct gguf_str text)
+{
+    size_t n_skipped = gguf_str_starts(text, "\xef\xbb\xbf") ? 3 : 0;
+    return (struct gguf_str){text.bytes + n_skipped, text.n_bytes - n_skipped};
+}
+
+int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error *err)
+{
+    if (json.n_bytes > INFER_MAX_MESSAGE_BYTES)
+        return gguf_fail(err, -EFBIG, "the conversation is longer than %zu MiB; drop some messages",
+                         INFER_MAX_MESSAGE_BYTES >> 20);
+    json = infer_skip_mark(json);
+    if (gguf_str_starts(json, "\xff\xfe") || gguf_str_starts(json, "\xfe\xff"))
+        return gguf_fail(err, -EBADMSG, "the conversation is in UTF-16; save it as UTF-8");
+    json_error_t fault;
+    json_t *root =
+        json_loadb(json.bytes, json.n_bytes, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    if (!root)
+        return gguf_fail(err, -EBADMSG,
+                         "the conversation is not JSON (line %d: %s); write it like " EXAMPLE,
+                         fault.line, fault.text);
+    if (json_is_array(root) && !(root = json_pack("{so}", "messages", root)))
+        return gguf_fail_memory(err);
+    if (!json_is_array(json_object_get(root, "messages"))) {
+        json_decref(root);
+        return gguf_fail(err, -EBADMSG,
+                         "the conversation has no list called \"messages\"; write it like " EXAMPLE);
+    }
+    *out = root;
+    return 0;
+}
+
+static int settle_role(json_t *message, size_t number, struct gguf_error *err)
+{
+    static const char *const usual_roles[] = {"system", "user", "assistant", "tool"};
+    json_t *role = json_object_get(message, "role");
+    if (!json_is_string(role))
+        return gguf_fail(err, -EBADMSG,
+                         "message %zu of the conversation has no \"role\"; write it like " EXAMPLE,
+                         number);
+    if (!json_object_get(message, "content") && !json_object_get(message, "tool_calls"))
+        return gguf_fail(
+            err, -EBADMSG,
+            "message %zu of the conversation has no \"content\"; write it like " EXAMPLE, number);
+    struct gguf_str name =
+        gguf_str_trim((struct gguf_str){json_string_value(role), json_string_length(role)});
+    for (size_t i = 0; i < GGUF_COUNT(usual_roles); i++)
+        if (name.n_bytes == strlen(usual_roles[i]) &&
+            strncasecmp(name.bytes, usual_roles[i], name.n_bytes) == 0)
+            return json_string_set(role, usual_roles[i]) == 0 ? 0 : gguf_fail_memory(err);
+    return 0;
+}
+
+int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf_error *err)
+{
+    if (gguf_str_trim(infer_skip_mark(json)).n_bytes == 0)
+        json = gguf_str_of("[]");
+    json_t *root = NULL;
+    int rc = infer_transcript_parse(json, &root, err);
+    json_t *messages = json_object_get(root, "messages");
+    for (size_t i = 0; rc == 0 && i < json_array_size(messages); i++)
+        rc = settle_role(json_array_get(messages, i), i + 1, err);
+    if (rc < 0)
+        json_decref(root);
+    else
+        *out = root;
+    return rc;
+}
+
+/* A transcript with a list of its own, which shares the messages. */
+static json_t *branch(const json_t *transcript)
+{
+    if (!transcript)
+        return json_pack("{s[]}", "messages");
+    json_t *copy = json_copy((json_t *)transcript);
+    json_t *messages = json_copy(json_object_get(transcript, "messages"));
+    if (json_object_set_new(copy, "messages", messages) == 0)
+        return copy;
+    json_decref(copy);
+    return NULL;
+}
+
+static json_t *insert(const json_t *transcript, size_t position, const char *role,
+                      struct gguf_str content)
+{
+    json_t *copy = branch(transcript);
+    json_t *message = json_pack("{ssss%}", "role", role, "content", content.bytes, content.n_bytes);
+    if (json_array_insert_new(json_object_get(copy, "messages"), position, message) == 0)
+        return copy;
+    json_decref(copy);
+    return NULL;
+}
+
+json_t *infer_transcript_append(const json_t *transcript, const char *role, struct gguf_str content)
+{
+    return insert(transcript, json_array_size(json_object_get(transcript, "messages")), role,
+                  content);
+}
+
+json_t *infer_transcript_with_system(const json_t *transcript, struct gguf_str content)
+{
+    const json_t *first = json_array_get(json_object_get(transcript, "messages"), 0);
+    const char *role = json_string_value(json_object_get(first, "role"));
+    if (content.n_bytes == 0 || (role && strcmp(role, "system") == 0))
+        return branch(transcript);
+    return insert(transcript, 0, "system", content);
+}
+
+static int append_json(const char *bytes, size_t n_bytes, void *out)
+{
+    gguf_buf_append(out, bytes, n_bytes);
+    return 0;
+}
+
+int infer_put_json(const json_t *value, size_t flags, struct gguf_buf *out, struct gguf_error *err)
+{
+    if (!value || json_dump_callback(value, append_json, out, flags | JSON_INDENT(2)) != 0)
+        return gguf_fail_memory(err);
+    gguf_buf_putc(out, '\n');
+    return gguf_buf_check(out, err);
+}
+
+int infer_transcript_put(const json_t *transcript, struct gguf_buf *out, struct gguf_error *err)
+{
+    json_t *shown = branch(transcript);
+    int rc = infer_put_json(shown, 0, out, err);
+    json_decref(shown);
+    return rc;
+}

@@ -1,0 +1,32 @@
+/* A conversation as the variables of a chat template: {"messages": [...], ...}.
+ * A transcript is never changed once made, so threads share it by reference. */
+#ifndef INFER_TRANSCRIPT_H
+#define INFER_TRANSCRIPT_H
+
+#include <jansson.h>
+
+#include "gguf/error.h"
+
+/* Takes such an object or a bare list of messages, whatever the messages hold. */
+int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error *err);
+/* The same for a conversation that is to go on: each message needs a role, the usual roles are
+ * known in any letter case, and blank text has no messages. */
+int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf_error *err);
+
+/* These give a new transcript, or NULL if out of memory. A NULL transcript has no messages, and
+ * `content` is valid UTF-8. */
+json_t *infer_transcript_append(const json_t *transcript, const char *role,
+                                struct gguf_str content);
+/* Put a system message first, unless `content` is empty or there is one. */
+json_t *infer_transcript_with_system(const json_t *transcript, struct gguf_str content);
+
+/* Append it as indented JSON. */
+int infer_transcript_put(const json_t *transcript, struct gguf_buf *out, struct gguf_error *err);
+
+/* Append any JSON value, indented, and a newline. NULL means that memory ran out. */
+int infer_put_json(const json_t *value, size_t flags, struct gguf_buf *out, struct gguf_error *err);
+
+/* Without a leading byte-order mark. */
+struct gguf_str infer_skip_mark(struct gguf_str text);
+
+#endif
