@@ -13,6 +13,7 @@
 
 /* Limits, far above real use. */
 #define INFER_MAX_MESSAGE_BYTES ((size_t)16 << 20) /* also of a whole conversation */
+#define INFER_MAX_CORPUS_BYTES ((size_t)256 << 20) /* to tokenize or to score */
 #define INFER_MAX_OPTION_BYTES ((size_t)1 << 20)
 #define INFER_MAX_CONVERSATIONS 65 /* the first, and 64 more */
 #define INFER_MAX_QUEUED_JOBS 4096
@@ -32,6 +33,9 @@ const struct infer_option_info *infer_option_info(size_t index);
 int infer_option_find(const char *name);
 /* Whether the option takes this text. Needs no model. The message names the option. */
 int infer_option_check(size_t index, struct gguf_str text, struct gguf_error *err);
+/* The same for text that may go on; its first n_checked bytes passed before. */
+int infer_option_check_draft(size_t index, struct gguf_str draft, size_t n_checked,
+                             struct gguf_error *err);
 
 /* The options that have been set; the others follow the model. Not locked: one user at a time. */
 struct infer_options;
@@ -91,6 +95,9 @@ int infer_conversation_put_json(struct infer_conversation *conversation, struct 
                                 struct gguf_error *err);
 int infer_conversation_set_json(struct infer_conversation *conversation, struct gguf_str json,
                                 struct gguf_error *err);
+/* Refuse early what no further text would mend; the first n_checked bytes passed before. */
+int infer_conversation_check_json(struct infer_conversation *conversation, struct gguf_str draft,
+                                  size_t n_checked, struct gguf_error *err);
 
 /* End the running job, which keeps its text so far, and those that wait. */
 void infer_conversation_cancel(struct infer_conversation *conversation);
@@ -104,8 +111,9 @@ enum infer_message_kind {
     INFER_CHAT,   /* the next user turn */
 };
 
-/* Queue a job, which becomes the latest at once. A refused message gives a job that has failed,
- * so that nobody takes the previous answer for its own; this call fails only for lack of memory. */
+/* Queue a job, which becomes the latest at once. The message loses a byte-order mark and one final
+ * line end. One that is refused gives a job that has failed, so that nobody takes the previous
+ * answer for its own; this call fails only for lack of memory. */
 int infer_conversation_send(struct infer_conversation *conversation, enum infer_message_kind kind,
                             struct gguf_str message, struct gguf_snapshot *snapshot,
                             struct gguf_error *err);
@@ -126,10 +134,12 @@ ssize_t infer_job_read(struct infer_job *job, uint64_t offset, void *bytes, size
                        struct gguf_error *err);
 /* Wait until a read at `offset` would not give -EAGAIN. */
 void infer_job_wait(struct infer_job *job, uint64_t offset);
+/* Whether the answer was cut short by the end of the context. */
+bool infer_job_filled_context(struct infer_job *job);
 
 /* ---- Without an engine: these work on the calling thread ---- */
 
-/* Append the ids with a blank between them. Control tokens are parsed; no BOS or EOS is added. */
+/* Append the ids on one line. Control tokens are parsed; no BOS or EOS is added. */
 int infer_put_token_ids(const struct gguf_snapshot *snapshot, struct gguf_str text,
                         struct gguf_buf *out, struct gguf_error *err);
 /* Append what the chat template makes of {"messages": [...], other template variables}. */
@@ -157,7 +167,7 @@ struct infer_benchmark {
     double load_seconds; /* out */
     double prompt_rate;  /* medians, in tokens a second */
     double decode_rate;
-    int n_threads;
+    size_t n_threads;
     const char *kernels;
 };
 /* Time the model on arbitrary tokens; it needs no tokenizer. */

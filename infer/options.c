@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "gguf/text.h"
+#include "infer/answer.h"
 #include "infer/compute/compute.h"
 
 enum form { REAL, WHOLE, SWITCH, TEXT, LINES, KERNELS };
@@ -172,6 +173,8 @@ static int parse(const struct option *option, struct gguf_str text, struct gguf_
         goto out;
     if (option->form == KERNELS)
         rc = check_kernels(&parsed.value, err);
+    else if (option->form == TEXT && infer_valid_utf8_bytes(text) < text.n_bytes)
+        rc = gguf_fail(err, -EBADMSG, "%s is not UTF-8; convert it with iconv -t UTF-8", name);
     else if (option->form == LINES)
         rc = check_stops(&parsed.value, err);
     else if (option->form != SWITCH && gguf_value_float(&parsed.value, &number) &&
@@ -193,6 +196,17 @@ int infer_option_check(size_t index, struct gguf_str text, struct gguf_error *er
     int rc = parse(&table[index], text, &payload, err);
     gguf_buf_free(&payload);
     return rc;
+}
+
+int infer_option_check_draft(size_t index, struct gguf_str draft, size_t n_checked,
+                             struct gguf_error *err)
+{
+    /* Only long text arrives in several writes, and those may end within a character. */
+    bool may_be_long = table[index].form == TEXT || table[index].form == LINES;
+    bool seems_whole = !may_be_long || (n_checked == 0 && gguf_str_ends(draft, "\n"));
+    if (seems_whole || draft.n_bytes > INFER_MAX_OPTION_BYTES)
+        return infer_option_check(index, draft, err);
+    return 0;
 }
 
 int infer_options_set(struct infer_options *options, size_t index, struct gguf_str text,

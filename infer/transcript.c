@@ -11,17 +11,21 @@ struct gguf_str infer_skip_mark(struct gguf_str text)
     return (struct gguf_str){text.bytes + n_skipped, text.n_bytes - n_skipped};
 }
 
+static json_t *load(struct gguf_str json, json_error_t *fault)
+{
+    json = infer_skip_mark(json);
+    return json_loadb(json.bytes, json.n_bytes, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, fault);
+}
+
 int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error *err)
 {
     if (json.n_bytes > INFER_MAX_MESSAGE_BYTES)
         return gguf_fail(err, -EFBIG, "the conversation is longer than %zu MiB; drop some messages",
                          INFER_MAX_MESSAGE_BYTES >> 20);
-    json = infer_skip_mark(json);
     if (gguf_str_starts(json, "\xff\xfe") || gguf_str_starts(json, "\xfe\xff"))
         return gguf_fail(err, -EBADMSG, "the conversation is in UTF-16; save it as UTF-8");
     json_error_t fault;
-    json_t *root =
-        json_loadb(json.bytes, json.n_bytes, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    json_t *root = load(json, &fault);
     if (!root)
         return gguf_fail(err, -EBADMSG,
                          "the conversation is not JSON (line %d: %s); write it like " EXAMPLE,
@@ -71,6 +75,28 @@ int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf
         json_decref(root);
     else
         *out = root;
+    return rc;
+}
+
+int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_error *err)
+{
+    enum { RECHECKED_BYTES = 16 << 10 };
+    if (draft.n_bytes <= INFER_MAX_MESSAGE_BYTES) {
+        /* A draft that ends in any other way may have been cut within a number or a character. */
+        bool is_between_tokens =
+            gguf_str_ends(draft, "\n") || gguf_str_ends(draft, "}") || gguf_str_ends(draft, "]");
+        if (!is_between_tokens || n_checked > RECHECKED_BYTES)
+            return 0;
+        json_error_t fault;
+        json_t *root = load(draft, &fault);
+        bool is_unfinished = !root && json_error_code(&fault) == json_error_premature_end_of_input;
+        json_decref(root);
+        if (is_unfinished)
+            return 0;
+    }
+    json_t *transcript = NULL;
+    int rc = infer_transcript_parse_turns(draft, &transcript, err);
+    json_decref(transcript);
     return rc;
 }
 

@@ -12,6 +12,8 @@ int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error
 /* The same for a conversation that is to go on: each message needs a role, the usual roles are
  * known in any letter case, and blank text has no messages. */
 int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf_error *err);
+/* Refuse a draft of that which no further text would mend, in time linear in the final length. */
+int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_error *err);
 
 /* These give a new transcript, or NULL if out of memory. A NULL transcript has no messages, and
  * `content` is valid UTF-8. */

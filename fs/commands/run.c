@@ -1,0 +1,65 @@
+/* ggufs run: one answer on standard output, as it is generated. */
+#include <stdio.h>
+
+#include "fs/commands/subject.h"
+
+static int follow(struct infer_job *job, struct gguf_error *err)
+{
+    char bytes[4096];
+    for (uint64_t offset = 0;;) {
+        infer_job_wait(job, offset);
+        ssize_t n_bytes = infer_job_read(job, offset, bytes, sizeof bytes, err);
+        if (n_bytes <= 0)
+            return (int)n_bytes;
+        if (fwrite(bytes, (size_t)n_bytes, 1, stdout) != 1 || fflush(stdout) != 0)
+            return gguf_fail_errno(err, "cannot write the answer");
+        offset += (uint64_t)n_bytes;
+    }
+}
+
+static int read_message(const struct fs_call *call, struct gguf_buf *message,
+                        struct gguf_error *err)
+{
+    if (call->n_arguments == 0)
+        return fs_read_input(NULL, INFER_MAX_MESSAGE_BYTES, message, err);
+    /* A message loses one line end, and an argument is meant exactly. */
+    gguf_buf_printf(message, "%s\r\n", call->arguments[0]);
+    return gguf_buf_check(message, err);
+}
+
+static int answer(struct fs_subject *subject, struct gguf_error *err)
+{
+    struct infer_engine *engine = NULL;
+    struct infer_conversation *conversation = NULL;
+    int rc = read_message(subject->call, &subject->input, err);
+    if (rc == 0)
+        rc = infer_engine_new(&(struct infer_listener){0}, &engine, err);
+    if (rc == 0)
+        rc = infer_conversation_new(engine, "", subject->options, &conversation, err);
+    if (rc == 0)
+        rc = infer_conversation_send(conversation, INFER_PROMPT, gguf_buf_str(&subject->input),
+                                     subject->snapshot, err);
+    if (rc == 0) {
+        struct infer_job *job = infer_conversation_latest(conversation);
+        rc = follow(job, err);
+        if (rc == 0 && infer_job_filled_context(job))
+            fputs("ggufs: the answer ends because the context is full\n", stderr);
+        infer_job_unref(job);
+    }
+    infer_conversation_unref(conversation);
+    infer_engine_free(engine);
+    return rc;
+}
+
+static int run(const struct fs_call *call, struct gguf_error *err)
+{
+    return fs_with_subject(call, answer, err);
+}
+
+const struct fs_command fs_run_command = {
+    .name = "run",
+    .arguments = "MODEL [PROMPT]",
+    .summary = "print the model's answer to PROMPT, or to standard input",
+    .max_arguments = 1,
+    .run = run,
+};
