@@ -60,9 +60,9 @@ struct infer_listener {
 /* Loads nothing and starts no thread: the first job does. */
 int infer_engine_new(const struct infer_listener *listener, struct infer_engine **out,
                      struct gguf_error *err);
-/* Cancels every job and waits for the current step alone. Unref the conversations first. */
+/* Cancels every job and interrupts the current step. Unref the conversations first. */
 void infer_engine_free(struct infer_engine *engine);
-/* Give back the weights, caches and threads as soon as no job runs. If none does, that has
+/* Give back the weights, caches and pool once the jobs sent so far end. If they have, that has
  * happened on return. */
 void infer_engine_unload(struct infer_engine *engine);
 

@@ -99,6 +99,7 @@ struct infer_engine {
     bool has_thread;
     atomic_bool is_stopping;
     bool must_unload;
+    uint64_t unload_arrival; /* the jobs before this one come first */
     bool is_loaded;
     uint64_t n_arrivals;
     size_t n_queued_jobs;

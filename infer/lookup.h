@@ -1,0 +1,23 @@
+/* Prompt lookup: guessing that the text goes on as it did when its last tokens were seen before.
+ *
+ * A guess is checked in the same step as the token before it. A right one saves a whole step and a
+ * wrong one wastes a fraction of a step, so guesses are paid from an account: what they have saved,
+ * plus a small allowance for each step. That bounds the loss on any text. */
+#ifndef INFER_LOOKUP_H
+#define INFER_LOOKUP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Start from {0}. */
+struct infer_lookup {
+    int credit; /* in thousandths of a step */
+};
+
+/* Write at most max_guesses tokens after tokens[n_tokens], and return how many. */
+size_t infer_lookup_guess(const struct infer_lookup *lookup, int32_t *tokens, size_t n_tokens,
+                          size_t max_guesses);
+/* Book a step, whether or not it had guesses. */
+void infer_lookup_settle(struct infer_lookup *lookup, size_t n_guessed, size_t n_right);
+
+#endif
