@@ -17,15 +17,10 @@ struct desk {
 struct worker {
     struct infer_engine *engine;
     struct infer_runtime runtime;
+    struct infer_lexicon *lexicon;
     size_t n_running;
     struct desk desks[INFER_MAX_CONVERSATIONS];
 };
-
-static void forget_all(struct worker *worker)
-{
-    for (size_t seat = 0; seat < INFER_MAX_CONVERSATIONS; seat++)
-        infer_cache_free(&worker->desks[seat].cache);
-}
 
 /* The chores are called with the lock held, and let go of it while they work. */
 
@@ -53,7 +48,10 @@ static void unload(struct worker *worker)
 {
     struct infer_engine *engine = worker->engine;
     pthread_mutex_unlock(&engine->lock);
-    forget_all(worker);
+    for (size_t seat = 0; seat < INFER_MAX_CONVERSATIONS; seat++)
+        infer_cache_free(&worker->desks[seat].cache);
+    infer_lexicon_unref(worker->lexicon);
+    worker->lexicon = NULL;
     infer_runtime_free(&worker->runtime);
     malloc_trim(0);
     pthread_mutex_lock(&engine->lock);
@@ -90,8 +88,8 @@ static void start(struct worker *worker, struct infer_job *job)
     desk->job = infer_job_ref(job);
     worker->n_running++;
     pthread_mutex_unlock(&worker->engine->lock);
-    infer_generation_start(&desk->generation, &worker->runtime, &desk->cache, &job->request,
-                           earlier);
+    infer_generation_start(&desk->generation, &worker->runtime, &worker->lexicon, &desk->cache,
+                           &job->request, earlier);
     json_decref(earlier);
     pthread_mutex_lock(&worker->engine->lock);
     worker->engine->is_loaded = worker->runtime.model != NULL;

@@ -11,7 +11,10 @@ enum {
     MAX_CREDIT = 8 * STEP, /* so that old savings cannot pay for a long run of misses */
 };
 
-enum { MIN_MATCH = 3, MAX_MATCH = 24 };
+enum {
+    MIN_MATCH = 3,
+    MAX_MATCH = 24
+};
 
 /* The longest earlier match of the last tokens, the latest among equals, and where it ends. */
 static size_t find_match(const int32_t *tokens, size_t n_tokens, size_t *end)

@@ -7,7 +7,14 @@
 #include "infer/answer.h"
 #include "infer/compute/compute.h"
 
-enum form { REAL, WHOLE, SWITCH, TEXT, LINES, KERNELS };
+enum form {
+    REAL,
+    WHOLE,
+    SWITCH,
+    TEXT,
+    LINES,
+    KERNELS
+};
 
 struct option {
     struct infer_option_info info;
@@ -21,7 +28,9 @@ struct option {
 
 static double trained_context(const struct gguf_snapshot *snapshot)
 {
-    enum { CONTEXT_IF_UNSTATED = 4096 };
+    enum {
+        CONTEXT_IF_UNSTATED = 4096
+    };
     struct gguf_str architecture = {"", 0};
     gguf_value_string(gguf_snapshot_value(snapshot, "general.architecture"), &architecture);
     struct gguf_buf name = {0};

@@ -10,7 +10,8 @@
 #define INFER_MAX_REPEAT_TOKENS 65536
 #define INFER_MAX_CONTEXT_OPTION (1 << 24)
 
-/* One field per option; docs/inference.md says what they mean. Text is borrowed from the options. */
+/* One field per option; docs/inference.md says what they mean. Text is borrowed from the options.
+ */
 struct infer_settings {
     float temperature;
     int64_t top_k;

@@ -7,7 +7,11 @@
 
 #include "infer/compute/vector.h"
 
-enum { BLOCK = 128, TWISTER_WORDS = 624, TWISTER_SHIFT = 397 };
+enum {
+    BLOCK = 128,
+    TWISTER_WORDS = 624,
+    TWISTER_SHIFT = 397
+};
 
 /* This far below the best, a million tokens together are lost in the rounding of a float sum. */
 #define NEGLIGIBLE_LOGIT 32.0f

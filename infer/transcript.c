@@ -34,8 +34,9 @@ int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error
         return gguf_fail_memory(err);
     if (!json_is_array(json_object_get(root, "messages"))) {
         json_decref(root);
-        return gguf_fail(err, -EBADMSG,
-                         "the conversation has no list called \"messages\"; write it like " EXAMPLE);
+        return gguf_fail(
+            err, -EBADMSG,
+            "the conversation has no list called \"messages\"; write it like " EXAMPLE);
     }
     *out = root;
     return 0;
@@ -80,7 +81,9 @@ int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf
 
 int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_error *err)
 {
-    enum { RECHECKED_BYTES = 16 << 10 };
+    enum {
+        RECHECKED_BYTES = 16 << 10
+    };
     if (draft.n_bytes <= INFER_MAX_MESSAGE_BYTES) {
         /* A draft that ends in any other way may have been cut within a number or a character. */
         bool is_between_tokens =

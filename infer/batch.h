@@ -1,0 +1,52 @@
+/* Generating answers, several in one forward pass. This is the engine's thread's own state. */
+#ifndef INFER_BATCH_H
+#define INFER_BATCH_H
+
+#include "infer/answer.h"
+#include "infer/cache.h"
+#include "infer/lexicon.h"
+#include "infer/lookup.h"
+#include "infer/sampler.h"
+#include "infer/state.h"
+
+struct infer_generation {
+    /* What the engine passes on to the job. */
+    enum infer_outcome outcome;
+    struct infer_stats stats;
+    struct gguf_buf text; /* new since the engine last emptied it */
+    int code;
+    struct gguf_error error;
+
+    struct infer_settings settings;
+    struct infer_lexicon *lexicon;
+    struct infer_cache *cache; /* its tokens are the prompt and the answer so far */
+    struct infer_sampler *sampler;
+    struct infer_answer answer;
+    struct infer_lookup lookup;
+    double phase_start; /* of the prompt, then of decoding */
+};
+
+/* Whether the request can start while others are running. It does no slow work. */
+bool infer_generation_can_join(const struct infer_runtime *runtime,
+                               const struct infer_request *request);
+/* Load what is needed and build the prompt; a failure is an outcome. The request and the cache
+ * must outlive the generation. *lexicon is the latest one, or NULL, and is replaced if it is of
+ * another snapshot. `earlier` is the transcript so far, or NULL. */
+void infer_generation_start(struct infer_generation *generation, struct infer_runtime *runtime,
+                            struct infer_lexicon **lexicon, struct infer_cache *cache,
+                            const struct infer_request *request, const json_t *earlier);
+/* How many more tokens the answer may have. */
+size_t infer_generation_room(const struct infer_generation *generation);
+/* Go on from logits[1 + n_guesses][n_vocab], which follow the last of the cache's tokens and each
+ * of the guesses that lie just past the end of that list. */
+void infer_generation_advance(struct infer_generation *generation,
+                              const struct infer_compute *compute, float *logits, size_t n_guesses);
+void infer_generation_fail(struct infer_generation *generation, int code,
+                           const struct gguf_error *error);
+void infer_generation_free(struct infer_generation *generation);
+
+/* One forward pass: a token for each that decodes, and a piece of the prompts of the others. */
+void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *const *running,
+                      size_t n_running);
+
+#endif

@@ -1,0 +1,23 @@
+/* A conversation's latest sequence and what the model remembers of it, for the next to reuse. */
+#ifndef INFER_CACHE_H
+#define INFER_CACHE_H
+
+#include "infer/runtime.h"
+#include "infer/token/vocab.h"
+
+/* Start from {0}. */
+struct infer_cache {
+    struct infer_tokens tokens; /* the past holds a prefix of them */
+    struct infer_past *past;
+    uint64_t epoch; /* the runtime's, when the past was made */
+    size_t context; /* the most tokens that the sequence may have */
+};
+
+/* Take over the tokens of a new prompt, and keep of the past what they share with the old ones,
+ * but never the last, whose logits are wanted. `prompt` gets the old tokens, to free. */
+int infer_cache_take(struct infer_cache *cache, const struct infer_runtime *runtime, size_t context,
+                     struct infer_tokens *prompt, struct gguf_error *err);
+/* Leaves it empty and usable. */
+void infer_cache_free(struct infer_cache *cache);
+
+#endif

@@ -1,0 +1,31 @@
+/* The lines of info/problems that only inference can supply. */
+#include "infer/jinja/template.h"
+#include "infer/model/model.h"
+#include "infer/prompt.h"
+
+static void check_templates(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
+{
+    for (size_t i = 0; i < snapshot->n_keys; i++) {
+        const struct gguf_key *key = &snapshot->keys[i];
+        struct gguf_str source;
+        if (!(gguf_str_is(key->name, INFER_KEY_TEMPLATE) ||
+              gguf_str_starts(key->name, INFER_KEY_TEMPLATE ".")) ||
+            !gguf_value_string(&key->value, &source))
+            continue;
+        struct infer_template *template = NULL;
+        struct gguf_error err;
+        int rc = infer_template_parse(source, &template, &err);
+        infer_template_free(template);
+        /* Our limits are not other programs'. */
+        if (rc < 0)
+            gguf_findings_add(findings, rc == -EBADMSG ? GGUF_ERROR : GGUF_WARNING,
+                              "the template %s does not parse, %s; mend it or undo the edit",
+                              gguf_quote(key->name).text, err.message);
+    }
+}
+
+void infer_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
+{
+    check_templates(snapshot, findings);
+    infer_model_check(snapshot, findings);
+}

@@ -1,0 +1,203 @@
+/* One answer, from its prompt to its reason to stop. */
+#include <math.h>
+#include <sys/random.h>
+
+#include "infer/batch.h"
+#include "infer/prompt.h"
+
+bool infer_generation_can_join(const struct infer_runtime *runtime,
+                               const struct infer_request *request)
+{
+    struct infer_settings settings;
+    infer_options_resolve(request->options, request->snapshot, &settings);
+    return infer_runtime_suits(runtime, request->snapshot, &settings);
+}
+
+void infer_generation_fail(struct infer_generation *generation, int code,
+                           const struct gguf_error *error)
+{
+    generation->outcome = INFER_FAILED;
+    generation->code = code;
+    generation->error = *error;
+}
+
+static int choose_seed(struct infer_generation *generation, struct gguf_error *err)
+{
+    uint32_t *seed = &generation->stats.seed;
+    *seed = (uint32_t)generation->settings.seed;
+    if (generation->settings.seed < 0 && getrandom(seed, sizeof *seed, 0) < 0)
+        return gguf_fail_errno(err, "cannot draw a seed, so set the option seed");
+    return 0;
+}
+
+static int check_fit(const struct infer_request *request, size_t n_tokens, size_t context,
+                     struct gguf_error *err)
+{
+    if (n_tokens <= context)
+        return 0;
+    if (request->kind == INFER_CHAT)
+        return gguf_fail(err, -E2BIG,
+                         "the conversation is %zu tokens but the context holds %zu; shorten "
+                         "conversation.json, write reset to ctl, or raise the option context",
+                         n_tokens, context);
+    return gguf_fail(err, -E2BIG,
+                     "the prompt is %zu tokens but the context holds %zu; shorten it or raise the "
+                     "option context",
+                     n_tokens, context);
+}
+
+static int bind_lexicon(struct infer_generation *generation, struct infer_lexicon **latest,
+                        const struct gguf_snapshot *snapshot, struct gguf_error *err)
+{
+    if (!*latest || (*latest)->generation != snapshot->generation) {
+        infer_lexicon_unref(*latest);
+        *latest = NULL;
+        int rc = infer_lexicon_new(snapshot, latest, err);
+        if (rc < 0)
+            return rc;
+    }
+    generation->lexicon = infer_lexicon_ref(*latest);
+    return 0;
+}
+
+/* The weights come last, so that a prompt is refused without waiting for them. */
+static int prepare(struct infer_generation *generation, struct infer_runtime *runtime,
+                   const struct infer_request *request, const json_t *earlier,
+                   struct gguf_error *err)
+{
+    const struct infer_settings *settings = &generation->settings;
+    const struct infer_lexicon *lexicon = generation->lexicon;
+    struct infer_stats *stats = &generation->stats;
+    size_t context = GGUF_MIN((size_t)settings->context, lexicon->facts.max_positions);
+    struct infer_tokens prompt = {0};
+    int rc = infer_prompt_build(request->snapshot, lexicon->vocab, settings, earlier,
+                                gguf_buf_str(&request->message), &prompt, err);
+    stats->n_prompt = prompt.n_ids;
+    if (rc == 0)
+        rc = check_fit(request, prompt.n_ids, context, err);
+    if (rc == 0)
+        rc = infer_lexicon_check(lexicon, &prompt, err);
+    if (rc == 0)
+        rc = infer_runtime_bind(runtime, request->snapshot, settings, &stats->has_packed, err);
+    if (rc == 0)
+        rc = infer_cache_take(generation->cache, runtime, context, &prompt, err);
+    infer_tokens_free(&prompt);
+    if (rc == 0)
+        rc = choose_seed(generation, err);
+    if (rc < 0)
+        return rc;
+    stats->n_reused = infer_past_length(generation->cache->past);
+    stats->n_threads = infer_compute_threads(runtime->compute);
+    stats->kernels = settings->isa;
+    return infer_sampler_new(settings, stats->seed, runtime->n_vocab, &generation->sampler, err);
+}
+
+void infer_generation_start(struct infer_generation *generation, struct infer_runtime *runtime,
+                            struct infer_lexicon **lexicon, struct infer_cache *cache,
+                            const struct infer_request *request, const json_t *earlier)
+{
+    double start = infer_now();
+    *generation = (struct infer_generation){.outcome = INFER_RUNNING, .cache = cache};
+    infer_options_resolve(request->options, request->snapshot, &generation->settings);
+    generation->answer.stops = generation->settings.stop;
+    struct gguf_error err;
+    int rc = bind_lexicon(generation, lexicon, request->snapshot, &err);
+    if (rc == 0)
+        rc = prepare(generation, runtime, request, earlier, &err);
+    if (rc < 0)
+        infer_generation_fail(generation, rc, &err);
+    generation->phase_start = infer_now();
+    generation->stats.load_seconds = generation->phase_start - start;
+}
+
+void infer_generation_free(struct infer_generation *generation)
+{
+    infer_lexicon_unref(generation->lexicon);
+    infer_sampler_free(generation->sampler);
+    gguf_buf_free(&generation->answer.held);
+    gguf_buf_free(&generation->text);
+}
+
+size_t infer_generation_room(const struct infer_generation *generation)
+{
+    const struct infer_settings *settings = &generation->settings;
+    size_t room = generation->cache->context - generation->cache->tokens.n_ids;
+    if (settings->max_tokens < 0)
+        return room;
+    return GGUF_MIN(room, (size_t)settings->max_tokens - generation->stats.n_generated);
+}
+
+static void end_if_no_room(struct infer_generation *generation)
+{
+    if (generation->outcome != INFER_RUNNING || infer_generation_room(generation) > 0)
+        return;
+    bool is_at_max = (int64_t)generation->stats.n_generated == generation->settings.max_tokens;
+    generation->outcome = is_at_max ? INFER_AT_MAX_TOKENS : INFER_AT_FULL_CONTEXT;
+}
+
+/* Choose a token and add it to the answer, which may end with it. */
+static int extend(struct infer_generation *generation, const struct infer_compute *compute,
+                  float *logits, struct gguf_error *err)
+{
+    const struct infer_lexicon *lexicon = generation->lexicon;
+    struct infer_tokens *tokens = &generation->cache->tokens;
+    for (size_t i = 0; generation->settings.ignore_eos && i < lexicon->end_tokens.n_ids; i++)
+        logits[lexicon->end_tokens.ids[i]] = -INFINITY;
+    int32_t id = infer_sample(generation->sampler, compute, logits, tokens->ids, tokens->n_ids);
+    if (id < 0)
+        return gguf_fail(err, -EDOM, INFER_NOT_FINITE);
+    generation->stats.n_decoded += generation->stats.n_generated > 0;
+    if (infer_vocab_is_end(lexicon->vocab, id)) {
+        generation->outcome = INFER_AT_END_TOKEN;
+        return 0;
+    }
+    int rc = infer_tokens_add(tokens, id, err);
+    if (rc < 0)
+        return rc;
+    generation->stats.n_generated++;
+    infer_vocab_put_text(lexicon->vocab, id, &generation->answer.held);
+    if (infer_answer_release(&generation->answer, false, &generation->text))
+        generation->outcome = INFER_AT_STOP_STRING;
+    end_if_no_room(generation);
+    return 0;
+}
+
+void infer_generation_advance(struct infer_generation *generation,
+                              const struct infer_compute *compute, float *logits, size_t n_guesses)
+{
+    struct infer_cache *cache = generation->cache;
+    const struct infer_tokens *tokens = &cache->tokens;
+    size_t n_known = tokens->n_ids;
+    int32_t guesses[INFER_MAX_DRAFT];
+    memcpy(guesses, tokens->ids + n_known, n_guesses * sizeof *guesses);
+    bool was_in_prompt = generation->stats.n_generated == 0;
+    struct gguf_error err;
+    int rc = 0;
+    size_t n_right = 0;
+    end_if_no_room(generation);
+    /* The logits after a guess count only if the model then chooses that very token. */
+    while (generation->outcome == INFER_RUNNING) {
+        rc = extend(generation, compute, logits + n_right * generation->lexicon->facts.n_vocab,
+                    &err);
+        size_t at = n_known + n_right;
+        if (n_right == n_guesses || tokens->n_ids == at || tokens->ids[at] != guesses[n_right])
+            break;
+        n_right++;
+    }
+    if (n_right < n_guesses)
+        infer_past_cut(cache->past, n_known + n_right);
+    infer_lookup_settle(&generation->lookup, n_guesses, n_right);
+    generation->stats.n_drafted += n_guesses;
+    generation->stats.n_accepted += n_right;
+    double now = infer_now();
+    if (was_in_prompt)
+        generation->phase_start = now;
+    generation->stats.decode_seconds = now - generation->phase_start;
+
+    if (generation->outcome != INFER_RUNNING)
+        infer_answer_release(&generation->answer, true, &generation->text);
+    if (rc == 0 && (generation->answer.held.failed || generation->text.failed))
+        rc = gguf_fail_memory(&err);
+    if (rc < 0)
+        infer_generation_fail(generation, rc, &err);
+}

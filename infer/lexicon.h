@@ -1,0 +1,27 @@
+/* The vocabulary of one snapshot of a model that we can run, shared by the jobs that use it.
+ * For one thread at a time. */
+#ifndef INFER_LEXICON_H
+#define INFER_LEXICON_H
+
+#include "infer/model/model.h"
+#include "infer/token/vocab.h"
+
+struct infer_lexicon {
+    size_t n_refs;
+    uint64_t generation; /* of the snapshot */
+    struct infer_model_facts facts;
+    struct infer_vocab *vocab;
+    struct infer_tokens end_tokens; /* those that end an answer and that the model can choose */
+};
+
+/* Reads no weights. Fails first for a model that we cannot run, then for its tokenizer. */
+int infer_lexicon_new(const struct gguf_snapshot *snapshot, struct infer_lexicon **out,
+                      struct gguf_error *err);
+struct infer_lexicon *infer_lexicon_ref(struct infer_lexicon *lexicon);
+void infer_lexicon_unref(struct infer_lexicon *lexicon);
+
+/* Refuse tokens that were added to the vocabulary but not to the weights. */
+int infer_lexicon_check(const struct infer_lexicon *lexicon, const struct infer_tokens *tokens,
+                        struct gguf_error *err);
+
+#endif

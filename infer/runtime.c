@@ -1,0 +1,155 @@
+/* Loading on first use, and following edits without packing the weights again. */
+#include "infer/runtime.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+double infer_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static bool bears_on_arithmetic(struct gguf_str key_name)
+{
+    return gguf_str_is(key_name, "general.architecture") ||
+           !(gguf_str_starts(key_name, "general.") || gguf_str_starts(key_name, "tokenizer."));
+}
+
+static bool has_keys_of(const struct gguf_snapshot *snapshot, const struct gguf_snapshot *other)
+{
+    for (size_t i = 0; i < other->n_keys; i++) {
+        struct gguf_str name = other->keys[i].name;
+        if (!bears_on_arithmetic(name))
+            continue;
+        const struct gguf_key *key = gguf_snapshot_key(snapshot, name);
+        if (!key || !gguf_value_equal(&key->value, &gguf_snapshot_key(other, name)->value))
+            return false;
+    }
+    return true;
+}
+
+static bool compute_alike(const struct gguf_snapshot *a, const struct gguf_snapshot *b)
+{
+    if (a == b)
+        return true;
+    if (a->n_tensors != b->n_tensors)
+        return false;
+    for (size_t i = 0; i < a->n_tensors; i++) {
+        const struct gguf_tensor *left = &a->tensors[i];
+        const struct gguf_tensor *right = &b->tensors[i];
+        if (left->shard != right->shard || left->info.offset != right->info.offset ||
+            !gguf_str_equal(left->info.name, right->info.name))
+            return false;
+    }
+    return has_keys_of(a, b) && has_keys_of(b, a);
+}
+
+static bool compute_suits(const struct infer_compute *compute,
+                          const struct infer_settings *settings)
+{
+    return compute && infer_compute_threads(compute) == (size_t)settings->threads &&
+           strcmp(infer_compute_isa(compute), settings->isa) == 0;
+}
+
+bool infer_runtime_suits(const struct infer_runtime *runtime, const struct gguf_snapshot *snapshot,
+                         const struct infer_settings *settings)
+{
+    return runtime->model && compute_suits(runtime->compute, settings) &&
+           compute_alike(runtime->snapshot, snapshot);
+}
+
+static int bind_compute(struct infer_runtime *runtime, const struct infer_settings *settings,
+                        struct gguf_error *err)
+{
+    if (compute_suits(runtime->compute, settings))
+        return 0;
+    /* Kernel sets round differently, and an answer must not depend on what came before it. */
+    if (!runtime->compute || strcmp(infer_compute_isa(runtime->compute), settings->isa) != 0)
+        runtime->epoch++;
+    infer_compute_free(runtime->compute);
+    runtime->compute = NULL;
+    int rc = infer_compute_new((size_t)settings->threads, settings->isa, &runtime->compute, err);
+    if (rc == 0)
+        infer_compute_watch(runtime->compute, runtime->stop);
+    return rc;
+}
+
+static void free_model(struct infer_runtime *runtime)
+{
+    infer_model_free(runtime->model);
+    gguf_snapshot_unref(runtime->snapshot);
+    free(runtime->logits);
+    *runtime = (struct infer_runtime){
+        .stop = runtime->stop, .compute = runtime->compute, .epoch = runtime->epoch + 1};
+}
+
+int infer_runtime_bind(struct infer_runtime *runtime, struct gguf_snapshot *snapshot,
+                       const struct infer_settings *settings, bool *has_packed,
+                       struct gguf_error *err)
+{
+    int rc = bind_compute(runtime, settings, err);
+    if (rc < 0)
+        return rc;
+    if (runtime->model && !compute_alike(runtime->snapshot, snapshot)) {
+        bool keeps_pasts = true;
+        rc = infer_model_update(runtime->model, snapshot, &keeps_pasts, err);
+        if (rc == -ESTALE)
+            free_model(runtime);
+        else if (rc < 0)
+            return rc;
+        runtime->epoch += !keeps_pasts;
+    }
+    *has_packed = !runtime->model;
+    if (!runtime->model) {
+        struct infer_model *model;
+        rc = infer_model_load(runtime->compute, snapshot, &model, err);
+        if (rc < 0)
+            return rc;
+        runtime->model = model;
+        runtime->n_vocab = infer_model_facts(model)->n_vocab;
+    }
+    gguf_snapshot_ref(snapshot);
+    gguf_snapshot_unref(runtime->snapshot);
+    runtime->snapshot = snapshot;
+    return 0;
+}
+
+int infer_runtime_step(struct infer_runtime *runtime, const struct infer_piece *pieces,
+                       size_t n_pieces, struct gguf_error *err)
+{
+    size_t n_logits = 0;
+    for (size_t i = 0; i < n_pieces; i++)
+        n_logits += pieces[i].n_logits;
+    if (n_logits > runtime->max_logits) {
+        free(runtime->logits);
+        runtime->logits = calloc(n_logits, runtime->n_vocab * sizeof *runtime->logits);
+        runtime->max_logits = runtime->logits ? n_logits : 0;
+        if (!runtime->logits)
+            return gguf_fail_memory(err);
+    }
+    return infer_model_step(runtime->model, runtime->compute, pieces, n_pieces, runtime->logits,
+                            err);
+}
+
+int infer_runtime_feed(struct infer_runtime *runtime, struct infer_past *past,
+                       const int32_t *tokens, size_t n_tokens, bool wants_logits,
+                       struct gguf_error *err)
+{
+    int rc = 0;
+    for (size_t at = 0; rc == 0 && at < n_tokens; at += INFER_STEP_TOKENS) {
+        size_t n_left = n_tokens - at;
+        struct infer_piece piece = {past, tokens + at, GGUF_MIN(n_left, INFER_STEP_TOKENS),
+                                    wants_logits && n_left <= INFER_STEP_TOKENS};
+        rc = infer_runtime_step(runtime, &piece, 1, err);
+    }
+    return rc;
+}
+
+void infer_runtime_free(struct infer_runtime *runtime)
+{
+    free_model(runtime);
+    infer_compute_free(runtime->compute);
+    runtime->compute = NULL;
+}
