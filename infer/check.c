@@ -24,8 +24,20 @@ static void check_templates(const struct gguf_snapshot *snapshot, struct gguf_fi
     }
 }
 
+/* A kind of tokenizer that we lack is no fault of the model. An unknown pre-tokenizer may be a
+ * slip of the pen, which llama.cpp refuses too; only byte-level BPE has one. */
+static void check_pretokenizer(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
+{
+    struct gguf_str kind;
+    struct gguf_error err;
+    if (gguf_value_string(gguf_snapshot_value(snapshot, "tokenizer.ggml.model"), &kind) &&
+        gguf_str_is(kind, "gpt2") && infer_vocab_supported(snapshot, &err) == -ENOTSUP)
+        gguf_findings_add(findings, GGUF_WARNING, "%s", err.message);
+}
+
 void infer_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
 {
     check_templates(snapshot, findings);
+    check_pretokenizer(snapshot, findings);
     infer_model_check(snapshot, findings);
 }
