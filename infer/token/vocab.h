@@ -9,6 +9,7 @@
 /* Limits, far above real use. Past one, the call fails with -EFBIG. */
 #define INFER_MAX_VOCAB_TOKENS (1 << 22)
 #define INFER_MAX_VOCAB_MERGES (1 << 23)
+#define INFER_MAX_SPECIAL_BYTES 256
 #define INFER_MAX_TEXT_BYTES (1 << 28)
 
 #define INFER_NO_TOKEN (-1)

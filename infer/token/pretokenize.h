@@ -1,0 +1,50 @@
+/* Pre-tokenizers: the patterns that split a text into the words within which BPE merges. */
+#ifndef INFER_TOKEN_PRETOKENIZE_H
+#define INFER_TOKEN_PRETOKENIZE_H
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "gguf/error.h"
+
+#define INFER_MAX_PATTERNS 5
+
+enum infer_pretokenizer_flag {
+    PRE_WHOLE_WORDS = 1 << 0,    /* a word that is a token is not merged from its parts */
+    PRE_WHOLE_NEWLINES = 1 << 1, /* the same, for runs of newlines only */
+    PRE_UTF8 = 1 << 2,           /* tokens are spelt as SentencePiece spells them */
+    PRE_ADDS_BOS = 1 << 3,       /* unless add_bos_token says otherwise */
+    PRE_NEEDS_BOS = 1 << 4,      /* whatever it says */
+    PRE_NO_BOS_ID = 1 << 5,      /* there is none without the key */
+};
+
+struct infer_pretokenizer {
+    const char *const *names; /* values of tokenizer.ggml.pre, up to a NULL */
+    /* Each splits the pieces that the one before left, into matches and the text between them. */
+    const char *patterns[INFER_MAX_PATTERNS];
+    unsigned flags;
+};
+
+/* Ends with a row that has no names. */
+extern const struct infer_pretokenizer infer_pretokenizers[];
+
+const struct infer_pretokenizer *infer_pretokenizer_find(struct gguf_str name);
+
+/* Compiled patterns. {0} can be freed. */
+struct infer_splitter {
+    pcre2_code *codes[INFER_MAX_PATTERNS];
+    size_t n_codes;
+    pcre2_match_context *limits;
+};
+
+int infer_splitter_init(struct infer_splitter *splitter, const struct infer_pretokenizer *pre,
+                        struct gguf_error *err);
+void infer_splitter_free(struct infer_splitter *splitter);
+
+typedef int infer_word_fn(void *context, struct gguf_str word, struct gguf_error *err);
+
+/* Call `take` with each word in turn, until it fails. An invalid byte is read as U+FFFD. */
+int infer_split(const struct infer_splitter *splitter, struct gguf_str text, infer_word_fn *take,
+                void *context, struct gguf_error *err);
+
+#endif

@@ -1,0 +1,100 @@
+/* Text to ids: cut out the special tokens, split the rest into words, and merge each word. */
+#include <stdlib.h>
+
+#include "infer/token/merge.h"
+#include "infer/token/table.h"
+
+int infer_tokens_add(struct infer_tokens *tokens, int32_t id, struct gguf_error *err)
+{
+    if (tokens->n_ids == tokens->capacity) {
+        size_t capacity = GGUF_MAX(2 * tokens->capacity, 64);
+        int32_t *ids = reallocarray(tokens->ids, capacity, sizeof *ids);
+        if (!ids)
+            return gguf_fail_memory(err);
+        tokens->ids = ids;
+        tokens->capacity = capacity;
+    }
+    tokens->ids[tokens->n_ids++] = id;
+    return 0;
+}
+
+void infer_tokens_free(struct infer_tokens *tokens)
+{
+    free(tokens->ids);
+    *tokens = (struct infer_tokens){0};
+}
+
+struct job {
+    const struct infer_vocab *vocab;
+    struct infer_merger merger;
+    struct gguf_buf spelt;
+    struct infer_tokens *tokens;
+};
+
+static int put_word(void *context, struct gguf_str word, struct gguf_error *err)
+{
+    struct job *job = context;
+    const struct infer_vocab *vocab = job->vocab;
+    gguf_buf_cut(&job->spelt, 0);
+    if (vocab->add_space_prefix)
+        infer_vocab_spell(vocab, gguf_str_of(" "), &job->spelt);
+    infer_vocab_spell(vocab, word, &job->spelt);
+    if (job->spelt.failed)
+        return gguf_fail_memory(err);
+
+    struct gguf_str spelt = gguf_buf_str(&job->spelt);
+    unsigned flags = vocab->pre ? vocab->pre->flags : 0;
+    if (flags & PRE_WHOLE_WORDS || (flags & PRE_WHOLE_NEWLINES && word.bytes[0] == '\n')) {
+        int32_t id = infer_vocab_find_text(vocab, spelt);
+        if (id >= 0)
+            return infer_tokens_add(job->tokens, id, err);
+    }
+    return infer_merge(&job->merger, spelt, job->tokens, err);
+}
+
+/* Text between special tokens. To SentencePiece, all of it is one word. */
+static int put_fragment(struct job *job, struct gguf_str text, size_t start, size_t end,
+                        struct gguf_error *err)
+{
+    if (start >= end)
+        return 0;
+    struct gguf_str fragment = {text.bytes + start, end - start};
+    if (!job->vocab->pre)
+        return put_word(job, fragment, err);
+    return infer_split(&job->vocab->splitter, fragment, put_word, job, err);
+}
+
+static size_t skip_blanks(struct gguf_str text, size_t at, size_t end)
+{
+    while (at < end && (text.bytes[at] == ' ' || (text.bytes[at] >= '\t' && text.bytes[at] <= '\r')))
+        at++;
+    return at;
+}
+
+int infer_tokenize(const struct infer_vocab *vocab, struct gguf_str text,
+                   const struct infer_span *quoted, size_t n_quoted, struct infer_tokens *tokens,
+                   struct gguf_error *err)
+{
+    if (text.n_bytes > INFER_MAX_TEXT_BYTES)
+        return gguf_fail(err, -EFBIG, "the text is longer than the limit of %d MiB; send less",
+                         INFER_MAX_TEXT_BYTES >> 20);
+    struct job job = {.vocab = vocab, .merger = {.vocab = vocab}, .tokens = tokens};
+    struct gguf_buf found = {0};
+    int rc = infer_specials_find(vocab, text, quoted, n_quoted, &found, err);
+    const struct infer_special_match *matches = (const void *)found.bytes;
+    size_t n_matches = found.n_bytes / sizeof *matches, at = 0;
+    for (size_t i = 0; rc == 0 && i < n_matches; i++) {
+        rc = put_fragment(&job, text, at, matches[i].start, err);
+        if (rc == 0)
+            rc = infer_tokens_add(tokens, matches[i].id, err);
+        at = matches[i].end;
+        if (vocab->tokens[matches[i].id].flags & TOKEN_STRIPS)
+            at = skip_blanks(text, at, i + 1 < n_matches ? matches[i + 1].start : text.n_bytes);
+    }
+    if (rc == 0)
+        rc = put_fragment(&job, text, at, text.n_bytes, err);
+    gguf_buf_free(&found);
+    gguf_buf_free(&job.spelt);
+    infer_merger_free(&job.merger);
+    return rc;
+}
