@@ -11,7 +11,7 @@
 
 /* Limits, far above real use. Past one, the call fails with -EFBIG. */
 #define INFER_MAX_TEMPLATE_BYTES (1 << 20)
-#define INFER_MAX_RENDERED_BYTES (64 << 20)
+#define INFER_MAX_RENDERED_BYTES (16 << 20)
 
 /* Immutable, so any number of threads may render it at once. */
 struct infer_template;

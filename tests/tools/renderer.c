@@ -1,0 +1,46 @@
+/* The template engine for tests, many renderings to a process. Each line in is a JSON object with
+ * "template", "trusted" and "quoted"; each line out has "text" and "spans", or "error". */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "infer/jinja/template.h"
+
+static json_t *answer(const json_t *request)
+{
+    const json_t *source = json_object_get(request, "template");
+    struct gguf_error err;
+    struct infer_template *template;
+    struct infer_rendering rendering;
+    int rc = infer_template_parse(
+        (struct gguf_str){json_string_value(source), json_string_length(source)}, &template, &err);
+    if (rc < 0)
+        return json_pack("{ss si sb}", "error", err.message, "code", -rc, "parsed", false);
+    rc = infer_template_render(template, json_object_get(request, "trusted"),
+                               json_object_get(request, "quoted"), &rendering, &err);
+    infer_template_free(template);
+    if (rc < 0)
+        return json_pack("{ss si sb}", "error", err.message, "code", -rc, "parsed", true);
+
+    json_t *spans = json_array();
+    for (size_t i = 0; i < rendering.n_quoted; i++)
+        json_array_append_new(spans, json_pack("[II]", (json_int_t)rendering.quoted[i].start,
+                                               (json_int_t)rendering.quoted[i].end));
+    struct gguf_str text = gguf_buf_str(&rendering.text);
+    json_t *result = json_pack("{ss% so}", "text", text.bytes, text.n_bytes, "spans", spans);
+    infer_rendering_free(&rendering);
+    return result;
+}
+
+int main(void)
+{
+    for (json_t *request;
+         (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));) {
+        json_t *result = answer(request);
+        if (json_dumpf(result, stdout, 0) < 0)
+            return EXIT_FAILURE;
+        putchar('\n');
+        json_decref(result);
+        json_decref(request);
+    }
+    return EXIT_SUCCESS;
+}
