@@ -9,7 +9,9 @@ static jinja_value with_default(struct jinja_run *run, const struct jinja_call *
 {
     bool is_missing = call->self.kind == JINJA_UNDEFINED ||
                       (jinja_is_true(call->params[1]) && !jinja_is_true(call->self));
-    return !is_missing ? call->self : call->params[0].kind ? call->params[0] : jinja_literal(run, "");
+    return !is_missing            ? call->self
+           : call->params[0].kind ? call->params[0]
+                                  : jinja_literal(run, "");
 }
 
 static jinja_value attribute(struct jinja_run *run, const struct jinja_call *call)
@@ -165,8 +167,8 @@ static jinja_value rounded(struct jinja_run *run, const struct jinja_call *call)
     int64_t precision = jinja_int_or(run, call->params[0], 0);
     precision = GGUF_MAX(GGUF_MIN(precision, 300), -300);
     double scale = pow(10, (double)precision);
-    jinja_text method = jinja_need_text(run, call->params[1].kind ? call->params[1]
-                                                                  : jinja_literal(run, "common"));
+    jinja_text method =
+        jinja_need_text(run, call->params[1].kind ? call->params[1] : jinja_literal(run, "common"));
     bool is_up = jinja_text_is(method, "ceil");
     if (is_up || jinja_text_is(method, "floor"))
         return jinja_float((is_up ? ceil(real * scale) : floor(real * scale)) / scale + 0.0);

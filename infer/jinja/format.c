@@ -25,7 +25,8 @@ static _Noreturn void fail_format(struct jinja_run *run, jinja_text format)
 static int64_t read_count(jinja_text text, size_t *at)
 {
     int64_t count = -1;
-    for (size_t end = *at + MAX_DIGITS; *at < end && jinja_is_among(jinja_at(text, *at), "0123456789"); ++*at)
+    for (size_t end = *at + MAX_DIGITS;
+         *at < end && jinja_is_among(jinja_at(text, *at), "0123456789"); ++*at)
         count = GGUF_MAX(count, 0) * 10 + jinja_at(text, *at) - '0';
     return count;
 }
@@ -151,7 +152,8 @@ static size_t put_percent_field(struct jinja_run *run, struct jinja_builder *out
 jinja_value jinja_percent_format(struct jinja_run *run, jinja_value format, jinja_value arguments)
 {
     jinja_text text = format.text;
-    jinja_list values = arguments.kind == JINJA_TUPLE ? arguments.list : (jinja_list){&arguments, 1};
+    jinja_list values =
+        arguments.kind == JINJA_TUPLE ? arguments.list : (jinja_list){&arguments, 1};
     struct jinja_builder out = {0};
     size_t n_used = 0;
     for (size_t at = 0; at < text.length; at++) {
@@ -162,13 +164,15 @@ jinja_value jinja_percent_format(struct jinja_run *run, jinja_value format, jinj
         const jinja_value *value = n_used < values.length ? &values.items[n_used++] : NULL;
         if (jinja_at(text, at) == '(' && arguments.kind == JINJA_DICT) {
             size_t end = find_sign(run, text, at, ")");
-            value = jinja_dict_find(run, arguments.list, jinja_string(jinja_part(text, at + 1, end)));
+            value =
+                jinja_dict_find(run, arguments.list, jinja_string(jinja_part(text, at + 1, end)));
             at = end + 1;
         }
         if (!value)
             jinja_fail(run, "the format %s lacks an argument", jinja_quote(run, text));
         bool is_escaped = format.is_markup && value->kind == JINJA_STRING;
-        at = put_percent_field(run, &out, text, at, is_escaped ? jinja_escape(run, *value) : *value);
+        at =
+            put_percent_field(run, &out, text, at, is_escaped ? jinja_escape(run, *value) : *value);
     }
     /* Python lets anything that has items pass for a mapping that was not needed. */
     if (n_used < values.length && arguments.kind != JINJA_DICT && arguments.kind != JINJA_LIST &&

@@ -29,7 +29,9 @@ static jinja_value range(struct jinja_run *run, const struct jinja_call *call)
     for (uint64_t i = 0; i < length; i++)
         items[i] = jinja_int((int64_t)((uint64_t)start + i * (uint64_t)step));
 
-    enum { LABEL_BYTES = 80 };
+    enum {
+        LABEL_BYTES = 80
+    };
     char *label = jinja_allocate(run, LABEL_BYTES, 1);
     int n_bytes = snprintf(label, LABEL_BYTES, "range(%" PRId64 ", %" PRId64 ")", start, stop);
     if (step != 1)

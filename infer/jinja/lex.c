@@ -38,8 +38,9 @@ static struct jinja_token *emit(struct lexer *lexer, enum jinja_token_kind kind,
     lexer->tokens = jinja_reserve(lexer->run, lexer->tokens, lexer->n_tokens, &lexer->capacity,
                                   lexer->n_tokens + 1, sizeof *lexer->tokens);
     struct jinja_token *token = &lexer->tokens[lexer->n_tokens++];
-    *token = (struct jinja_token){
-        .kind = kind, .line = lexer->run->line, .source = jinja_part(lexer->source, lexer->at, end)};
+    *token = (struct jinja_token){.kind = kind,
+                                  .line = lexer->run->line,
+                                  .source = jinja_part(lexer->source, lexer->at, end)};
     advance_to(lexer, end);
     return token;
 }
@@ -117,7 +118,8 @@ static void lex_comment(struct lexer *lexer)
 /* Single underscores may stand between digits. */
 static size_t after_digits(const struct lexer *lexer, size_t at, const char *digits)
 {
-    while (jinja_is_among(jinja_at(lexer->source, at + (jinja_at(lexer->source, at) == '_')), digits))
+    while (
+        jinja_is_among(jinja_at(lexer->source, at + (jinja_at(lexer->source, at) == '_')), digits))
         at++;
     return at;
 }

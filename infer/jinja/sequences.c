@@ -6,8 +6,8 @@
 static jinja_list split_at(struct jinja_run *run, jinja_value text, const char *sign)
 {
     jinja_value separator = jinja_literal(run, sign);
-    return jinja_invoke(run, jinja_find_method(JINJA_STRING, jinja_literal(run, "split").text), text,
-                        (jinja_list){&separator, 1}, (jinja_list){0})
+    return jinja_invoke(run, jinja_find_method(JINJA_STRING, jinja_literal(run, "split").text),
+                        text, (jinja_list){&separator, 1}, (jinja_list){0})
         .list;
 }
 
@@ -19,7 +19,8 @@ static jinja_list pluck(struct jinja_run *run, jinja_list items, jinja_value pat
     jinja_charge(run, items.length);
     if (!jinja_is_given(path))
         return items;
-    jinja_list steps = path.kind == JINJA_STRING ? split_at(run, path, ".") : (jinja_list){&path, 1};
+    jinja_list steps =
+        path.kind == JINJA_STRING ? split_at(run, path, ".") : (jinja_list){&path, 1};
     jinja_value *found = jinja_allocate(run, items.length, sizeof *found);
     for (size_t i = 0; i < items.length; i++) {
         found[i] = items.items[i];
@@ -243,7 +244,8 @@ static jinja_value map_attribute(struct jinja_run *run, const struct jinja_call 
 
 static jinja_value map(struct jinja_run *run, const struct jinja_call *call)
 {
-    static const struct jinja_builtin by_attribute = {"map", map_attribute, "attribute default?", 0};
+    static const struct jinja_builtin by_attribute = {"map", map_attribute, "attribute default?",
+                                                      0};
     if (!jinja_is_true(call->self))
         return jinja_iterator(run, (jinja_list){0});
     if (call->arguments.length == 0)
@@ -255,7 +257,10 @@ static jinja_value map(struct jinja_run *run, const struct jinja_call *call)
     return jinja_iterator(run, jinja_collected(&results));
 }
 
-enum { KEEPS = 1, BY_ATTRIBUTE = 2 };
+enum {
+    KEEPS = 1,
+    BY_ATTRIBUTE = 2
+};
 
 static jinja_value sift(struct jinja_run *run, const struct jinja_call *call)
 {

@@ -230,17 +230,11 @@ static struct jinja_node *parse_tag(struct jinja_parser *parser)
         const char *name;
         jinja_rule *parse;
     } tags[] = {
-        {"if", parse_if},
-        {"for", parse_for},
-        {"set", parse_set},
-        {"macro", parse_macro},
-        {"call", parse_call},
-        {"filter", parse_filter_block},
-        {"with", parse_with},
-        {"print", parse_output},
-        {"generation", parse_generation},
-        {"break", parse_break},
-        {"continue", parse_continue},
+        {"if", parse_if},       {"for", parse_for},
+        {"set", parse_set},     {"macro", parse_macro},
+        {"call", parse_call},   {"filter", parse_filter_block},
+        {"with", parse_with},   {"generation", parse_generation},
+        {"break", parse_break}, {"continue", parse_continue},
     };
     for (size_t i = 0; i < GGUF_COUNT(tags); i++)
         if (jinja_accept(parser, tags[i].name))
@@ -251,8 +245,7 @@ static struct jinja_node *parse_tag(struct jinja_parser *parser)
 
 static bool ends_block(const struct jinja_token *token)
 {
-    return jinja_token_is(token, "else") ||
-           jinja_token_is(token, "elif") ||
+    return jinja_token_is(token, "else") || jinja_token_is(token, "elif") ||
            (token->kind == LEX_NAME && jinja_has_at(token->source, 0, "end"));
 }
 
@@ -270,7 +263,8 @@ static struct jinja_node *parse_statements(struct jinja_parser *parser)
         }
         if (token->kind == LEX_OPEN_TAG && ends_block(parser->token))
             break;
-        end = jinja_link(end, token->kind == LEX_OPEN_TAG ? parse_tag(parser) : parse_output(parser));
+        end =
+            jinja_link(end, token->kind == LEX_OPEN_TAG ? parse_tag(parser) : parse_output(parser));
         expect_close(parser);
     }
     jinja_leave(parser->run);

@@ -79,7 +79,13 @@ jinja_value jinja_method_has_case(struct jinja_run *run, const struct jinja_call
     return jinja_bool(has_lower != has_upper && has_lower == (call->variant == JINJA_LOWER));
 }
 
-enum { LETTERS, DIGITS, NUMERALS, ALPHANUMERICS, SPACES };
+enum {
+    LETTERS,
+    DIGITS,
+    NUMERALS,
+    ALPHANUMERICS,
+    SPACES
+};
 
 static jinja_value is_all(struct jinja_run *run, const struct jinja_call *call)
 {
@@ -136,7 +142,8 @@ static jinja_value remove_affix(struct jinja_run *run, const struct jinja_call *
 
 static int64_t find_from(struct jinja_run *run, jinja_text text, jinja_text needle, int side)
 {
-    return side & JINJA_LEFT ? jinja_find(run, text, needle, 0) : jinja_find_last(run, text, needle);
+    return side & JINJA_LEFT ? jinja_find(run, text, needle, 0)
+                             : jinja_find_last(run, text, needle);
 }
 
 #define MUST_FIND 4
@@ -207,8 +214,10 @@ static jinja_value split(struct jinja_run *run, const struct jinja_call *call)
         if (found < 0 || n_left == 0)
             break;
         jinja_text before = jinja_part(rest, 0, (size_t)found);
-        jinja_text after = jinja_part(rest, (size_t)found + separator.length + at_spaces, rest.length);
-        jinja_collect(run, &parts, jinja_string_like(call->self, side == JINJA_LEFT ? before : after));
+        jinja_text after =
+            jinja_part(rest, (size_t)found + separator.length + at_spaces, rest.length);
+        jinja_collect(run, &parts,
+                      jinja_string_like(call->self, side == JINJA_LEFT ? before : after));
         rest = side == JINJA_LEFT ? after : before;
     }
     if (rest.length || !at_spaces)
@@ -252,7 +261,8 @@ static jinja_value join(struct jinja_run *run, const struct jinja_call *call)
     for (size_t i = 0; i < items.length; i++) {
         if (i > 0)
             jinja_put(run, &out, call->self.text);
-        jinja_value item = call->self.is_markup ? jinja_escape(run, items.items[i]) : items.items[i];
+        jinja_value item =
+            call->self.is_markup ? jinja_escape(run, items.items[i]) : items.items[i];
         jinja_put(run, &out, jinja_need_text(run, item));
     }
     return jinja_string_like(call->self, jinja_built(&out));

@@ -227,7 +227,8 @@ jinja_list jinja_sort(struct jinja_run *run, jinja_list items, jinja_list keys, 
             for (size_t at = start, left = start, right = middle; at < end; at++) {
                 bool takes_right = left == middle;
                 if (left < middle && right < end) {
-                    double order = jinja_order(run, keys.items[from[right]], keys.items[from[left]]);
+                    double order =
+                        jinja_order(run, keys.items[from[right]], keys.items[from[left]]);
                     takes_right = reverse ? order > 0 : order < 0;
                 }
                 to[at] = takes_right ? from[right++] : from[left++];

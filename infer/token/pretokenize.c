@@ -24,8 +24,8 @@
     LEAD UPPER "*" LOWER "+" suffix "|" LEAD UPPER "+" LOWER "*" suffix "|" digits "|" OTHERS      \
                "[\\r\\n/]*|" BLANKS
 #define QWEN35                                                                                     \
-    CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^" SPACE                                       \
-                "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" BLANKS
+    CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^" SPACE "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*"       \
+                                                             "|" BLANKS
 #define SEED CONTRACTION "|" LEAD "\\p{L}+|\\p{N}|" OTHERS "|" BLANKS
 
 /* CJK and much else, less the white space within those ranges. */
@@ -137,9 +137,9 @@ static int split_piece(const struct split *split, size_t level, struct gguf_str 
         return split->take(split->context, piece, err);
     int rc = 0;
     for (size_t at = 0; rc == 0 && at < piece.n_bytes;) {
-        int found = pcre2_match(split->splitter->codes[level], (PCRE2_SPTR)piece.bytes,
-                                piece.n_bytes, at, PCRE2_NO_UTF_CHECK, split->match,
-                                split->splitter->limits);
+        int found =
+            pcre2_match(split->splitter->codes[level], (PCRE2_SPTR)piece.bytes, piece.n_bytes, at,
+                        PCRE2_NO_UTF_CHECK, split->match, split->splitter->limits);
         if (found < 0 && found != PCRE2_ERROR_NOMATCH)
             return fail_pattern(found, err);
         const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(split->match);

@@ -66,7 +66,8 @@ static int put_fragment(struct job *job, struct gguf_str text, size_t start, siz
 
 static size_t skip_blanks(struct gguf_str text, size_t at, size_t end)
 {
-    while (at < end && (text.bytes[at] == ' ' || (text.bytes[at] >= '\t' && text.bytes[at] <= '\r')))
+    while (at < end &&
+           (text.bytes[at] == ' ' || (text.bytes[at] >= '\t' && text.bytes[at] <= '\r')))
         at++;
     return at;
 }

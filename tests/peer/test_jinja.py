@@ -25,10 +25,10 @@ RESULT = {"role": "tool", "tool_call_id": "abcdefghi", "name": "weather", "conte
 TRUSTED = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
-def calling(arguments, **more):
+def calling(arguments, n_calls=2, **more):
     function = {"name": "weather", "arguments": arguments}
     call = {"id": "abcdefghi", "type": "function", "function": function}
-    return {"role": "assistant", "tool_calls": [call, call]} | more
+    return {"role": "assistant", "tool_calls": [call] * n_calls} | more
 
 
 CONVERSATIONS = [
@@ -45,16 +45,19 @@ CONVERSATIONS = [
     {"messages": [SYSTEM, QUESTION, calling(ARGUMENTS), RESULT, ANSWER, QUESTION], "tools": TOOLS},
     {"messages": [QUESTION, calling('{"city": "é"}', content=None), RESULT], "tools": TOOLS},
     {"messages": [QUESTION, calling("{}", content="So"), RESULT, ANSWER], "tools": []},
-    {
-        "messages": [QUESTION, calling(ARGUMENTS, content="") | {"tool_calls": calling(ARGUMENTS)["tool_calls"][:1]}, RESULT],
-        "tools": TOOLS,
-    },
+    {"messages": [QUESTION, calling(ARGUMENTS, 1, content=""), RESULT], "tools": TOOLS},
 ]
 
 
 @pytest.fixture(scope="module")
 def renderer():
     return templates.Renderer()
+
+
+@pytest.fixture(scope="module")
+def fast_renderer():
+    """Without sanitizers, for what runs up to a limit."""
+    return templates.Renderer("build")
 
 
 def outcome(result):
@@ -69,6 +72,7 @@ def marked(result):
     return text.decode()
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_the_language(renderer):
     cases = templates.language_cases()
     results = renderer.render_all((source, VARIABLES) for source, _ in cases)
@@ -181,18 +185,18 @@ GROWN = "{%% set ns = namespace(v=%s) %%}{%% for a in range(%d) %%}{%% set ns.v 
         pytest.param("{{ 'a' * 10**5 + 'b' in 'a' * 10**6 }}", "more steps", id="search"),
     ],
 )
-def test_hostile_templates_are_refused(source, words):
-    result = templates.Renderer("build").render(source)
+def test_hostile_templates_are_refused(fast_renderer, source, words):
+    result = fast_renderer.render(source)
     assert words in result["error"]
     assert result["code"] == errno.EFBIG
 
 
-def test_a_long_conversation_gathered_in_one_string_is_within_the_limits():
+def test_a_long_conversation_gathered_in_one_string_is_within_the_limits(fast_renderer):
     source = (
         "{% set ns = namespace(out='') %}{% for m in messages %}"
         "{% set ns.out = ns.out + '<' + m.role + '>' + m.content|trim + '\\n' %}"
         "{% endfor %}{{ ns.out }}"
     )
     messages = [{"role": "user", "content": "x" * 200}] * 10_000
-    result = templates.Renderer("build").render(source, {"messages": messages})
+    result = fast_renderer.render(source, {"messages": messages})
     assert result["text"] == f"<user>{'x' * 200}\n" * 10_000
