@@ -27,13 +27,21 @@ struct fs_options {
     uint64_t spare_bytes;
     uint64_t shard_bytes; /* 0: export/shards/ is empty */
     enum fs_byte_order byte_order;
-    /* Those named in infer/options/, in the order given. Their values are not yet checked. */
+    /* Those named in infer/options/, in the order given. */
     size_t n_infer;
     struct fs_setting *infer;
     /* The rest: a command's own, or for the mount, libfuse's. */
     size_t n_other;
     struct fs_setting *other;
+    char *storage;
 };
+
+/* Read options that commas separate; "\," is a comma in a value. Free *out either way. */
+int fs_options_parse(const char *list, struct fs_options *out, struct gguf_error *err);
+void fs_options_free(struct fs_options *options);
+/* Print a line for --help on one option, whose `value` may be NULL, or on all common ones. */
+void fs_options_print_one(const char *name, const char *value, const char *help);
+void fs_options_print_all(void);
 
 /* The order of tensors/ and model.gguf for a model that is stored in `file_order`. */
 enum gguf_order fs_options_order(const struct fs_options *options, enum gguf_order file_order);

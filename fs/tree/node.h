@@ -14,6 +14,8 @@
 
 #include "gguf/snapshot.h"
 
+/* The longest text that can be saved. */
+#define FS_MAX_TEXT_BYTES ((size_t)128 << 20)
 /* The longest message that a FIFO takes. */
 #define FS_MAX_MESSAGE_BYTES ((size_t)16 << 20)
 
@@ -48,6 +50,11 @@ struct fs_row {
     const void *item;
 };
 
+struct fs_new_file {
+    struct gguf_str name;         /* unescaped */
+    const struct fs_node *former; /* what had the name until a moment ago, or NULL */
+};
+
 /* A directory has the entries of all three sources that it fills in. */
 struct fs_directory {
     /* 1. Fixed entries, ended by {0}. */
@@ -67,9 +74,11 @@ struct fs_directory {
 
     /* FIFOs in the new directory start to deliver by themselves, and stop when it is removed. */
     int (*make_directory)(const struct fs_node *dir, const char *name, struct gguf_error *err);
-    /* Make a text file; `name` is unescaped. */
-    int (*make_file)(const struct fs_node *dir, struct gguf_str name, struct gguf_str text,
-                     struct gguf_error *err);
+    /* As the `check` and `save` of a text, for one of `item_kind` that does not exist yet. */
+    int (*check_file)(const struct fs_new_file *file, struct gguf_str draft, size_t n_checked,
+                      struct gguf_error *err);
+    int (*make_file)(const struct fs_node *dir, const struct fs_new_file *file,
+                     struct gguf_str text, struct gguf_error *err);
 
     /* It holds editable files, so editors may put their temporary files here. */
     bool allows_scratch;

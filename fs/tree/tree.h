@@ -16,7 +16,8 @@ struct fs_tree {
     struct fs_infer *infer; /* the state behind infer/ */
     struct fs_errors *errors;
     struct fs_names *names;
-    int wake_fd; /* an eventfd */
+    int wake_fd;        /* an eventfd */
+    bool prints_errors; /* on standard error too */
 };
 
 /* `options` must outlive the tree. The daemon forks before this, so threads may start at once. */
@@ -27,6 +28,8 @@ void fs_tree_close(struct fs_tree *tree);
 
 /* Add a line to `errors`, for a failure that no function of a node returns. */
 void fs_tree_report(struct fs_tree *tree, const char *format, ...) GGUF_PRINTF(2);
+/* Append the latest of those lines, the oldest first. */
+void fs_tree_put_errors(struct fs_tree *tree, struct gguf_buf *text);
 /* A stream has grown or ended. This never waits, so it may be called under any lock. */
 void fs_tree_wake(struct fs_tree *tree);
 

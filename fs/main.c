@@ -1,0 +1,133 @@
+/* The command line: finds the command, checks the call and reports the outcome. */
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "fs/commands/table.h"
+
+struct flags {
+    bool help;
+    bool version;
+    bool foreground;
+    struct gguf_buf options; /* every -o, with commas between */
+};
+
+static int parse_flags(int argc, char **argv, struct flags *flags, struct gguf_error *err)
+{
+    static const struct option long_flags[] = {
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0},
+    };
+    for (int flag; (flag = getopt_long(argc, argv, ":fho:V", long_flags, NULL)) != -1;) {
+        if (flag == ':')
+            return gguf_fail(err, -EINVAL, "-o needs options after it, as in -o ro");
+        if (flag == '?')
+            return gguf_fail(err, -EINVAL, "there is no flag %s; see ggufs --help",
+                             optopt ? (char[]){'-', (char)optopt, '\0'} : argv[optind - 1]);
+        if (flag == 'o')
+            gguf_buf_printf(&flags->options, "%s,", optarg);
+        flags->help |= flag == 'h';
+        flags->version |= flag == 'V';
+        flags->foreground |= flag == 'f';
+    }
+    return gguf_buf_check(&flags->options, err);
+}
+
+static const struct fs_command *find_command(const char *name)
+{
+    for (const struct fs_command *const *command = fs_commands; name && *command; command++)
+        if (strcmp((*command)->name, name) == 0)
+            return *command;
+    return &fs_mount_command;
+}
+
+/* For messages. */
+static struct gguf_quoted usage_of(const struct fs_command *command)
+{
+    struct gguf_quoted usage;
+    snprintf(usage.text, sizeof usage.text, "ggufs %s%s%s", command->name,
+             command->name[0] ? " " : "", command->arguments);
+    return usage;
+}
+
+static void print_help(const struct fs_command *command)
+{
+    puts("Usage:");
+    for (const struct fs_command *const *row = fs_commands; *row; row++)
+        if (command == &fs_mount_command || command == *row)
+            printf("  %-30s%s\n", usage_of(*row).text, (*row)->summary);
+    puts("\nEvery command takes -o OPTION,... as well as --help and --version.");
+    if (command->options)
+        puts("\nIts own options:");
+    for (const struct fs_command_option *own = command->options; own && own->name; own++)
+        fs_options_print_one(own->name, own->value, own->help);
+    fs_options_print_all();
+    if (command == &fs_mount_command)
+        puts("\nA mount also takes libfuse's options, such as allow_other, and -f to stay in the\n"
+             "foreground. fusermount3 -u DIR ends it.");
+}
+
+static int check_call(const struct fs_command *command, const struct fs_call *call,
+                      struct gguf_error *err)
+{
+    if (call->n_arguments < command->min_arguments || call->n_arguments > command->max_arguments)
+        return gguf_fail(err, -EINVAL, "expected %s; see ggufs --help", usage_of(command).text);
+    if (command == &fs_mount_command)
+        return 0; /* libfuse judges the options that we do not know */
+    if (call->foreground)
+        return gguf_fail(err, -EINVAL, "-f is only for mounting");
+    for (size_t i = 0; i < call->options->n_other; i++) {
+        const char *name = call->options->other[i].name;
+        const struct fs_command_option *own = command->options;
+        while (own && own->name && strcmp(own->name, name) != 0)
+            own++;
+        if (!own || !own->name)
+            return gguf_fail(err, -EINVAL, "there is no option %s; see ggufs %s --help",
+                             gguf_quote(gguf_str_of(name)).text, command->name);
+    }
+    return 0;
+}
+
+/* `words` are what is left after the flags, ended by NULL. Returns as a command does. */
+static int run(const struct flags *flags, int n_words, char **words, struct gguf_error *err)
+{
+    const struct fs_command *command = find_command(words[0]);
+    if (flags->help || flags->version) {
+        flags->help ? print_help(command) : (void)puts("ggufs " GGUFS_VERSION);
+        return 0;
+    }
+    int n_named = command != &fs_mount_command;
+    struct fs_options options;
+    struct fs_call call = {
+        .model_path = words[n_named],
+        .n_arguments = n_words - n_named - 1,
+        .arguments = words + n_named + 1,
+        .options = &options,
+        .foreground = flags->foreground,
+    };
+    int rc = fs_options_parse(gguf_buf_str(&flags->options).bytes, &options, err);
+    if (rc == 0)
+        rc = check_call(command, &call, err);
+    options.read_only |= !command->edits_model;
+    rc = rc < 0 ? FS_EXIT_USAGE : command->run(&call, err);
+    fs_options_free(&options);
+    return rc;
+}
+
+int main(int argc, char **argv)
+{
+    /* Past a limit on file size a write should fail with a message, not end the process. */
+    signal(SIGXFSZ, SIG_IGN);
+    struct gguf_error err = {""};
+    struct flags flags = {0};
+    int rc = FS_EXIT_USAGE;
+    if (parse_flags(argc, argv, &flags, &err) == 0)
+        rc = run(&flags, argc - optind, argv + optind, &err);
+    gguf_buf_free(&flags.options);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && rc == 0)
+        rc = gguf_fail_errno(&err, "cannot write standard output");
+    if (rc != 0 && err.message[0])
+        fprintf(stderr, "ggufs: %s\n", err.message);
+    return rc < 0 ? FS_EXIT_FAILURE : rc;
+}

@@ -1,0 +1,204 @@
+/* The table of the options that every command takes, and the parser of -o. */
+#include "fs/options.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "gguf/store/store.h"
+#include "infer/infer.h"
+
+/* Each of these sets a field of its type, and returns whether the text was valid. */
+static bool parse_flag(const char *text, void *field)
+{
+    *(bool *)field = strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0;
+    return *(bool *)field || strcasecmp(text, "false") == 0 || strcmp(text, "0") == 0;
+}
+
+static bool parse_opposite(const char *text, void *field)
+{
+    bool is_valid = parse_flag(text, field);
+    *(bool *)field = !*(bool *)field;
+    return is_valid;
+}
+
+static bool parse_path(const char *text, void *field)
+{
+    *(const char **)field = text;
+    return text[0] != '\0';
+}
+
+/* K, M, G and T are powers of 1000, as in llama-gguf-split; KiB and so on are powers of 1024. */
+static bool parse_size(const char *text, void *field)
+{
+    static const char prefixes[] = "KMGT";
+    if (!isdigit((unsigned char)text[0]) || strpbrk(text, "xX"))
+        return false;
+    char *unit;
+    double size = strtod(text, &unit);
+    const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+    if (prefix) {
+        bool is_binary = tolower((unsigned char)*++unit) == 'i';
+        unit += is_binary;
+        for (const char *power = prefixes; power <= prefix; power++)
+            size *= is_binary ? 1024 : 1000;
+    }
+    if ((*unit && strcasecmp(unit, "B") != 0) || size > (double)GGUF_MAX_EXTENT)
+        return false;
+    *(uint64_t *)field = (uint64_t)(size + 0.5);
+    return true;
+}
+
+static bool parse_spare(const char *text, void *field)
+{
+    return parse_size(text, field) && *(uint64_t *)field <= GGUF_MAX_SPARE;
+}
+
+static bool parse_order(const char *text, void *field)
+{
+    static const char *const names[] = {[FS_ORDER_HOST] = "host",
+                                        [FS_ORDER_FILE] = "file",
+                                        [FS_ORDER_LITTLE] = "little",
+                                        [FS_ORDER_BIG] = "big"};
+    for (size_t i = 0; i < GGUF_COUNT(names); i++) {
+        if (strcasecmp(text, names[i]) == 0) {
+            *(enum fs_byte_order *)field = (enum fs_byte_order)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+#define FIELD(name) offsetof(struct fs_options, name)
+
+static const struct option {
+    const char *name;
+    const char *value;   /* for --help; NULL for a flag */
+    const char *expects; /* for the refusal */
+    bool (*parse)(const char *text, void *field);
+    size_t field;
+    const char *help;
+} table[] = {
+    {"ro", NULL, "no value", parse_flag, FIELD(read_only), "allow no edits; inference still works"},
+    {"rw", NULL, "no value", parse_opposite, FIELD(read_only),
+     "allow edits if the model can be written (the default)"},
+    {"overlay", "FILE", "the path of a file", parse_path, FIELD(overlay),
+     "keep edits in FILE and never write the model"},
+    {"in_place", NULL, "no value", parse_flag, FIELD(in_place),
+     "allow edits to a file that is named after its digest"},
+    {"no_history", NULL, "no value", parse_flag, FIELD(no_history),
+     "edit without keeping what undo and revert need"},
+    {"spare", "BYTES", "a size of at most 256MiB", parse_spare, FIELD(spare_bytes),
+     "least room to reserve when the header moves (1024)"},
+    {"byteorder", "ORDER", "host, file, little or big", parse_order, FIELD(byte_order),
+     "of tensors/ and model.gguf: host, file, little or big"},
+    {"shard_size", "SIZE", "a size such as 500M or 4G", parse_size, FIELD(shard_bytes),
+     "fill export/shards/ with shards of 500M, 4G and so on"},
+    {"salvage", NULL, "no value", parse_flag, FIELD(salvage),
+     "open a damaged model so that it can be repaired"},
+    {"direct_io", NULL, "no value", parse_flag, FIELD(direct_io),
+     "read tensors past the page cache; no shared mmap"},
+};
+
+/* `value` is NULL if the name stood alone. */
+static int apply(struct fs_options *options, const char *name, const char *value,
+                 struct gguf_error *err)
+{
+    struct fs_setting setting = {name, value ? value : "true"};
+    for (const struct option *option = table; option < table + GGUF_COUNT(table); option++) {
+        if (strcmp(option->name, name) != 0)
+            continue;
+        if (option->value && !value)
+            return gguf_fail(err, -EINVAL, "the option %s needs a value: %s=%s", name, name,
+                             option->value);
+        if (!option->parse(setting.value, (char *)options + option->field))
+            return gguf_fail(err, -EINVAL, "the option %s takes %s, not %s", name, option->expects,
+                             gguf_quote(gguf_str_of(setting.value)).text);
+        return 0;
+    }
+    int index = infer_option_find(name);
+    if (index < 0) {
+        options->other[options->n_other++] = setting;
+        return 0;
+    }
+    options->infer[options->n_infer++] = setting;
+    return infer_option_check(index, gguf_str_of(setting.value), err);
+}
+
+/* Cut the first option off *rest, in place. */
+static char *next_option(char **rest)
+{
+    char *start = *rest, *from = start, *to = start;
+    while (*from && *from != ',') {
+        from += from[0] == '\\' && from[1] == ',';
+        *to++ = *from++;
+    }
+    *rest = *from ? from + 1 : from;
+    *to = '\0';
+    return start + strspn(start, " \t");
+}
+
+int fs_options_parse(const char *list, struct fs_options *out, struct gguf_error *err)
+{
+    size_t max_settings = strlen(list) / 2 + 1;
+    *out = (struct fs_options){
+        .spare_bytes = GGUF_DEFAULT_SPARE,
+        .infer = calloc(max_settings, sizeof *out->infer),
+        .other = calloc(max_settings, sizeof *out->other),
+        .storage = strdup(list),
+    };
+    if (!out->infer || !out->other || !out->storage)
+        return gguf_fail_memory(err);
+    int rc = 0;
+    for (char *rest = out->storage; rc == 0 && *rest;) {
+        char *value = next_option(&rest);
+        if (*value) {
+            const char *name = strsep(&value, "=");
+            rc = apply(out, name, value, err);
+        }
+    }
+    return rc;
+}
+
+void fs_options_free(struct fs_options *options)
+{
+    free(options->infer);
+    free(options->other);
+    free(options->storage);
+}
+
+enum gguf_order fs_options_order(const struct fs_options *options, enum gguf_order file_order)
+{
+    const enum gguf_order orders[] = {[FS_ORDER_HOST] = GGUF_HOST_ORDER,
+                                      [FS_ORDER_FILE] = file_order,
+                                      [FS_ORDER_LITTLE] = GGUF_LITTLE,
+                                      [FS_ORDER_BIG] = GGUF_BIG};
+    return orders[options->byte_order];
+}
+
+const char *fs_options_find(const struct fs_options *options, const char *name)
+{
+    for (size_t i = options->n_other; i-- > 0;)
+        if (strcmp(options->other[i].name, name) == 0)
+            return options->other[i].value;
+    return NULL;
+}
+
+void fs_options_print_one(const char *name, const char *value, const char *help)
+{
+    int width = printf("  %s%s%s", name, value ? "=" : "", value ? value : "");
+    printf("%*s%s\n", GGUF_MAX(22 - width, 2), "", help);
+}
+
+void fs_options_print_all(void)
+{
+    puts("\nOptions, for -o:");
+    for (size_t i = 0; i < GGUF_COUNT(table); i++)
+        fs_options_print_one(table[i].name, table[i].value, table[i].help);
+    puts("\nOptions for inference, which are also the files in infer/options/:");
+    for (size_t i = 0; i < infer_n_options(); i++) {
+        const struct infer_option_info *info = infer_option_info(i);
+        fs_options_print_one(info->name, info->value, info->help);
+    }
+}

@@ -1,0 +1,126 @@
+/* Opening a model as a tree, and the log behind `errors`. */
+#include "fs/tree/tree.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "fs/tree/infer.h"
+#include "fs/tree/names.h"
+#include "gguf/store/store.h"
+
+enum { MAX_ERRORS = 64 };
+
+struct fs_errors {
+    pthread_mutex_t lock;
+    size_t n_reported;
+    struct gguf_error ring[MAX_ERRORS];
+};
+
+void fs_tree_report(struct fs_tree *tree, const char *format, ...)
+{
+    struct gguf_error raw, line;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(raw.message, sizeof raw.message, format, arguments);
+    va_end(arguments);
+    gguf_error_set(&line, "%s", raw.message);
+
+    struct fs_errors *errors = tree->errors;
+    pthread_mutex_lock(&errors->lock);
+    /* The kernel and tools retry, which would push everything else out. */
+    const struct gguf_error *last = &errors->ring[(errors->n_reported - 1) % MAX_ERRORS];
+    bool is_new = strcmp(last->message, line.message) != 0;
+    if (is_new)
+        errors->ring[errors->n_reported++ % MAX_ERRORS] = line;
+    pthread_mutex_unlock(&errors->lock);
+    if (is_new && tree->prints_errors)
+        fprintf(stderr, "ggufs: %s\n", line.message);
+}
+
+void fs_tree_put_errors(struct fs_tree *tree, struct gguf_buf *text)
+{
+    struct fs_errors *errors = tree->errors;
+    pthread_mutex_lock(&errors->lock);
+    size_t end = errors->n_reported;
+    for (size_t i = end - GGUF_MIN(end, MAX_ERRORS); i < end; i++)
+        gguf_buf_printf(text, "%s\n", errors->ring[i % MAX_ERRORS].message);
+    pthread_mutex_unlock(&errors->lock);
+}
+
+void fs_tree_wake(struct fs_tree *tree)
+{
+    eventfd_write(tree->wake_fd, 1);
+}
+
+static void show_progress(void *context, const struct gguf_progress *progress)
+{
+    (void)context;
+    if (!isatty(STDERR_FILENO))
+        return;
+    if (!progress->is_running) {
+        fputc('\n', stderr);
+        return;
+    }
+    if (progress->n_bytes_done == 0)
+        fprintf(stderr, "ggufs: copying the model, because %s\n", progress->reason);
+    fprintf(stderr, "\r%.0f of %.0f MB", progress->n_bytes_done / 1e6,
+            progress->n_bytes_total / 1e6);
+}
+
+static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_error *err)
+{
+    tree->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (tree->wake_fd < 0)
+        return gguf_fail_errno(err, "cannot make an event descriptor");
+    tree->names = fs_names_new();
+    tree->errors = calloc(1, sizeof *tree->errors);
+    if (!tree->names || !tree->errors)
+        return gguf_fail_memory(err);
+    pthread_mutex_init(&tree->errors->lock, NULL);
+
+    const struct fs_options *options = tree->options;
+    struct gguf_store_options store_options = {
+        .read_only = options->read_only,
+        .in_place = options->in_place,
+        .salvage = options->salvage,
+        .no_history = options->no_history,
+        .spare = options->spare_bytes,
+        .overlay = options->overlay,
+        .on_progress = show_progress,
+    };
+    int rc = gguf_store_open(model_path, &store_options, &tree->store, err);
+    return rc < 0 ? rc : fs_infer_open(tree, err);
+}
+
+int fs_tree_open(const char *model_path, const struct fs_options *options, struct fs_tree **out,
+                 struct gguf_error *err)
+{
+    struct fs_tree *tree = calloc(1, sizeof *tree);
+    if (!tree)
+        return gguf_fail_memory(err);
+    tree->options = options;
+    int rc = open_parts(tree, model_path, err);
+    if (rc < 0)
+        fs_tree_close(tree);
+    else
+        *out = tree;
+    return rc;
+}
+
+void fs_tree_close(struct fs_tree *tree)
+{
+    if (!tree)
+        return;
+    if (tree->infer)
+        fs_infer_close(tree);
+    gguf_store_close(tree->store);
+    fs_names_free(tree->names);
+    free(tree->errors);
+    if (tree->wake_fd >= 0)
+        close(tree->wake_fd);
+    free(tree);
+}

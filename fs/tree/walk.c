@@ -1,0 +1,140 @@
+/* Walking the tree, and the refusals that all kinds of node share. */
+#include "fs/tree/walk.h"
+
+#include "fs/tree/root.h"
+#include "gguf/store/store.h"
+
+struct fs_node fs_node_root(struct fs_tree *tree)
+{
+    return (struct fs_node){
+        .kind = &fs_root_kind, .tree = tree, .snapshot = gguf_store_snapshot(tree->store)};
+}
+
+struct fs_node fs_node_copy(const struct fs_node *node)
+{
+    if (node->snapshot)
+        gguf_snapshot_ref(node->snapshot);
+    if (node->holder)
+        node->holder->ref(node->object);
+    return *node;
+}
+
+void fs_node_release(struct fs_node *node)
+{
+    if (node->holder)
+        node->holder->unref(node->object);
+    gguf_snapshot_unref(node->snapshot);
+    *node = (struct fs_node){0};
+}
+
+int fs_node_descend(struct fs_node *node, const char *name, struct gguf_error *err)
+{
+    if (node->kind->form != FS_DIRECTORY)
+        return -ENOTDIR;
+    const struct fs_directory *directory = &node->kind->directory;
+    for (const struct fs_row *row = directory->rows; row && row->name; row++) {
+        if (strcmp(row->name, name) == 0) {
+            node->kind = row->kind;
+            node->item = row->item;
+            return 0;
+        }
+    }
+    int rc = directory->n_items ? fs_names_find(node, name, &node->index, err) : -ENOENT;
+    if (rc == 0)
+        node->kind = directory->item_kind;
+    struct fs_node child = *node;
+    if (rc != -ENOENT || !directory->find || !directory->find(node, name, &child))
+        return rc;
+    if (node->holder && child.object != node->object)
+        node->holder->unref(node->object);
+    *node = child;
+    return 0;
+}
+
+int fs_node_list(const struct fs_node *dir, struct fs_listing *listing, struct gguf_error *err)
+{
+    const struct fs_directory *directory = &dir->kind->directory;
+    for (const struct fs_row *row = directory->rows; row && row->name; row++)
+        fs_listing_add(listing, row->name, row->kind);
+    int rc = directory->n_items ? fs_names_list(dir, listing, err) : 0;
+    if (directory->list)
+        directory->list(dir, listing);
+    return rc == 0 && (listing->names.failed || listing->forms.failed) ? gguf_fail_memory(err) : rc;
+}
+
+bool fs_kind_takes_writes(const struct fs_kind *kind)
+{
+    return kind->form == FS_CONTROL || kind->form == FS_FIFO ||
+           (kind->form == FS_TEXT && kind->text.save);
+}
+
+static int check_model(struct fs_tree *tree, const struct fs_kind *kind, struct gguf_error *err)
+{
+    return kind->edits_model ? gguf_store_check_writable(tree->store, err) : 0;
+}
+
+int fs_tree_check_writable(struct fs_tree *tree, const struct fs_kind *kind, struct gguf_error *err)
+{
+    if (!fs_kind_takes_writes(kind))
+        return gguf_fail(err, -EACCES, "this file can only be read; the keys are in metadata/");
+    /* A command may be what frees the disk, so each says for itself whether it can run. */
+    return kind->form == FS_CONTROL && !tree->options->read_only ? 0 : check_model(tree, kind, err);
+}
+
+int fs_node_control(const struct fs_node *node, struct gguf_str text, struct gguf_error *err)
+{
+    static const char mark[] = "\xEF\xBB\xBF";
+    size_t start = gguf_str_starts(text, mark) ? sizeof mark - 1 : 0;
+    int rc = 0;
+    while (rc == 0 && start < text.n_bytes) {
+        const char *newline = memchr(text.bytes + start, '\n', text.n_bytes - start);
+        size_t end = newline ? (size_t)(newline - text.bytes) : text.n_bytes;
+        struct gguf_str line = gguf_str_trim((struct gguf_str){text.bytes + start, end - start});
+        if (line.n_bytes > 0)
+            rc = node->kind->control(node, line, err);
+        start = end + 1;
+    }
+    return rc;
+}
+
+int fs_node_remove(const struct fs_node *node, struct gguf_error *err)
+{
+    if (!node->kind->remove)
+        return gguf_fail(err, -EPERM, "this is a fixed part of the tree and cannot be removed");
+    int rc = check_model(node->tree, node->kind, err);
+    return rc < 0 ? rc : node->kind->remove(node, err);
+}
+
+int fs_node_rename(const struct fs_node *node, const char *file_name, struct gguf_error *err)
+{
+    if (!node->kind->rename)
+        return gguf_fail(err, -EPERM, "only keys and tensors can be renamed");
+    struct gguf_buf name = {0};
+    fs_name_unescape(file_name, &name);
+    int rc = gguf_buf_check(&name, err);
+    if (rc == 0)
+        rc = check_model(node->tree, node->kind, err);
+    if (rc == 0)
+        rc = node->kind->rename(node, gguf_buf_str(&name), err);
+    gguf_buf_free(&name);
+    return rc;
+}
+
+int fs_node_make_file(const struct fs_node *dir, const char *file_name,
+                      const struct fs_node *former, struct gguf_str text, struct gguf_error *err)
+{
+    const struct fs_directory *directory = &dir->kind->directory;
+    if (!directory->make_file)
+        return gguf_fail(err, -EPERM, "no such file, and only metadata/ takes new ones");
+    struct gguf_buf name = {0};
+    fs_name_unescape(file_name, &name);
+    int rc = gguf_buf_check(&name, err);
+    if (rc == 0)
+        rc = check_model(dir->tree, directory->item_kind, err);
+    if (rc == 0) {
+        struct fs_new_file file = {gguf_buf_str(&name), former};
+        rc = directory->make_file(dir, &file, text, err);
+    }
+    gguf_buf_free(&name);
+    return rc;
+}

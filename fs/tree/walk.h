@@ -1,0 +1,34 @@
+/* Finding nodes and changing them, for the mount and for the commands. */
+#ifndef FS_TREE_WALK_H
+#define FS_TREE_WALK_H
+
+#include "fs/tree/names.h"
+#include "fs/tree/tree.h"
+
+/* The root, on the newest snapshot. */
+struct fs_node fs_node_root(struct fs_tree *tree);
+struct fs_node fs_node_copy(const struct fs_node *node);
+/* Leaves {0}, which may be released again. */
+void fs_node_release(struct fs_node *node);
+
+/* Turn a directory into its entry. On failure it is unchanged; -ENOENT and -ENOTDIR set no
+ * message. */
+int fs_node_descend(struct fs_node *node, const char *name, struct gguf_error *err);
+/* The caller frees the listing, also after a failure. */
+int fs_node_list(const struct fs_node *dir, struct fs_listing *listing, struct gguf_error *err);
+
+/* Whether a file of this kind takes writes, at least while the model does. */
+bool fs_kind_takes_writes(const struct fs_kind *kind);
+/* Say early why writing a file of this kind would fail. */
+int fs_tree_check_writable(struct fs_tree *tree, const struct fs_kind *kind,
+                           struct gguf_error *err);
+
+/* Give each line of `text` to a control file, until one fails. */
+int fs_node_control(const struct fs_node *node, struct gguf_str text, struct gguf_error *err);
+int fs_node_remove(const struct fs_node *node, struct gguf_error *err);
+int fs_node_rename(const struct fs_node *node, const char *file_name, struct gguf_error *err);
+/* Make a text file. `former` may be NULL. */
+int fs_node_make_file(const struct fs_node *dir, const char *file_name,
+                      const struct fs_node *former, struct gguf_str text, struct gguf_error *err);
+
+#endif
