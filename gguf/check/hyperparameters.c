@@ -1,0 +1,139 @@
+/* Diagnoses the keys that llama.cpp reads for every architecture. */
+#include "gguf/check/exam.h"
+
+#include <math.h>
+
+#include "gguf/keys.h"
+
+static const char *const required_fields[] = {"context_length", "embedding_length", "block_count"};
+static const char *const rope_scalings[] = {"none", "linear", "yarn", "longrope"};
+
+/* "'llama.block_count'" */
+static struct gguf_quoted field_name(const struct gguf_exam *exam, const char *field)
+{
+    struct gguf_buf name = {0};
+    gguf_buf_put(&name, exam->architecture);
+    gguf_buf_printf(&name, ".%s", field);
+    struct gguf_quoted quoted = gguf_quote(gguf_buf_str(&name));
+    gguf_buf_free(&name);
+    return quoted;
+}
+
+/* The architecture that the keys were written for, or nothing. */
+static struct gguf_str architecture_of_keys(const struct gguf_snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->n_keys; i++) {
+        struct gguf_str name = snapshot->keys[i].name;
+        struct gguf_str architecture = gguf_key_architecture(name);
+        struct gguf_str field = {name.bytes + architecture.n_bytes,
+                                 name.n_bytes - architecture.n_bytes};
+        if (gguf_str_is(field, ".block_count"))
+            return architecture;
+    }
+    return gguf_str_of("");
+}
+
+/* Returns whether the architecture's keys can be judged. */
+static bool check_architecture(const struct gguf_exam *exam)
+{
+    const struct gguf_value *value = gguf_snapshot_value(exam->snapshot, GGUF_KEY_ARCHITECTURE);
+    if (value && (value->type != GGUF_VALUE_STRING || gguf_exam_field(exam, "block_count")))
+        return value->type == GGUF_VALUE_STRING;
+    struct gguf_str likely = architecture_of_keys(exam->snapshot);
+    if (likely.n_bytes > 0 && (exam->is_language_model || !value)) {
+        gguf_exam_error(exam,
+                        GGUF_KEY_ARCHITECTURE
+                        " is %s but the other keys are those of %s, so "
+                        "llama.cpp refuses the model; write that name to it, or rename those keys",
+                        value ? gguf_quote(exam->architecture).text : "missing",
+                        gguf_quote(likely).text);
+        return false;
+    }
+    if (exam->architecture.n_bytes == 0 && exam->is_language_model)
+        gguf_exam_error(exam, GGUF_KEY_ARCHITECTURE
+                        " is missing or empty, so llama.cpp refuses the "
+                        "model; write the architecture's name to it, such as llama");
+    return exam->architecture.n_bytes > 0;
+}
+
+static void check_required(const struct gguf_exam *exam)
+{
+    for (size_t i = 0; i < GGUF_COUNT(required_fields); i++) {
+        const struct gguf_value *value = gguf_exam_field(exam, required_fields[i]);
+        uint64_t number = 1;
+        if (!value || (gguf_value_uint(value, &number) && number == 0))
+            gguf_exam_error(exam,
+                            "key %s is %s, and llama.cpp cannot run the model without it; take the "
+                            "value from the model's config.json",
+                            field_name(exam, required_fields[i]).text, value ? "0" : "missing");
+    }
+}
+
+static void check_per_layer(const struct gguf_exam *exam, const char *field)
+{
+    struct gguf_array array;
+    uint64_t n_layers;
+    if (gguf_value_array(gguf_exam_field(exam, field), &array) &&
+        gguf_value_uint(gguf_exam_field(exam, "block_count"), &n_layers) &&
+        array.n_elements != n_layers)
+        gguf_exam_error(exam,
+                        "key %s has %" PRIu64 " elements for %" PRIu64 " layers, which llama.cpp "
+                        "refuses; give it a line for each layer",
+                        field_name(exam, field).text, array.n_elements, n_layers);
+}
+
+static void check_experts(const struct gguf_exam *exam)
+{
+    uint64_t n_experts = 0, n_used = 0;
+    gguf_value_uint(gguf_exam_field(exam, "expert_count"), &n_experts);
+    gguf_value_uint(gguf_exam_field(exam, "expert_used_count"), &n_used);
+    if (n_used > n_experts || (n_experts > 0 && n_used == 0))
+        gguf_exam_error(exam,
+                        "key %s asks for %" PRIu64 " of %" PRIu64 " experts, on which llama.cpp "
+                        "aborts; take both counts from the model's config.json",
+                        field_name(exam, "expert_used_count").text, n_used, n_experts);
+}
+
+static void check_rope_scaling(const struct gguf_exam *exam)
+{
+    struct gguf_str scaling;
+    if (!gguf_value_string(gguf_exam_field(exam, "rope.scaling.type"), &scaling))
+        return;
+    for (size_t i = 0; i < GGUF_COUNT(rope_scalings); i++)
+        if (gguf_str_is(scaling, rope_scalings[i]))
+            return;
+    gguf_exam_error(exam,
+                    "key %s is %s, on which llama.cpp aborts; write none, linear, yarn or longrope",
+                    field_name(exam, "rope.scaling.type").text, gguf_quote(scaling).text);
+}
+
+static void check_not_negative(const struct gguf_exam *exam, const char *field)
+{
+    double number;
+    if (gguf_value_float(gguf_exam_field(exam, field), &number) &&
+        (!isfinite(number) || number < 0))
+        gguf_exam_error(exam,
+                        "key %s is %g, so llama.cpp aborts or computes nonsense; take the value "
+                        "from the model's config.json",
+                        field_name(exam, field).text, number);
+}
+
+void gguf_check_hyperparameters(const struct gguf_exam *exam)
+{
+    if (!check_architecture(exam) || !exam->is_language_model)
+        return;
+    gguf_exam_spelling(exam, GGUF_KEY_ARCHITECTURE);
+    /* llama.cpp reads no more of a vocabulary that comes without tensors. */
+    if (exam->snapshot->n_tensors == 0)
+        return;
+    check_required(exam);
+    check_per_layer(exam, "feed_forward_length");
+    check_per_layer(exam, "attention.head_count");
+    check_per_layer(exam, "attention.head_count_kv");
+    check_experts(exam);
+    check_rope_scaling(exam);
+    check_not_negative(exam, "attention.layer_norm_rms_epsilon");
+    check_not_negative(exam, "attention.layer_norm_epsilon");
+    check_not_negative(exam, "rope.freq_base");
+    check_not_negative(exam, "rope.scaling.factor");
+}

@@ -1,0 +1,311 @@
+/* Diagnoses the vocabulary: its arrays, its special tokens and its merges. */
+#include "gguf/check/exam.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#define KEY(name) "tokenizer.ggml." name
+#define COPY_OR_CONVERT "copy tokenizer.* from a sound file of this model, or convert it again"
+
+enum {
+    TOKEN_NORMAL = 1,
+    TOKEN_BYTE = 6
+};
+
+struct vocabulary {
+    const struct gguf_exam *exam;
+    size_t n_tokens;
+    struct gguf_str *tokens; /* [n_tokens] */
+    struct gguf_index ids;
+};
+
+static const struct gguf_value *find(const struct gguf_exam *exam, const char *key)
+{
+    return gguf_snapshot_value(exam->snapshot, key);
+}
+
+static bool has_token(const struct vocabulary *vocabulary, struct gguf_str text)
+{
+    return gguf_index_find(&vocabulary->ids, text) >= 0;
+}
+
+static int index_tokens(struct vocabulary *vocabulary, struct gguf_array array,
+                        struct gguf_error *err)
+{
+    vocabulary->n_tokens = array.n_elements;
+    vocabulary->tokens = calloc(array.n_elements + 1, sizeof *vocabulary->tokens);
+    if (!vocabulary->tokens)
+        return gguf_fail_memory(err);
+    int rc = gguf_index_init(&vocabulary->ids, array.n_elements, err);
+    struct gguf_tally repeats = {0};
+    struct gguf_value element;
+    for (size_t id = 0; rc == 0 && gguf_array_next(&array, &element); id++) {
+        struct gguf_str *text = &vocabulary->tokens[id];
+        gguf_value_string(&element, text);
+        /* llama.cpp gives empty tokens names of its own. */
+        if (text->n_bytes > 0 && gguf_index_add(&vocabulary->ids, *text, id) != id)
+            gguf_tally_add(&repeats, id);
+    }
+    if (repeats.n_found > 0) {
+        struct gguf_str text = vocabulary->tokens[repeats.first];
+        gguf_exam_error(vocabulary->exam,
+                        "token %zu%s is a duplicate of token %" PRId64 ", %s, on which llama.cpp "
+                        "aborts; give line %zu of " KEY("tokens") " a text of its own",
+                        repeats.first, gguf_tally_more(repeats).text,
+                        gguf_index_find(&vocabulary->ids, text), gguf_quote(text).text,
+                        repeats.first + 1);
+    }
+    return rc;
+}
+
+static void check_length(const struct vocabulary *vocabulary, const char *key)
+{
+    struct gguf_array array;
+    if (!gguf_value_array(find(vocabulary->exam, key), &array) ||
+        array.n_elements == vocabulary->n_tokens)
+        return;
+    bool is_short = array.n_elements < vocabulary->n_tokens;
+    gguf_findings_add(vocabulary->exam->findings, is_short ? GGUF_ERROR : GGUF_WARNING,
+                      "%s has %" PRIu64
+                      " elements but " KEY("tokens") " has %zu, %s; give them "
+                                                     "the same length, a line for each token",
+                      key, array.n_elements, vocabulary->n_tokens,
+                      is_short ? "which llama.cpp refuses" : "so they may be out of step");
+}
+
+static void check_embedding(const struct vocabulary *vocabulary)
+{
+    const struct gguf_tensor *tensor =
+        gguf_snapshot_tensor(vocabulary->exam->snapshot, gguf_str_of(GGUF_TOKEN_EMBEDDING));
+    if (tensor && tensor->info.n_dims == 2 && tensor->info.dims[1] != vocabulary->n_tokens)
+        gguf_exam_error(vocabulary->exam,
+                        KEY("tokens") " has %zu tokens but " GGUF_TOKEN_EMBEDDING " has rows for "
+                                      "%" PRIu64
+                                      ", which llama.cpp refuses; keep that number of tokens, and "
+                                      "rename an unused one where you would add one",
+                        vocabulary->n_tokens, tensor->info.dims[1]);
+}
+
+static void check_types(const struct vocabulary *vocabulary)
+{
+    struct gguf_array array;
+    struct gguf_value element;
+    struct gguf_tally unknown = {0};
+    if (!gguf_value_array(find(vocabulary->exam, KEY("token_type")), &array))
+        return;
+    int64_t type;
+    for (size_t id = 0; gguf_array_next(&array, &element); id++)
+        if (gguf_value_int(&element, &type) && (type < 0 || type > TOKEN_BYTE))
+            gguf_tally_add(&unknown, id);
+    if (unknown.n_found > 0)
+        gguf_exam_warn(vocabulary->exam,
+                       "token %zu%s has a type that llama.cpp does not know, so it prints as "
+                       "nothing; on line %zu of " KEY(
+                           "token_type") " write 1 (normal), 2 (unknown), "
+                                         "3 (control), 4 (user-defined), 5 (unused) or 6 (byte)",
+                       unknown.first, gguf_tally_more(unknown).text, unknown.first + 1);
+}
+
+static void check_ids(const struct vocabulary *vocabulary)
+{
+    const struct gguf_snapshot *snapshot = vocabulary->exam->snapshot;
+    for (const struct gguf_key *key = snapshot->keys; key < snapshot->keys + snapshot->n_keys;
+         key++) {
+        uint64_t id;
+        /* Converters write -1 for a token that the model lacks. */
+        if (gguf_str_starts(key->name, KEY("")) && gguf_str_ends(key->name, "_token_id") &&
+            gguf_value_uint(&key->value, &id) && id >= vocabulary->n_tokens && id != UINT32_MAX)
+            gguf_exam_warn(vocabulary->exam,
+                           "key %s is %" PRIu64 ", outside the vocabulary of %zu tokens, so "
+                           "llama.cpp uses a default instead; find the right id in info/tokens.tsv",
+                           gguf_quote(key->name).text, id, vocabulary->n_tokens);
+    }
+}
+
+/* Markers are spelled <like this> or [so], though old converters gave them the normal type. */
+static void check_end_token(const struct vocabulary *vocabulary)
+{
+    uint64_t id, type = 0;
+    struct gguf_array types;
+    struct gguf_value element;
+    if (!gguf_value_uint(find(vocabulary->exam, KEY("eos_token_id")), &id) ||
+        id >= vocabulary->n_tokens ||
+        !gguf_value_array(find(vocabulary->exam, KEY("token_type")), &types))
+        return;
+    for (uint64_t i = 0; i <= id && gguf_array_next(&types, &element); i++)
+        gguf_value_uint(&element, &type);
+    struct gguf_str text = vocabulary->tokens[id];
+    bool is_marker = text.n_bytes > 2 && (text.bytes[0] == '<' || text.bytes[0] == '[');
+    if (type == TOKEN_BYTE || (type == TOKEN_NORMAL && !is_marker))
+        gguf_exam_warn(
+            vocabulary->exam,
+            KEY("eos_token_id") " is %" PRIu64 ", the ordinary text %s, so answers may "
+                                "stop too soon or never; find the end token in info/tokens.tsv",
+            id, gguf_quote(text).text);
+}
+
+static bool names_phi3(struct gguf_str name)
+{
+    for (; name.n_bytes > 0; name.bytes++, name.n_bytes--)
+        if ((name.n_bytes >= 4 && strncasecmp(name.bytes, "phi3", 4) == 0) ||
+            (name.n_bytes >= 5 && strncasecmp(name.bytes, "phi-3", 5) == 0))
+            return true;
+    return false;
+}
+
+static void check_phi3_name(const struct vocabulary *vocabulary)
+{
+    static const char *const needed[] = {"</s>", "<unk>", "<s>", "<|endoftext|>"};
+    struct gguf_str name;
+    if (!gguf_value_string(find(vocabulary->exam, "general.name"), &name) || !names_phi3(name))
+        return;
+    for (size_t i = 0; i < GGUF_COUNT(needed); i++) {
+        if (!has_token(vocabulary, gguf_str_of(needed[i]))) {
+            gguf_exam_error(vocabulary->exam,
+                            "general.name is %s, so llama.cpp takes this for Phi-3 and refuses it "
+                            "for lacking the token %s; write a name without 'phi3' or 'phi-3'",
+                            gguf_quote(name).text, needed[i]);
+            return;
+        }
+    }
+}
+
+static void check_sentencepiece(const struct vocabulary *vocabulary)
+{
+    struct gguf_tally lacking = {0};
+    for (unsigned byte = 1; byte <= 0xf4; byte++) {
+        char name[8];
+        snprintf(name, sizeof name, "<0x%02X>", byte);
+        bool is_in_utf8 = byte != 0xc0 && byte != 0xc1;
+        if (is_in_utf8 && !has_token(vocabulary, gguf_str_of(name)) &&
+            !has_token(vocabulary, (struct gguf_str){&(char){(char)byte}, 1}))
+            gguf_tally_add(&lacking, byte);
+    }
+    if (lacking.n_found > 0)
+        gguf_exam_warn(vocabulary->exam,
+                       "the byte token <0x%02zX>%s is missing, so llama.cpp fails on text that "
+                       "needs it; " COPY_OR_CONVERT,
+                       lacking.first, gguf_tally_more(lacking).text);
+    if (!find(vocabulary->exam, KEY("scores")))
+        gguf_exam_warn(vocabulary->exam,
+                       KEY("scores") " is missing, so llama.cpp splits text into other tokens than "
+                                     "the model learnt; " COPY_OR_CONVERT);
+}
+
+/* Whether a merge is two parts that join into a token. */
+static bool makes_token(const struct vocabulary *vocabulary, struct gguf_str merge,
+                        struct gguf_buf *joined)
+{
+    const char *blank = merge.n_bytes > 1 ? memchr(merge.bytes + 1, ' ', merge.n_bytes - 1) : NULL;
+    if (!blank)
+        return false;
+    gguf_buf_cut(joined, 0);
+    gguf_buf_append(joined, merge.bytes, blank - merge.bytes);
+    gguf_buf_append(joined, blank + 1, merge.bytes + merge.n_bytes - (blank + 1));
+    return has_token(vocabulary, gguf_buf_str(joined));
+}
+
+static void check_merges(const struct vocabulary *vocabulary, struct gguf_array merges)
+{
+    struct gguf_tally broken = {0};
+    struct gguf_str merge, first = {"", 0};
+    struct gguf_buf joined = {0};
+    struct gguf_value element;
+    for (size_t i = 0; gguf_array_next(&merges, &element) && gguf_value_string(&element, &merge);
+         i++) {
+        if (makes_token(vocabulary, merge, &joined))
+            continue;
+        gguf_tally_add(&broken, i);
+        if (broken.n_found == 1)
+            first = merge;
+    }
+    vocabulary->exam->findings->lines[GGUF_WARNING].failed |= joined.failed;
+    gguf_buf_free(&joined);
+    if (broken.n_found > 0)
+        gguf_exam_warn(vocabulary->exam,
+                       "line %zu%s of " KEY("merges") ", %s, is not two parts that join into a "
+                                                      "token, so llama.cpp splits such text "
+                                                      "wrongly; mend the line or the token",
+                       broken.first + 1, gguf_tally_more(broken).text, gguf_quote(first).text);
+}
+
+static void check_byte_pairs(const struct vocabulary *vocabulary)
+{
+    const struct gguf_exam *exam = vocabulary->exam;
+    const struct gguf_value *pre = find(exam, KEY("pre")), *value = find(exam, KEY("merges"));
+    struct gguf_str pre_name = {"", 0};
+    gguf_value_string(pre, &pre_name);
+    struct gguf_array merges = {0};
+    bool is_list = gguf_value_array(value, &merges) && merges.element_type == GGUF_VALUE_STRING;
+    if (is_list && merges.n_elements > 0)
+        check_merges(vocabulary, merges);
+    else if (!gguf_str_is(pre_name, "kimi-k2")) /* which llama.cpp runs without merges */
+        gguf_exam_error(exam, KEY("merges") " is %s, so llama.cpp %s; " COPY_OR_CONVERT,
+                        is_list ? "empty"
+                        : value ? "not a list of strings"
+                                : "missing",
+                        is_list ? "splits all text into single bytes" : "refuses the model");
+    gguf_exam_spelling(exam, KEY("pre"));
+    if (!pre)
+        gguf_exam_warn(
+            exam, KEY("pre") " is missing, so llama.cpp guesses how to split words and "
+                             "answers get worse; write the pre-tokenizer's name to it (llama-bpe "
+                             "for Llama 3, qwen2 for Qwen)");
+    if (!find(exam, KEY("eos_token_id")))
+        gguf_exam_warn(
+            exam, KEY("eos_token_id") " is missing, so llama.cpp ends answers at token "
+                                      "11; find the end token in info/tokens.tsv and write its id");
+}
+
+static const struct {
+    const char *name;
+    bool has_tokens;
+    void (*check)(const struct vocabulary *vocabulary);
+} tokenizers[] = {
+    {"llama", true, check_sentencepiece},
+    {"gpt2", true, check_byte_pairs},
+    {"none", false, NULL},
+    {"no_vocab", false, NULL},
+};
+
+static void check_vocabulary(const struct vocabulary *vocabulary)
+{
+    check_length(vocabulary, KEY("scores"));
+    check_length(vocabulary, KEY("token_type"));
+    check_embedding(vocabulary);
+    check_types(vocabulary);
+    check_ids(vocabulary);
+    check_phi3_name(vocabulary);
+}
+
+int gguf_check_tokenizer(const struct gguf_exam *exam, struct gguf_error *err)
+{
+    const struct gguf_value *model = find(exam, KEY("model")), *tokens = find(exam, KEY("tokens"));
+    struct gguf_str name = {"", 0};
+    gguf_value_string(model, &name);
+    gguf_exam_spelling(exam, KEY("model"));
+    size_t row = 0;
+    while (row < GGUF_COUNT(tokenizers) && !gguf_str_is(name, tokenizers[row].name))
+        row++;
+    bool is_listed = row < GGUF_COUNT(tokenizers);
+    if (is_listed && !tokenizers[row].has_tokens)
+        return 0;
+    if (!model || !tokens)
+        gguf_exam_error(exam, "%s is missing, so llama.cpp refuses the model; " COPY_OR_CONVERT,
+                        model ? KEY("tokens") : KEY("model"));
+    struct gguf_array array;
+    if (!gguf_value_array(tokens, &array) || array.element_type != GGUF_VALUE_STRING)
+        return 0;
+    struct vocabulary vocabulary = {.exam = exam};
+    int rc = index_tokens(&vocabulary, array, err);
+    if (rc == 0)
+        check_vocabulary(&vocabulary);
+    if (rc == 0 && is_listed) {
+        check_end_token(&vocabulary);
+        tokenizers[row].check(&vocabulary);
+    }
+    gguf_index_free(&vocabulary.ids);
+    free(vocabulary.tokens);
+    return rc;
+}
