@@ -4,8 +4,9 @@
  * tokens past it, with their sums in the first-level cache. So unpacking is paid once a batch, and
  * a token's arithmetic cannot depend on its company. */
 
-/* The vectors of rows that are unpacked at once, 8 registers each. */
-#define N_UNPACKED (N_REGISTERS / 16)
+/* The vectors of rows that are unpacked at once, 8 registers each. With only 16 registers some
+ * spill, which still costs less than broadcasting every activation twice. */
+#define N_UNPACKED 2
 
 static void quantize(const float *in, size_t n, struct infer_group *out, size_t stride)
 {
