@@ -1,0 +1,9 @@
+/* The avxvnni kernels, for x86-64 CPUs that have only avx2. */
+#ifndef TESTS_UNIT_AVXVNNI_EMULATED_H
+#define TESTS_UNIT_AVXVNNI_EMULATED_H
+
+#include "infer/simd/kernels.h"
+
+extern const struct infer_kernels emulated_avxvnni;
+
+#endif

@@ -1,0 +1,294 @@
+/* Products of every type on every kernel set, against plain decoding and sums in doubles. */
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "infer/compute/multiply.h"
+#include "tests/unit/operands.h"
+
+#define OTHER_ORDER (GGUF_HOST_ORDER == GGUF_BIG ? GGUF_LITTLE : GGUF_BIG)
+
+/* Values that quantise with no loss: in each 32, multiples of a power of two, one of them 127
+ * times it, and no pair adding up to more. */
+static float *exact_floats(size_t n)
+{
+    float *x = random_floats(n);
+    for (size_t first = 0; first < n; first += 32) {
+        float unit = ldexpf(1, (int)(first / 32 % 3) - 7);
+        size_t peak = first / 32 * 7 % 32;
+        for (size_t i = 0; i < 32 && first + i < n; i++)
+            x[first + i] = unit * (i == peak ? -127 : i == (peak ^ 1) ? 5 : roundf(63 * x[first + i]));
+    }
+    return x;
+}
+
+static float *multiply(struct infer_compute *compute, struct infer_matrix *matrix, const float *x,
+                       size_t n_tokens)
+{
+    size_t n_rows = infer_matrix_rows(matrix);
+    struct infer_input input = {x, infer_matrix_width(matrix), .n_tokens = n_tokens};
+    struct infer_product product = {matrix, .out = random_floats(n_tokens * n_rows), .stride = n_rows};
+    infer_multiply(compute, &input, &product, 1);
+    assert_int_equal(infer_compute_check(compute, NULL), 0);
+    return product.out;
+}
+
+/* The dot product, and in *size the sum of its terms' magnitudes. */
+static double plain_dot(const float *a, const float *b, size_t n, double *size)
+{
+    double sum = 0;
+    *size = 0;
+    for (size_t i = 0; i < n; i++) {
+        sum += (double)a[i] * b[i];
+        *size += fabs((double)a[i] * b[i]);
+    }
+    return sum;
+}
+
+static void check_all_sets(const struct weights *weights, const float *x, size_t n_tokens,
+                           double tolerance)
+{
+    size_t n = n_tokens * weights->n_rows, width = weights->width;
+    double(*expected)[2] = calloc(n, sizeof *expected);
+    assert_non_null(expected);
+    for (size_t i = 0; i < n; i++)
+        expected[i][0] = plain_dot(weights->values + i % weights->n_rows * width,
+                                   x + i / weights->n_rows * width, width, &expected[i][1]);
+    struct infer_compute *compute;
+    for (size_t set = 0; (compute = compute_for_set(set, 1)); set++) {
+        float *out = multiply(compute, matrix_of(compute, weights, 0, weights->n_rows, INFER_PACKED),
+                              x, n_tokens);
+        for (size_t i = 0; i < n; i++)
+            check_near(compute, weights->snapshot->tensors->type->name, out[i], expected[i][0],
+                       tolerance * expected[i][1]);
+        free(out);
+        infer_compute_free(compute);
+    }
+    free(expected);
+}
+
+/* An odd number of blocks, and for plain numbers no whole number of vectors. */
+static size_t odd_width(const struct gguf_type *type)
+{
+    return type->block_elems == 1 ? 83 : 3 * type->block_elems;
+}
+
+static void each_type_equals_its_decoded_weights(void **state)
+{
+    (void)state;
+    for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
+        const struct gguf_type *type = gguf_type_find(id);
+        if (!type)
+            continue;
+        struct weights weights = weights_new(id, odd_width(type), 37, GGUF_LITTLE, -1);
+        float *x = exact_floats(3 * weights.width);
+        check_all_sets(&weights, x, 3, 2e-6);
+        free(x);
+        weights_free(&weights);
+    }
+}
+
+/* Equal activations and the largest codes give the largest 16-bit sums. */
+static void extreme_codes_do_not_overflow(void **state)
+{
+    (void)state;
+    float x[2][256];
+    for (size_t i = 0; i < 256; i++) {
+        x[0][i] = 1;
+        x[1][i] = -1;
+    }
+    for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
+        const struct gguf_type *type = gguf_type_find(id);
+        for (int fill = 0x7f; type && type->block_elems > 1 && fill <= 0xff; fill += 0x80) {
+            struct weights weights = weights_new(id, 256, 8, GGUF_LITTLE, fill);
+            check_all_sets(&weights, x[0], 2, 1.001 / 127);
+            weights_free(&weights);
+        }
+    }
+}
+
+static void rounding_of_activations_is_small_and_long_batches_work(void **state)
+{
+    (void)state;
+    static const struct {
+        uint32_t id;
+        size_t width, n_rows;
+        double tolerance;
+    } cases[] = {
+        {GGUF_Q4_0, 256, 33, 3e-3}, {GGUF_F16, 1031, 3, 2e-6},  {GGUF_F32, 5, 290, 2e-6},
+        {GGUF_BF16, 32, 1, 2e-6},   {GGUF_TQ2_0, 1280, 2, 2e-6},
+    };
+    for (size_t i = 0; i < GGUF_COUNT(cases); i++) {
+        size_t n_tokens = INFER_BLAS_TOKENS + 3;
+        struct weights weights =
+            weights_new(cases[i].id, cases[i].width, cases[i].n_rows, GGUF_LITTLE, -1);
+        float *x = random_floats(n_tokens * weights.width);
+        check_all_sets(&weights, x, n_tokens, cases[i].tolerance);
+        free(x);
+        weights_free(&weights);
+    }
+}
+
+static void bits_do_not_depend_on_the_batch_or_the_threads(void **state)
+{
+    (void)state;
+    static const uint32_t ids[] = {GGUF_Q8_0, GGUF_Q6_K, GGUF_F16, GGUF_TQ2_0};
+    enum { WIDTH = 256, N_ROWS = 40, N_TOKENS = 21 };
+    float *x = random_floats(N_TOKENS * WIDTH);
+    for (size_t i = 0; i < GGUF_COUNT(ids); i++) {
+        struct weights weights = weights_new(ids[i], WIDTH, N_ROWS, GGUF_LITTLE, -1);
+        struct infer_compute *alone;
+        for (size_t set = 0; (alone = compute_for_set(set, 1)); set++) {
+            struct infer_compute *several = compute_for_set(set, 3);
+            struct infer_matrix *matrix = matrix_of(several, &weights, 0, N_ROWS, INFER_PACKED);
+            float *whole = multiply(several, matrix, x, N_TOKENS);
+            for (size_t n = 1, first = 0; first < N_TOKENS; first += n++) {
+                float *part = multiply(alone, matrix, x + first * WIDTH, n);
+                assert_memory_equal(part, whole + first * N_ROWS, n * N_ROWS * sizeof *part);
+                free(part);
+            }
+            free(whole);
+            infer_compute_free(several);
+            infer_compute_free(alone);
+        }
+        weights_free(&weights);
+    }
+    free(x);
+}
+
+static void row_ranges_work_in_every_residence_and_the_other_byte_order(void **state)
+{
+    (void)state;
+    enum { FIRST = 3, N_ROWS = 34 };
+    struct infer_compute *compute = compute_for_set(0, 2);
+    for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
+        const struct gguf_type *type = gguf_type_find(id);
+        if (!type)
+            continue;
+        size_t width = type->block_elems == 1 ? 7 : 2 * type->block_elems;
+        struct weights weights = weights_new(id, width, FIRST + N_ROWS + 1, OTHER_ORDER, -1);
+        float *x = exact_floats(width), *decoded = random_floats(width);
+        for (int residence = INFER_PACKED; residence <= INFER_STREAMED; residence++) {
+            struct infer_matrix *matrix = matrix_of(compute, &weights, FIRST, N_ROWS, residence);
+            float *out = multiply(compute, matrix, x, 1);
+            for (size_t row = 0; row < N_ROWS; row++) {
+                const float *expected = weights.values + (FIRST + row) * width;
+                double size, sum = plain_dot(expected, x, width, &size);
+                check_near(compute, type->name, out[row], sum, 2e-6 * size);
+                infer_matrix_row(compute, matrix, row, decoded);
+                assert_memory_equal(decoded, expected, width * sizeof *decoded);
+            }
+            free(out);
+        }
+        free(x);
+        free(decoded);
+        weights_free(&weights);
+    }
+    infer_compute_free(compute);
+}
+
+static void fused_steps_equal_separate_ones(void **state)
+{
+    (void)state;
+    enum { WIDTH = 64, N_ROWS = 35, STRIDE = 2 * N_ROWS };
+    static const uint32_t from[] = {2, 0}, to[] = {1, 2};
+    static const float shares[] = {0.25f, 2};
+    struct weights ups = weights_new(GGUF_Q5_0, WIDTH, N_ROWS, GGUF_LITTLE, -1);
+    struct weights gates = weights_new(GGUF_F16, WIDTH, N_ROWS, GGUF_LITTLE, -1);
+    float *x = random_floats(3 * WIDTH), *biases = random_floats(STRIDE), normed[WIDTH];
+    struct infer_norm norm = {.weight = x + WIDTH, .epsilon = 1e-5f};
+    struct infer_compute *compute;
+    for (size_t set = 0; (compute = compute_for_set(set, 2)); set++) {
+        struct infer_matrix *up = matrix_of(compute, &ups, 0, N_ROWS, INFER_PACKED);
+        struct infer_matrix *gate = matrix_of(compute, &gates, 0, N_ROWS, INFER_LAZY);
+        float out[3][STRIDE] = {{0}, {[N_ROWS - 1] = 5}, {[0] = -3}}, before[3][STRIDE];
+        memcpy(before, out, sizeof out);
+        struct infer_product products[] = {
+            {up, biases, gate, biases + N_ROWS, INFER_SILU, out[0], STRIDE, to, 0.5f, shares},
+            {gate, .activation = INFER_SIGMOID, .out = out[0] + N_ROWS, .stride = STRIDE},
+        };
+        infer_multiply(compute, &(struct infer_input){x, WIDTH, 2, from, &norm}, products, 2);
+        for (size_t t = 0; t < 2; t++) {
+            infer_normalize(compute, &norm, x + from[t] * WIDTH, normed, WIDTH);
+            float *u = multiply(compute, up, normed, 1), *g = multiply(compute, gate, normed, 1);
+            for (size_t row = 0; row < N_ROWS; row++) {
+                double biased = (double)g[row] + biases[N_ROWS + row];
+                double term = biased / (1 + exp(-biased)) * (u[row] + biases[row]) * shares[t] / 2;
+                check_near(compute, "gated sum", out[to[t]][row], before[to[t]][row] + term,
+                           1e-5 * (1 + fabs(term)));
+                check_near(compute, "second product", out[t][N_ROWS + row], 1 / (1 + exp(-g[row])),
+                           1e-6);
+                assert_true(out[0][row] == 0 && out[2][N_ROWS + row] == 0);
+            }
+            free(u);
+            free(g);
+        }
+        infer_compute_free(compute);
+    }
+    free(x);
+    free(biases);
+    weights_free(&ups);
+    weights_free(&gates);
+}
+
+static void zeros_stay_zero_and_nan_is_not_hidden(void **state)
+{
+    (void)state;
+    struct weights weights = weights_new(GGUF_Q8_0, 32, 1, GGUF_LITTLE, -1);
+    float x[4][32] = {{0}, {[3] = NAN, [9] = 1}, {[30] = INFINITY}, {[1] = 1e-42f}};
+    struct infer_compute *compute;
+    for (size_t set = 0; (compute = compute_for_set(set, 1)); set++) {
+        float *out = multiply(compute, matrix_of(compute, &weights, 0, 1, INFER_PACKED), x[0], 4);
+        assert_true(out[0] == 0 && isnan(out[1]) && !isfinite(out[2]) && fabsf(out[3]) < 1e-30f);
+        free(out);
+        infer_compute_free(compute);
+    }
+    weights_free(&weights);
+}
+
+static void a_cut_file_and_a_stop_are_reported_once(void **state)
+{
+    (void)state;
+    struct weights weights = weights_new(GGUF_Q4_0, 32, 64, GGUF_LITTLE, -1);
+    struct infer_compute *compute = compute_for_set(0, 2);
+    struct infer_matrix *packed = matrix_of(compute, &weights, 0, 64, INFER_PACKED);
+    struct infer_matrix *unread[] = {matrix_of(compute, &weights, 0, 64, INFER_LAZY),
+                                     matrix_of(compute, &weights, 0, 64, INFER_STREAMED)};
+    float x[32] = {1}, out[64];
+    struct infer_input input = {x, 32, .n_tokens = 1};
+    assert_int_equal(truncate(weights.path, 200), 0);
+    for (size_t i = 0; i < 2 * GGUF_COUNT(unread); i++) {
+        struct gguf_error err;
+        infer_multiply(compute, &input, &(struct infer_product){unread[i / 2], .out = out}, 1);
+        assert_int_equal(infer_compute_check(compute, &err), -EIO);
+        assert_non_null(strstr(err.message, weights.path));
+    }
+    atomic_bool stop = true;
+    infer_compute_watch(compute, &stop);
+    infer_multiply(compute, &input, &(struct infer_product){packed, .out = out}, 1);
+    assert_int_equal(infer_compute_check(compute, NULL), -ECANCELED);
+    stop = false;
+    free(multiply(compute, packed, x, 1));
+    infer_compute_free(compute);
+    weights_free(&weights);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_type_equals_its_decoded_weights),
+        cmocka_unit_test(extreme_codes_do_not_overflow),
+        cmocka_unit_test(rounding_of_activations_is_small_and_long_batches_work),
+        cmocka_unit_test(bits_do_not_depend_on_the_batch_or_the_threads),
+        cmocka_unit_test(row_ranges_work_in_every_residence_and_the_other_byte_order),
+        cmocka_unit_test(fused_steps_equal_separate_ones),
+        cmocka_unit_test(zeros_stay_zero_and_nan_is_not_hidden),
+        cmocka_unit_test(a_cut_file_and_a_stop_are_reported_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
