@@ -1,0 +1,125 @@
+"""Answers, prompts and perplexity against llama.cpp and transformers; the chat examples."""
+
+import math
+import re
+
+import pytest
+
+from tools import models
+from tools.paths import ROOT
+from tools.running import run
+from tools.talking import Talk
+
+GREEDY = ("ro", "threads=1", "temperature=0")
+NEAR_TIE = 0.25  # in logits; rounding the activations to 8 bits moves them by about this much
+TEXT = """\
+The harbour master kept two ledgers. In the first he wrote down every ship that came in, with its
+cargo, its captain and the hour of the tide. In the second, which nobody else was allowed to read,
+he wrote down the weather that he expected for the next day, and then what had really happened.
+After thirty years he had been right a little more often than the fishermen, and a little less often
+than his own left knee. When the new lighthouse was built, the town sent a young woman to learn the
+work from him. She brought a barometer, a box of pencils and a great many questions. He answered
+none of them for a week. On the eighth day a storm came out of a clear sky, just as she had said it
+would, and that evening he put the second ledger on her desk and went home early for the first time
+that anyone could remember. She read it through the night, and in the morning she began a third.
+"""
+
+
+def near_ties(talk, prompt):
+    """The tokens that the model finds about as likely as its best."""
+    talk.set(max_tokens=1, temperature=100, top_p=1, min_p=math.exp(-NEAR_TIE))
+    return {talk.ask(prompt, seed=seed) for seed in range(20)}
+
+
+@pytest.mark.parametrize("prompt", ["The capital of France is", "def fibonacci(n):"])
+def test_greedy_text_is_llamas_up_to_the_first_near_tie(mount, llama, real_model, prompt):
+    theirs = llama.complete(real_model, prompt, 20).stdout.decode().removesuffix("\n\n")
+    talk = Talk(mount(real_model, *GREEDY, "raw"))
+    if talk.ask(prompt, max_tokens=20) == theirs:
+        return
+    shared = ""
+    while theirs.startswith(shared + (token := talk.ask(prompt + shared + "\n", max_tokens=1))):
+        assert token, f"ours ends after {shared!r}, theirs is {theirs!r}"
+        shared += token
+    choices = near_ties(talk, prompt + shared + "\n")
+    assert any(theirs.startswith(shared + token) for token in choices if token), (theirs, choices)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 0.8},
+        {"temperature": 1.5, "top_k": 8, "top_p": 0.7, "min_p": 0.2},
+        {"temperature": 0, "repeat_penalty": 1.5, "repeat_last_n": 8},
+    ],
+)
+def test_a_seed_gives_llamas_sample(ggufs, llama, tmp_path, options):
+    plan = models.blueprint(n_vocab=3000)
+    # Bytes that form no character would be shown differently.
+    plan.keys["tokenizer.ggml.token_type"][1][5 + 128 : 5 + 256] = [5] * 128
+    model = models.write(tmp_path / "m.gguf", plan)
+    flags = ["--ignore-eos", "--seed", 11]
+    for name, value in options.items():
+        flags += ["--" + name.replace("temperature", "temp").replace("_", "-"), value]
+    theirs = llama.complete(model, "a b c", 12, *flags).stdout
+    ours = ",".join(f"{name}={value}" for name, value in options.items())
+    ours = ggufs("run", "-o", f"{ours},ignore_eos,seed=11,max_tokens=12", model, "a b c").stdout
+    assert ours + b"\n" == theirs
+
+
+def test_real_chat_has_the_tokens_of_transformers_and_remembers(mount, ggufs, real_model):
+    from transformers import AutoTokenizer  # slow to import
+
+    reference = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    talk = Talk(mount(real_model, *GREEDY, "max_tokens=30"))
+    talk.chat("My name is Zoë and I live in Oslo. Just say hello.")
+    first = talk.stats()
+    assert "Oslo" in talk.chat("Which city did I say I live in?")
+    second = talk.stats()
+    assert second["reused_tokens"] >= first["prompt_tokens"] + first["generated_tokens"] - 1
+
+    asked = {"conversation": talk.messages()[:-1], "add_generation_prompt": True}
+    text = reference.apply_chat_template(**asked, tokenize=False)
+    ids = reference.apply_chat_template(**asked, return_dict=True)["input_ids"]
+    assert ids == [int(word) for word in ggufs("tokenize", real_model, input=text).stdout.split()]
+    # That text finds all of its tokens in the cache, so the chat had the same ones.
+    talk.ask(text + "\n", raw=True, max_tokens=0)
+    assert second["prompt_tokens"] == talk.stats()["reused_tokens"] + 1 == len(ids)
+
+
+def both_perplexities(ggufs, llama, model, text, context, n_chunks):
+    options = f"threads=1,context={context},chunks={n_chunks}"
+    ours = ggufs("perplexity", "-o", options, model, text).stdout
+    flags = ("-c", context, "-b", context, "--chunks", n_chunks, "-t", 1, "--no-warmup")
+    theirs = llama.run("perplexity", "-m", model, "-f", text, *flags, "--fit", "off")
+    pattern = rb"([\d.]+) \+/- ([\d.]+)"
+    outputs = (ours, theirs.stdout + theirs.stderr)
+    return [tuple(map(float, re.search(pattern, output).groups())) for output in outputs]
+
+
+@pytest.mark.parametrize("vocabulary", ["spm", "bpe"])
+def test_perplexity_has_llamas_chunks_and_scoring(ggufs, llama, tmp_path, vocabulary):
+    model = models.tiny(tmp_path / "m.gguf", vocabulary=vocabulary)
+    (tmp_path / "text").write_text("</s>" + TEXT)
+    ours, theirs = both_perplexities(ggufs, llama, model, tmp_path / "text", 150, 4)
+    assert ours == pytest.approx(theirs, rel=1e-3)
+
+
+def test_chat_example(mount, real_model):
+    mounted = mount(real_model, *GREEDY, "max_tokens=30")
+    lines = "My name is Ada. Just say hello.\nWhat is my name?\n"
+    said = run(ROOT / "examples/chat.sh", mounted, input=lines).stdout.decode()
+    assert "Ada" in said.splitlines()[-1] and len(said.splitlines()) >= 2
+    assert list((mounted / "infer/conversations").iterdir()) == []
+
+
+def test_repair_example(mount, real_model, tmp_path):
+    mounted = mount(real_model, f"overlay={tmp_path / 'edits'}", "threads=1")
+    # As a fine-tune with an end token of its own, whose keys still name another.
+    for key in ["tokenizer.ggml.tokens", "tokenizer.chat_template"]:
+        run("sed", "-i", "s/<|im_end|>/<|end_of_turn|>/g", mounted / "metadata" / key)
+    (mounted / "metadata/tokenizer.ggml.eos_token_id").write_text("0\n")
+    said = run(ROOT / "examples/repair-endless.sh", mounted, "<|end_of_turn|>").stdout.decode()
+    before, after = said.split("--- after")
+    assert '"max_tokens"' in before
+    assert "Paris" in after and '"eos"' in after
