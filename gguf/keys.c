@@ -37,7 +37,8 @@ static const struct gguf_known_key known_keys[] = {
      "A.attention.causal A.rope.scaling.finetuned",
      ONE(BOOL), .demand = GGUF_DEMAND_REFUSES},
     {"tokenizer.ggml.tokens", LIST(STRING), .demand = GGUF_DEMAND_REFUSES},
-    {"split.no split.count", ONE(U16), .demand = GGUF_DEMAND_IF_USED},
+    {"split.count", ONE(U16), .demand = GGUF_DEMAND_REFUSES},
+    {"split.no", ONE(U16), .demand = GGUF_DEMAND_IF_USED},
     {"split.tensors.count", ONE(I32), .demand = GGUF_DEMAND_IF_USED},
 
     {"tokenizer.ggml.scores", LIST(F32), .demand = GGUF_DEMAND_MISREADS},

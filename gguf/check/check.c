@@ -1,6 +1,7 @@
 /* Finds out what kind of file a model is, and runs the parts of the diagnosis that apply. */
 #include "gguf/check/exam.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 #include "gguf/keys.h"
@@ -16,21 +17,22 @@ const struct gguf_value *gguf_exam_field(const struct gguf_exam *exam, const cha
     return key ? &key->value : NULL;
 }
 
-void gguf_exam_spelling(const struct gguf_exam *exam, const char *key)
+bool gguf_exam_spelling(const struct gguf_exam *exam, const char *key)
 {
     struct gguf_str name;
     if (!gguf_value_string(gguf_snapshot_value(exam->snapshot, key), &name))
-        return;
+        return true;
     for (size_t i = 0; i < name.n_bytes; i++) {
         unsigned char byte = name.bytes[i];
-        if (byte <= ' ' || byte > '~' || byte == '"' || byte == '\'') {
+        if (byte <= ' ' || byte > '~' || byte == '"' || byte == '\'' || isupper(byte)) {
             gguf_exam_error(exam,
-                            "%s is %s, which llama.cpp cannot match; write the bare name, with no "
-                            "blanks, quotes or unseen characters",
+                            "%s is %s, which llama.cpp cannot match; write the bare name in lower "
+                            "case, with no blanks, quotes or unseen characters",
                             key, gguf_quote(name).text);
-            return;
+            return false;
         }
     }
+    return true;
 }
 
 struct gguf_quoted gguf_tally_more(struct gguf_tally tally)

@@ -1,4 +1,4 @@
-/* Diagnosis: what would make llama.cpp refuse a model or run it wrongly. docs/diagnosis.md lists
+/* Diagnosis: what would make llama.cpp refuse a model or run it wrongly. docs/problems.md lists
  * the findings. */
 #ifndef GGUF_CHECK_CHECK_H
 #define GGUF_CHECK_CHECK_H

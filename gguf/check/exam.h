@@ -23,8 +23,9 @@ struct gguf_exam {
 /* The value of ARCHITECTURE.field, or NULL. */
 const struct gguf_value *gguf_exam_field(const struct gguf_exam *exam, const char *field);
 
-/* Report a name that llama.cpp looks up and that no version can know, such as one in quotes. */
-void gguf_exam_spelling(const struct gguf_exam *exam, const char *key);
+/* Report a name that llama.cpp looks up and that no version can know, such as one in quotes.
+ * Returns false if it did. */
+bool gguf_exam_spelling(const struct gguf_exam *exam, const char *key);
 
 /* One fault in many places is one finding, which names the first. */
 struct gguf_tally {

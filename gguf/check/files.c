@@ -22,10 +22,11 @@ static void check_format(const struct gguf_exam *exam, const struct gguf_outline
                         "the file is GGUF version 1, which llama.cpp no longer reads; " USE_WHOLE
                         ", which is version 3");
     if (outline->version > 3)
-        gguf_exam_warn(exam,
-                       "the file is GGUF version %" PRIu32 ", newer than the 3 that ggufs knows; "
-                       "if llama.cpp refuses it, update llama.cpp",
-                       outline->version);
+        gguf_exam_warn(
+            exam,
+            "the file is GGUF version %" PRIu32
+            ", newer than the 3 that ggufs knows; if llama.cpp refuses it, update llama.cpp",
+            outline->version);
     if (outline->reversed_magic)
         gguf_exam_error(exam, "the file starts with 'FUGG', which llama.cpp refuses; give it "
                               "export/little-endian.gguf of a mount, or a copy of that");
@@ -45,18 +46,17 @@ static void check_layout_keys(const struct gguf_exam *exam, const struct gguf_sh
     const struct gguf_value *alignment = gguf_header_find(shard->header, GGUF_KEY_ALIGNMENT);
     uint64_t number;
     if (gguf_value_uint(alignment, &number) && (number == 0 || (number & (number - 1)) != 0))
-        gguf_exam_error(exam,
-                        GGUF_KEY_ALIGNMENT " is %" PRIu64 " in %s, and llama.cpp needs a power of "
-                                           "two; %s",
-                        number, file_name(shard).text,
-                        number == 0 ? "write 32 to it" : "convert the model again");
+        gguf_exam_error(
+            exam, "general.alignment is %" PRIu64 " in %s, and llama.cpp needs a power of two; %s",
+            number, file_name(shard).text,
+            number == 0 ? "write 32 to it" : "convert the model again");
     if (gguf_value_uint(gguf_header_find(header, GGUF_KEY_DATA_OFFSET), &number) &&
         number != header->data_offset)
         gguf_exam_warn(exam,
-                       GGUF_KEY_DATA_OFFSET " is stale: it says %" PRIu64 " but the data of %s "
-                                            "starts at %" PRIu64
-                                            ", so a reader that seeks by it gets wrong weights; "
-                                            "any edit of that file sets it right",
+                       "general.data_offset is stale: it says %" PRIu64
+                       " but the data of %s starts at %" PRIu64
+                       ", so a reader that seeks by it gets wrong weights; any edit of that file "
+                       "sets it right",
                        number, file_name(shard).text, header->data_offset);
 }
 
@@ -65,10 +65,9 @@ static void check_length(const struct gguf_exam *exam, const struct gguf_shard *
     uint64_t n_needed = gguf_layout_data_end(shard->header);
     uint64_t n_present = gguf_file_data_size(shard->file);
     if (n_present < n_needed)
-        gguf_exam_error(exam,
-                        "%s is cut short: %" PRIu64 " bytes are missing; resume or repeat the "
-                        "download",
-                        file_name(shard).text, n_needed - n_present);
+        gguf_exam_error(
+            exam, "%s is cut short: %" PRIu64 " bytes are missing; resume or repeat the download",
+            file_name(shard).text, n_needed - n_present);
 }
 
 static bool has_split_keys(const struct gguf_shard *shard)
@@ -100,11 +99,10 @@ static void check_shard_conventions(const struct gguf_exam *exam)
             gguf_tally_add(&odd_keys, i);
     }
     if (odd_keys.n_found > 0)
-        gguf_exam_error(exam,
-                        "the split.* keys of %s%s are missing or have types that llama.cpp "
-                        "refuses; " USE_WHOLE,
-                        file_name(&snapshot->shards[odd_keys.first]).text,
-                        gguf_tally_more(odd_keys).text);
+        gguf_exam_error(
+            exam,
+            "the split.* keys of %s%s are missing or have types that llama.cpp refuses; " USE_WHOLE,
+            file_name(&snapshot->shards[odd_keys.first]).text, gguf_tally_more(odd_keys).text);
     if (odd_names.n_found > 0)
         gguf_exam_error(exam,
                         "llama.cpp finds shards only by names such as NAME-00001-of-%05zu.gguf, "

@@ -4,9 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum {
-    MAX_LINES = 200
-}; /* of each severity */
+#define MAX_LINES 200 /* of each severity */
 
 static const char *const severity_names[] = {[GGUF_ERROR] = "error", [GGUF_WARNING] = "warning"};
 

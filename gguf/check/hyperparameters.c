@@ -42,17 +42,15 @@ static bool check_architecture(const struct gguf_exam *exam)
     struct gguf_str likely = architecture_of_keys(exam->snapshot);
     if (likely.n_bytes > 0 && (exam->is_language_model || !value)) {
         gguf_exam_error(exam,
-                        GGUF_KEY_ARCHITECTURE
-                        " is %s but the other keys are those of %s, so "
+                        "general.architecture is %s but the other keys are those of %s, so "
                         "llama.cpp refuses the model; write that name to it, or rename those keys",
                         value ? gguf_quote(exam->architecture).text : "missing",
                         gguf_quote(likely).text);
         return false;
     }
     if (exam->architecture.n_bytes == 0 && exam->is_language_model)
-        gguf_exam_error(exam, GGUF_KEY_ARCHITECTURE
-                        " is missing or empty, so llama.cpp refuses the "
-                        "model; write the architecture's name to it, such as llama");
+        gguf_exam_error(exam, "general.architecture is missing or empty, so llama.cpp refuses the "
+                              "model; write the architecture's name to it, such as llama");
     return exam->architecture.n_bytes > 0;
 }
 
@@ -77,8 +75,8 @@ static void check_per_layer(const struct gguf_exam *exam, const char *field)
         gguf_value_uint(gguf_exam_field(exam, "block_count"), &n_layers) &&
         array.n_elements != n_layers)
         gguf_exam_error(exam,
-                        "key %s has %" PRIu64 " elements for %" PRIu64 " layers, which llama.cpp "
-                        "refuses; give it a line for each layer",
+                        "key %s has %" PRIu64 " elements for %" PRIu64
+                        " layers, which llama.cpp refuses; give it a line for each layer",
                         field_name(exam, field).text, array.n_elements, n_layers);
 }
 
@@ -88,10 +86,11 @@ static void check_experts(const struct gguf_exam *exam)
     gguf_value_uint(gguf_exam_field(exam, "expert_count"), &n_experts);
     gguf_value_uint(gguf_exam_field(exam, "expert_used_count"), &n_used);
     if (n_used > n_experts || (n_experts > 0 && n_used == 0))
-        gguf_exam_error(exam,
-                        "key %s asks for %" PRIu64 " of %" PRIu64 " experts, on which llama.cpp "
-                        "aborts; take both counts from the model's config.json",
-                        field_name(exam, "expert_used_count").text, n_used, n_experts);
+        gguf_exam_error(
+            exam,
+            "key %s asks for %" PRIu64 " of %" PRIu64
+            " experts, on which llama.cpp aborts; take both counts from the model's config.json",
+            field_name(exam, "expert_used_count").text, n_used, n_experts);
 }
 
 static void check_rope_scaling(const struct gguf_exam *exam)
@@ -107,11 +106,11 @@ static void check_rope_scaling(const struct gguf_exam *exam)
                     field_name(exam, "rope.scaling.type").text, gguf_quote(scaling).text);
 }
 
-static void check_not_negative(const struct gguf_exam *exam, const char *field)
+static void check_float(const struct gguf_exam *exam, const char *field, bool may_be_zero)
 {
     double number;
     if (gguf_value_float(gguf_exam_field(exam, field), &number) &&
-        (!isfinite(number) || number < 0))
+        (!isfinite(number) || number < 0 || (number == 0 && !may_be_zero)))
         gguf_exam_error(exam,
                         "key %s is %g, so llama.cpp aborts or computes nonsense; take the value "
                         "from the model's config.json",
@@ -132,8 +131,8 @@ void gguf_check_hyperparameters(const struct gguf_exam *exam)
     check_per_layer(exam, "attention.head_count_kv");
     check_experts(exam);
     check_rope_scaling(exam);
-    check_not_negative(exam, "attention.layer_norm_rms_epsilon");
-    check_not_negative(exam, "attention.layer_norm_epsilon");
-    check_not_negative(exam, "rope.freq_base");
-    check_not_negative(exam, "rope.scaling.factor");
+    check_float(exam, "attention.layer_norm_rms_epsilon", true);
+    check_float(exam, "attention.layer_norm_epsilon", true);
+    check_float(exam, "rope.freq_base", false);
+    check_float(exam, "rope.scaling.factor", true);
 }

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#define KEY(name) "tokenizer.ggml." name
 #define COPY_OR_CONVERT "copy tokenizer.* from a sound file of this model, or convert it again"
 
 enum {
@@ -50,8 +49,9 @@ static int index_tokens(struct vocabulary *vocabulary, struct gguf_array array,
     if (repeats.n_found > 0) {
         struct gguf_str text = vocabulary->tokens[repeats.first];
         gguf_exam_error(vocabulary->exam,
-                        "token %zu%s is a duplicate of token %" PRId64 ", %s, on which llama.cpp "
-                        "aborts; give line %zu of " KEY("tokens") " a text of its own",
+                        "token %zu%s is a duplicate of token %" PRId64
+                        ", %s, on which llama.cpp aborts; give line %zu of tokenizer.ggml.tokens a "
+                        "text of its own",
                         repeats.first, gguf_tally_more(repeats).text,
                         gguf_index_find(&vocabulary->ids, text), gguf_quote(text).text,
                         repeats.first + 1);
@@ -67,9 +67,8 @@ static void check_length(const struct vocabulary *vocabulary, const char *key)
         return;
     bool is_short = array.n_elements < vocabulary->n_tokens;
     gguf_findings_add(vocabulary->exam->findings, is_short ? GGUF_ERROR : GGUF_WARNING,
-                      "%s has %" PRIu64
-                      " elements but " KEY("tokens") " has %zu, %s; give them "
-                                                     "the same length, a line for each token",
+                      "%s has %" PRIu64 " elements but tokenizer.ggml.tokens has %zu, %s; give "
+                                        "them the same length, a line for each token",
                       key, array.n_elements, vocabulary->n_tokens,
                       is_short ? "which llama.cpp refuses" : "so they may be out of step");
 }
@@ -79,12 +78,12 @@ static void check_embedding(const struct vocabulary *vocabulary)
     const struct gguf_tensor *tensor =
         gguf_snapshot_tensor(vocabulary->exam->snapshot, gguf_str_of(GGUF_TOKEN_EMBEDDING));
     if (tensor && tensor->info.n_dims == 2 && tensor->info.dims[1] != vocabulary->n_tokens)
-        gguf_exam_error(vocabulary->exam,
-                        KEY("tokens") " has %zu tokens but " GGUF_TOKEN_EMBEDDING " has rows for "
-                                      "%" PRIu64
-                                      ", which llama.cpp refuses; keep that number of tokens, and "
-                                      "rename an unused one where you would add one",
-                        vocabulary->n_tokens, tensor->info.dims[1]);
+        gguf_exam_error(
+            vocabulary->exam,
+            "tokenizer.ggml.tokens has %zu tokens but token_embd.weight has rows for %" PRIu64
+            ", which llama.cpp refuses; keep that number of tokens, and rename an unused one where "
+            "you would add one",
+            vocabulary->n_tokens, tensor->info.dims[1]);
 }
 
 static void check_types(const struct vocabulary *vocabulary)
@@ -92,7 +91,12 @@ static void check_types(const struct vocabulary *vocabulary)
     struct gguf_array array;
     struct gguf_value element;
     struct gguf_tally unknown = {0};
-    if (!gguf_value_array(find(vocabulary->exam, KEY("token_type")), &array))
+    const struct gguf_value *types = find(vocabulary->exam, "tokenizer.ggml.token_type");
+    if (!types)
+        gguf_exam_warn(vocabulary->exam,
+                       "tokenizer.ggml.token_type is missing, so llama.cpp takes control and byte "
+                       "tokens for plain text; " COPY_OR_CONVERT);
+    if (!gguf_value_array(types, &array))
         return;
     int64_t type;
     for (size_t id = 0; gguf_array_next(&array, &element); id++)
@@ -101,9 +105,8 @@ static void check_types(const struct vocabulary *vocabulary)
     if (unknown.n_found > 0)
         gguf_exam_warn(vocabulary->exam,
                        "token %zu%s has a type that llama.cpp does not know, so it prints as "
-                       "nothing; on line %zu of " KEY(
-                           "token_type") " write 1 (normal), 2 (unknown), "
-                                         "3 (control), 4 (user-defined), 5 (unused) or 6 (byte)",
+                       "nothing; on line %zu of tokenizer.ggml.token_type write 1 (normal), 2 "
+                       "(unknown), 3 (control), 4 (user-defined), 5 (unused) or 6 (byte)",
                        unknown.first, gguf_tally_more(unknown).text, unknown.first + 1);
 }
 
@@ -114,11 +117,13 @@ static void check_ids(const struct vocabulary *vocabulary)
          key++) {
         uint64_t id;
         /* Converters write -1 for a token that the model lacks. */
-        if (gguf_str_starts(key->name, KEY("")) && gguf_str_ends(key->name, "_token_id") &&
-            gguf_value_uint(&key->value, &id) && id >= vocabulary->n_tokens && id != UINT32_MAX)
+        if (gguf_str_starts(key->name, "tokenizer.ggml.") &&
+            gguf_str_ends(key->name, "_token_id") && gguf_value_uint(&key->value, &id) &&
+            id >= vocabulary->n_tokens && id != UINT32_MAX)
             gguf_exam_warn(vocabulary->exam,
-                           "key %s is %" PRIu64 ", outside the vocabulary of %zu tokens, so "
-                           "llama.cpp uses a default instead; find the right id in info/tokens.tsv",
+                           "key %s is %" PRIu64
+                           ", outside the vocabulary of %zu tokens, so llama.cpp uses a default "
+                           "instead; find the right id in info/tokens.tsv",
                            gguf_quote(key->name).text, id, vocabulary->n_tokens);
     }
 }
@@ -129,20 +134,20 @@ static void check_end_token(const struct vocabulary *vocabulary)
     uint64_t id, type = 0;
     struct gguf_array types;
     struct gguf_value element;
-    if (!gguf_value_uint(find(vocabulary->exam, KEY("eos_token_id")), &id) ||
+    if (!gguf_value_uint(find(vocabulary->exam, "tokenizer.ggml.eos_token_id"), &id) ||
         id >= vocabulary->n_tokens ||
-        !gguf_value_array(find(vocabulary->exam, KEY("token_type")), &types))
+        !gguf_value_array(find(vocabulary->exam, "tokenizer.ggml.token_type"), &types))
         return;
     for (uint64_t i = 0; i <= id && gguf_array_next(&types, &element); i++)
         gguf_value_uint(&element, &type);
     struct gguf_str text = vocabulary->tokens[id];
     bool is_marker = text.n_bytes > 2 && (text.bytes[0] == '<' || text.bytes[0] == '[');
     if (type == TOKEN_BYTE || (type == TOKEN_NORMAL && !is_marker))
-        gguf_exam_warn(
-            vocabulary->exam,
-            KEY("eos_token_id") " is %" PRIu64 ", the ordinary text %s, so answers may "
-                                "stop too soon or never; find the end token in info/tokens.tsv",
-            id, gguf_quote(text).text);
+        gguf_exam_warn(vocabulary->exam,
+                       "tokenizer.ggml.eos_token_id is %" PRIu64
+                       ", the ordinary text %s, so answers may stop too soon or never; find the "
+                       "end token in info/tokens.tsv",
+                       id, gguf_quote(text).text);
 }
 
 static bool names_phi3(struct gguf_str name)
@@ -187,10 +192,10 @@ static void check_sentencepiece(const struct vocabulary *vocabulary)
                        "the byte token <0x%02zX>%s is missing, so llama.cpp fails on text that "
                        "needs it; " COPY_OR_CONVERT,
                        lacking.first, gguf_tally_more(lacking).text);
-    if (!find(vocabulary->exam, KEY("scores")))
+    if (!find(vocabulary->exam, "tokenizer.ggml.scores"))
         gguf_exam_warn(vocabulary->exam,
-                       KEY("scores") " is missing, so llama.cpp splits text into other tokens than "
-                                     "the model learnt; " COPY_OR_CONVERT);
+                       "tokenizer.ggml.scores is missing, so llama.cpp splits text into other "
+                       "tokens than the model learnt; " COPY_OR_CONVERT);
 }
 
 /* Whether a merge is two parts that join into a token. */
@@ -224,16 +229,16 @@ static void check_merges(const struct vocabulary *vocabulary, struct gguf_array 
     gguf_buf_free(&joined);
     if (broken.n_found > 0)
         gguf_exam_warn(vocabulary->exam,
-                       "line %zu%s of " KEY("merges") ", %s, is not two parts that join into a "
-                                                      "token, so llama.cpp splits such text "
-                                                      "wrongly; mend the line or the token",
+                       "line %zu%s of tokenizer.ggml.merges, %s, is not two parts that join into a "
+                       "token, so llama.cpp splits such text wrongly; mend the line or the token",
                        broken.first + 1, gguf_tally_more(broken).text, gguf_quote(first).text);
 }
 
 static void check_byte_pairs(const struct vocabulary *vocabulary)
 {
     const struct gguf_exam *exam = vocabulary->exam;
-    const struct gguf_value *pre = find(exam, KEY("pre")), *value = find(exam, KEY("merges"));
+    const struct gguf_value *pre = find(exam, "tokenizer.ggml.pre"),
+                            *value = find(exam, "tokenizer.ggml.merges");
     struct gguf_str pre_name = {"", 0};
     gguf_value_string(pre, &pre_name);
     struct gguf_array merges = {0};
@@ -241,59 +246,74 @@ static void check_byte_pairs(const struct vocabulary *vocabulary)
     if (is_list && merges.n_elements > 0)
         check_merges(vocabulary, merges);
     else if (!gguf_str_is(pre_name, "kimi-k2")) /* which llama.cpp runs without merges */
-        gguf_exam_error(exam, KEY("merges") " is %s, so llama.cpp %s; " COPY_OR_CONVERT,
+        gguf_exam_error(exam, "tokenizer.ggml.merges is %s, so llama.cpp %s; " COPY_OR_CONVERT,
                         is_list ? "empty"
                         : value ? "not a list of strings"
                                 : "missing",
                         is_list ? "splits all text into single bytes" : "refuses the model");
-    gguf_exam_spelling(exam, KEY("pre"));
+    gguf_exam_spelling(exam, "tokenizer.ggml.pre");
     if (!pre)
-        gguf_exam_warn(
-            exam, KEY("pre") " is missing, so llama.cpp guesses how to split words and "
-                             "answers get worse; write the pre-tokenizer's name to it (llama-bpe "
-                             "for Llama 3, qwen2 for Qwen)");
-    if (!find(exam, KEY("eos_token_id")))
-        gguf_exam_warn(
-            exam, KEY("eos_token_id") " is missing, so llama.cpp ends answers at token "
-                                      "11; find the end token in info/tokens.tsv and write its id");
+        gguf_exam_warn(exam, "tokenizer.ggml.pre is missing, so llama.cpp guesses how to split "
+                             "words and answers get worse; write the pre-tokenizer's name to it "
+                             "(llama-bpe for Llama 3, qwen2 for Qwen)");
+    if (!find(exam, "tokenizer.ggml.eos_token_id"))
+        gguf_exam_warn(exam, "tokenizer.ggml.eos_token_id is missing, so llama.cpp ends answers at "
+                             "token 11; find the end token in info/tokens.tsv and write its id");
 }
 
-static const struct {
+static const struct tokenizer {
     const char *name;
     bool has_tokens;
-    void (*check)(const struct vocabulary *vocabulary);
+    void (*check)(const struct vocabulary *vocabulary); /* optional */
 } tokenizers[] = {
     {"llama", true, check_sentencepiece},
     {"gpt2", true, check_byte_pairs},
+    {"bert", true, NULL},
+    {"t5", true, NULL},
+    {"rwkv", true, NULL},
+    {"plamo2", true, NULL},
+    {"gemma4", true, NULL},
     {"none", false, NULL},
     {"no_vocab", false, NULL},
 };
 
+static const struct tokenizer *find_tokenizer(const struct gguf_exam *exam)
+{
+    static const struct tokenizer unknown = {"", true, NULL};
+    struct gguf_str name;
+    if (!gguf_value_string(find(exam, "tokenizer.ggml.model"), &name))
+        return &unknown;
+    for (size_t i = 0; i < GGUF_COUNT(tokenizers); i++)
+        if (gguf_str_is(name, tokenizers[i].name))
+            return &tokenizers[i];
+    if (gguf_exam_spelling(exam, "tokenizer.ggml.model"))
+        gguf_exam_warn(exam,
+                       "tokenizer.ggml.model is %s, which is misspelt or newer than ggufs; if "
+                       "llama.cpp refuses it, update llama.cpp, or write llama for SentencePiece "
+                       "or gpt2 for byte-level BPE",
+                       gguf_quote(name).text);
+    return &unknown;
+}
+
 static void check_vocabulary(const struct vocabulary *vocabulary)
 {
-    check_length(vocabulary, KEY("scores"));
-    check_length(vocabulary, KEY("token_type"));
+    check_length(vocabulary, "tokenizer.ggml.scores");
+    check_length(vocabulary, "tokenizer.ggml.token_type");
     check_embedding(vocabulary);
-    check_types(vocabulary);
     check_ids(vocabulary);
     check_phi3_name(vocabulary);
 }
 
 int gguf_check_tokenizer(const struct gguf_exam *exam, struct gguf_error *err)
 {
-    const struct gguf_value *model = find(exam, KEY("model")), *tokens = find(exam, KEY("tokens"));
-    struct gguf_str name = {"", 0};
-    gguf_value_string(model, &name);
-    gguf_exam_spelling(exam, KEY("model"));
-    size_t row = 0;
-    while (row < GGUF_COUNT(tokenizers) && !gguf_str_is(name, tokenizers[row].name))
-        row++;
-    bool is_listed = row < GGUF_COUNT(tokenizers);
-    if (is_listed && !tokenizers[row].has_tokens)
+    const struct gguf_value *model = find(exam, "tokenizer.ggml.model"),
+                            *tokens = find(exam, "tokenizer.ggml.tokens");
+    const struct tokenizer *tokenizer = find_tokenizer(exam);
+    if (!tokenizer->has_tokens)
         return 0;
     if (!model || !tokens)
         gguf_exam_error(exam, "%s is missing, so llama.cpp refuses the model; " COPY_OR_CONVERT,
-                        model ? KEY("tokens") : KEY("model"));
+                        model ? "tokenizer.ggml.tokens" : "tokenizer.ggml.model");
     struct gguf_array array;
     if (!gguf_value_array(tokens, &array) || array.element_type != GGUF_VALUE_STRING)
         return 0;
@@ -301,9 +321,10 @@ int gguf_check_tokenizer(const struct gguf_exam *exam, struct gguf_error *err)
     int rc = index_tokens(&vocabulary, array, err);
     if (rc == 0)
         check_vocabulary(&vocabulary);
-    if (rc == 0 && is_listed) {
+    if (rc == 0 && tokenizer->check) {
+        check_types(&vocabulary);
         check_end_token(&vocabulary);
-        tokenizers[row].check(&vocabulary);
+        tokenizer->check(&vocabulary);
     }
     gguf_index_free(&vocabulary.ids);
     free(vocabulary.tokens);
