@@ -46,7 +46,7 @@ static int record_turn(const struct infer_job *job, struct gguf_error *err)
     struct gguf_str message = gguf_buf_str(&job->request.message);
     json_t *asked = infer_transcript_append(conversation->transcript, "user", message);
     json_t *answered =
-        asked ? infer_transcript_append(asked, "assistant", gguf_buf_str(&job->text)) : NULL;
+        asked ? infer_transcript_append_answer(asked, gguf_buf_str(&job->text)) : NULL;
     json_decref(asked);
     if (!answered)
         return gguf_fail_memory(err);

@@ -133,6 +133,34 @@ json_t *infer_transcript_append(const json_t *transcript, const char *role, stru
                   content);
 }
 
+/* The text of a channel's first message, which may have been cut short; or nothing. */
+static struct gguf_str channel_text(struct gguf_str answer, const char *opening)
+{
+    const char *start = memmem(answer.bytes, answer.n_bytes, opening, strlen(opening));
+    if (!start)
+        return gguf_str_of("");
+    start += strlen(opening);
+    size_t n_left = answer.n_bytes - (size_t)(start - answer.bytes);
+    const char *end = memmem(start, n_left, "<|end|>", strlen("<|end|>"));
+    return (struct gguf_str){start, end ? (size_t)(end - start) : n_left};
+}
+
+json_t *infer_transcript_append_answer(const json_t *transcript, struct gguf_str answer)
+{
+    static const char analysis[] = "<|channel|>analysis<|message|>";
+    static const char final[] = "<|channel|>final<|message|>";
+    if (!gguf_str_starts(answer, analysis) && !gguf_str_starts(answer, final))
+        return infer_transcript_append(transcript, "assistant", answer);
+    json_t *longer = infer_transcript_append(transcript, "assistant", channel_text(answer, final));
+    json_t *messages = json_object_get(longer, "messages");
+    struct gguf_str thinking = channel_text(answer, analysis);
+    if (json_object_set_new(json_array_get(messages, json_array_size(messages) - 1), "thinking",
+                            json_stringn(thinking.bytes, thinking.n_bytes)) == 0)
+        return longer;
+    json_decref(longer);
+    return NULL;
+}
+
 json_t *infer_transcript_with_system(const json_t *transcript, struct gguf_str content)
 {
     const json_t *first = json_array_get(json_object_get(transcript, "messages"), 0);

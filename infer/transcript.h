@@ -19,6 +19,9 @@ int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_
  * `content` is valid UTF-8. */
 json_t *infer_transcript_append(const json_t *transcript, const char *role,
                                 struct gguf_str content);
+/* gpt-oss answers in channels, and its template refuses to see them in a message: they become
+ * "thinking" and "content". Any other answer is the content as it is. */
+json_t *infer_transcript_append_answer(const json_t *transcript, struct gguf_str answer);
 /* Put a system message first, unless `content` is empty or there is one. */
 json_t *infer_transcript_with_system(const json_t *transcript, struct gguf_str content);
 

@@ -10,8 +10,17 @@
 
 #include "gguf/error.h"
 
+/* A fuzzer would spend its time in running up to the real budgets. */
+#ifdef __has_feature
+#if __has_feature(coverage_sanitizer)
+#define JINJA_MAX_MEMORY ((size_t)4 << 20)
+#define JINJA_MAX_STEPS 100000
+#endif
+#endif
+#ifndef JINJA_MAX_STEPS
 #define JINJA_MAX_MEMORY ((size_t)512 << 20)
 #define JINJA_MAX_STEPS 50000000
+#endif
 #define JINJA_MAX_DEPTH 1000
 
 enum jinja_flow {

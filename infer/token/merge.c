@@ -112,7 +112,7 @@ static int32_t fallback_token(const struct infer_vocab *vocab, struct gguf_str u
         return infer_vocab_find_text(vocab, unit);
     char name[8];
     snprintf(name, sizeof name, "<0x%02X>", (uint8_t)unit.bytes[0]);
-    int32_t id = infer_vocab_find(vocab, gguf_str_of(name));
+    int32_t id = infer_vocab_find_text(vocab, gguf_str_of(name));
     if (id < 0)
         id = infer_vocab_find_text(vocab, unit);
     return id < 0 ? vocab->info.unknown : id;

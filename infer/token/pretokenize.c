@@ -25,7 +25,7 @@
                "[\\r\\n/]*|" BLANKS
 #define QWEN35                                                                                     \
     CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^" SPACE "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*"       \
-                                                             "|" BLANKS
+                "|" BLANKS
 #define SEED CONTRACTION "|" LEAD "\\p{L}+|\\p{N}|" OTHERS "|" BLANKS
 
 /* CJK and much else, less the white space within those ranges. */

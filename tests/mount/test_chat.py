@@ -75,6 +75,19 @@ def test_turns_sent_at_once_build_on_each_other(reciter):
     assert [each["content"] for each in talk.messages()] == ["a", "OK!", "b", "OK!", "c", "OK!"]
 
 
+@pytest.mark.parametrize(("n_tokens", "thinking", "content"), [(9, "Hm", "OK"), (2, "H", "")])
+def test_channels_of_an_answer_are_kept_apart(mount, tmp_path, n_tokens, thinking, content):
+    path = reciting(tmp_path / "r.gguf", b"[Hm]OK", template=models.CHATML)
+    mounted = mount(path, "threads=1", f"max_tokens={n_tokens}")
+    first = "<|channel|>analysis<|message|>"
+    second = "<|end|><|start|>assistant<|channel|>final<|message|>"
+    script = f"s/^\\[$/{first}/; s/^]$/{second}/"
+    run("sed", "-i", script, mounted / "metadata/tokenizer.ggml.tokens")
+    talk = Talk(mounted)
+    assert talk.chat("a") == first + thinking + (content and second + content)
+    assert talk.messages()[1] == turn("assistant", content) | {"thinking": thinking}
+
+
 def test_reset_forgets_messages_and_cache_but_not_options(reciter):
     talk = Talk(reciter)
     talk.chat("a", max_tokens=2)

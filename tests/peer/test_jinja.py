@@ -9,7 +9,7 @@ from tools import templates
 from tools.templates import VARIABLES, reference
 
 SYSTEM = {"role": "system", "content": " Be brief.\n"}
-QUESTION = {"role": "user", "content": "Wie wird's in Zürich? 天気 😀 <|x|> \"&\"\n"}
+QUESTION = {"role": "user", "content": 'Wie wird\'s in Zürich? 天気 😀 <|x|> "&"\n'}
 ANSWER = {"role": "assistant", "content": "<think>\nHm.\n</think>\n\n Sunny. "}
 ARGUMENTS = {"city": "Zürich <|x|>", "days": 2, "units": ["°C", None], "options": {"z": True}}
 PARAMETERS = {
@@ -134,7 +134,9 @@ def test_the_origin_of_each_byte_is_followed(renderer):
     }
     messages = [{"role": "user", "extra": {"role": "end"}}, {"role": "user<x>"}]
     sources = [f"{{{{ {expression} }}}}" for expression in cases]
-    sources.append("{% macro f(x) %}({{ x }}){% endmacro %}{% set y %}{{ f(m) }}{% endset %}{{ y }}")
+    sources.append(
+        "{% macro f(x) %}({{ x }}){% endmacro %}{% set y %}{{ f(m) }}{% endset %}{{ y }}"
+    )
     quoted = {"m": "é a<b", "messages": messages}
     results = renderer.render_all((source, quoted, {"t": "T"}) for source in sources)
     assert [marked(result) for result in results] == [*cases.values(), "(«é a<b»)"]
@@ -160,7 +162,9 @@ def test_errors_give_the_line_and_the_cause(renderer):
 
 
 LOOP = "{%% set r = range(100000) %%}{%% for a in r %%}{%% for b in r %%}%s{%% endfor %%}{%% endfor %%}"
-GROWN = "{%% set ns = namespace(v=%s) %%}{%% for a in range(%d) %%}{%% set ns.v = %s %%}{%% endfor %%}"
+GROWN = (
+    "{%% set ns = namespace(v=%s) %%}{%% for a in range(%d) %%}{%% set ns.v = %s %%}{%% endfor %%}"
+)
 
 
 @pytest.mark.parametrize(

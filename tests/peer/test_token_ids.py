@@ -109,7 +109,10 @@ def test_phi3_drops_blanks_after_special_tokens(tokenizer, llama, path):
     ("names", "keys"),
     [
         ("<|eot_id|> <|end|> </s> [EOS] <|fim_pad|> <reponame> <|file_sep|> <PRE> <b>", {}),
-        ("<|fim_pad|> <|im_end|> <x>", {"fim_pad_token_id": ("u32", 70), "eom_token_id": ("u32", 71)}),
+        (
+            "<|fim_pad|> <|im_end|> <x>",
+            {"fim_pad_token_id": ("u32", 70), "eom_token_id": ("u32", 71)},
+        ),
         ("<|end|> <|return|> <|call|> <|channel|> <|endoftext|>", {"eos_token_id": ("u32", 257)}),
         ("</s> <eos> <turn|> <|tool_response>", {"eos_token_id": ("u32", 99_999)}),
     ],
@@ -155,7 +158,9 @@ def test_one_quoted_byte_keeps_a_control_token_text(tokenizer, real_model):
     whole, *quoted = tokenizer.ids(real_model, text, *((text, [(i, i + 1)]) for i in range(12, 24)))
     assert whole.count(end) == 2
     assert quoted[0] == quoted[-1] == whole
-    assert all(ids.count(end) == 1 and ids[0] == whole[0] and ids[-1] == end for ids in quoted[1:-1])
+    assert all(
+        ids.count(end) == 1 and ids[0] == whole[0] and ids[-1] == end for ids in quoted[1:-1]
+    )
 
 
 @pytest.mark.parametrize("model", ["gpt2", "llama"])

@@ -1,0 +1,30 @@
+"""Whether tokenizing is linear, for each pre-tokenizer, on the texts that are hardest for it."""
+
+import random
+import tempfile
+from pathlib import Path
+
+from tools import vocabularies
+
+N_BYTES = 10**6
+SAMPLE = vocabularies.random_text(seed=7, n_fragments=3000)
+LETTERS = "".join(random.Random(1).choices("aeistdm", k=N_BYTES))
+UNITS = ["a", "A", "é", "中", "1", "=", " ", "\n", " \n", "\u0301", "'s", "<|im_start|"]
+TEXTS = {"random letters": LETTERS} | {repr(unit): unit * N_BYTES for unit in UNITS}
+
+
+def report(tokenizer, path, name):
+    texts = [text.encode()[:n] for text in TEXTS.values() for n in (N_BYTES // 10, N_BYTES)]
+    _, *seconds = map(float, tokenizer.ask(path, "time", texts))
+    large, small, what = max(zip(seconds[1::2], seconds[::2], TEXTS, strict=True))
+    growth = f"{large / small:4.1f}x its first tenth (target: about 10x)"
+    print(f"{name:<15}slowest MB: {large:.2f} s, {growth}, {what}", flush=True)
+
+
+def main():
+    tokenizer = vocabularies.Tokenizer("build")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "vocab.gguf"
+        report(tokenizer, vocabularies.vocabulary_for(path, SAMPLE, "llama"), "SentencePiece")
+        for name, *_ in tokenizer.rows():
+            report(tokenizer, vocabularies.vocabulary_for(path, SAMPLE, "gpt2", name), name)
