@@ -54,17 +54,24 @@ int gguf_file_pin(struct gguf_file *file, uint64_t offset, size_t n_bytes, struc
                   struct gguf_error *err);
 void gguf_file_unpin(struct gguf_file *file, struct gguf_span *span);
 
-/* Map the data read-only. *data is its start and stays the same through every edit, until the
- * matching unmap. Calls nest. Fails with -ENOTSUP if the data is not one run of one file (pieces):
- * read it instead. The first call installs a SIGBUS handler, which passes on other faults. */
-int gguf_file_map(struct gguf_file *file, const void **data, struct gguf_error *err);
-void gguf_file_unmap(struct gguf_file *file);
+/* The rest is for the store. */
 
-/* Touch the mapping, from any threads, only between these two: around one forward step, say.
- * A commit that moves the data waits for the release. Holds of one file do not nest, but
- * gguf_file_read is allowed within one. If the file was cut or changed, the mapping gave zeros or
- * foreign bytes and the release fails with -EIO: discard what was computed. */
-void gguf_file_hold(struct gguf_file *file);
-int gguf_file_release(struct gguf_file *file, struct gguf_error *err);
+/* The file on disk, or the first piece. */
+struct gguf_backing *gguf_file_backing(const struct gguf_file *file);
+
+/* Where the data lies. A shift that was cut off leaves its first n_early_bytes at early_offset,
+ * and the rest where it would be if the data began at `offset`. */
+struct gguf_placement {
+    uint64_t offset;
+    uint64_t n_early_bytes;
+    uint64_t early_offset;
+};
+/* In place of gguf_file_set_data_offset, for a file whose size does not tell. */
+void gguf_file_set_data(struct gguf_file *file, struct gguf_placement placement, uint64_t n_bytes);
+struct gguf_placement gguf_file_placement(const struct gguf_file *file);
+
+/* Wait for the readers and keep new ones out; then let them in, with the data at `placement`. */
+void gguf_file_pause(struct gguf_file *file);
+void gguf_file_resume(struct gguf_file *file, struct gguf_placement placement);
 
 #endif

@@ -1,0 +1,335 @@
+/* Gathering changes to keys and tensor names, and guarding the keys that describe the layout. */
+#include <stdlib.h>
+
+#include "gguf/split.h"
+#include "gguf/store/changes.h"
+
+int gguf_edit_new(struct gguf_snapshot *base, struct gguf_edit **out, struct gguf_error *err)
+{
+    struct gguf_edit *edit = calloc(1, sizeof *edit);
+    if (!edit || !(edit->keys = calloc(base->n_keys + 1, sizeof *edit->keys))) {
+        free(edit);
+        return gguf_fail_memory(err);
+    }
+    edit->base = gguf_snapshot_ref(base);
+    edit->n_keys = base->n_keys;
+    memcpy(edit->keys, base->keys, base->n_keys * sizeof *edit->keys);
+    *out = edit;
+    return 0;
+}
+
+void gguf_edit_free(struct gguf_edit *edit)
+{
+    if (!edit)
+        return;
+    gguf_snapshot_unref(edit->base);
+    free(edit->keys);
+    free(edit->tensors);
+    free(edit);
+}
+
+int gguf_edit_check_key(struct gguf_str name, struct gguf_error *err)
+{
+    const char *reason = NULL;
+    if (gguf_str_is(name, GGUF_KEY_ALIGNMENT))
+        reason = "says where every tensor lies; convert the model again for another alignment";
+    else if (gguf_str_is(name, GGUF_KEY_DATA_OFFSET))
+        reason = "says where the tensor data starts, and ggufs keeps it right; leave it as it is";
+    else if (gguf_str_starts(name, GGUF_SPLIT_PREFIX))
+        reason = "ties shards together; for other shards use model.gguf or export/shards/";
+    else if (gguf_str_is(name, GGUF_KEY_SPARE))
+        reason = "is the room that ggufs keeps for edits; write compact to ctl to remove it";
+    return reason ? gguf_fail(err, -EPERM, "the key %s %s", gguf_quote(name).text, reason) : 0;
+}
+
+static bool is_layout_key(struct gguf_str name)
+{
+    return gguf_edit_check_key(name, NULL) < 0;
+}
+
+/* Its place, or n_keys. */
+static size_t find_key(const struct gguf_edit *edit, struct gguf_str name, size_t nth)
+{
+    size_t place = 0;
+    while (place < edit->n_keys && !(gguf_str_equal(edit->keys[place].name, name) && nth-- == 0))
+        place++;
+    return place;
+}
+
+static int fail_no_key(struct gguf_str name, struct gguf_error *err)
+{
+    return gguf_fail(err, -ENOENT, "the model has no key %s", gguf_quote(name).text);
+}
+
+static int check_name(struct gguf_str name, struct gguf_error *err)
+{
+    if (name.n_bytes == 0)
+        return gguf_fail(err, -EINVAL, "a name cannot be empty; give it one");
+    if (name.n_bytes > GGUF_MAX_NAME_BYTES)
+        return gguf_fail(err, -ENAMETOOLONG, "the name %s is longer than %d bytes; shorten it",
+                         gguf_quote(name).text, GGUF_MAX_NAME_BYTES);
+    return 0;
+}
+
+static int fail_two_shards(struct gguf_error *err)
+{
+    return gguf_fail(err, -EXDEV, "one edit cannot change two shards; make the changes one by one");
+}
+
+static int claim_keys(struct gguf_edit *edit, struct gguf_error *err)
+{
+    if (edit->shard != 0)
+        return fail_two_shards(err);
+    edit->changes_keys = true;
+    return 0;
+}
+
+/* Whether a layout key that has the value `old`, or is absent, may take `value`. */
+static bool keeps_layout(const struct gguf_edit *edit, struct gguf_str name,
+                         const struct gguf_value *old, const struct gguf_value *value)
+{
+    uint64_t number, old_number;
+    if (old && gguf_value_equal(old, value))
+        return true;
+    if (!gguf_value_uint(value, &number))
+        return false;
+    if (gguf_str_is(name, GGUF_KEY_ALIGNMENT))
+        return number == edit->base->shards[0].header->alignment;
+    return gguf_value_uint(old, &old_number) && number == old_number;
+}
+
+int gguf_edit_set(struct gguf_edit *edit, struct gguf_str name, size_t nth,
+                  const struct gguf_value *value, size_t place, struct gguf_error *err)
+{
+    size_t found = find_key(edit, name, nth);
+    const struct gguf_value *old = found < edit->n_keys ? &edit->keys[found].value : NULL;
+    if (!old && nth > 0)
+        return fail_no_key(name, err);
+    int rc = keeps_layout(edit, name, old, value) ? 0 : gguf_edit_check_key(name, err);
+    if (rc >= 0 && !old)
+        rc = check_name(name, err);
+    if (rc >= 0)
+        rc = claim_keys(edit, err);
+    if (rc < 0)
+        return rc;
+    if (!old) {
+        struct gguf_key *keys = reallocarray(edit->keys, edit->n_keys + 1, sizeof *keys);
+        if (!keys)
+            return gguf_fail_memory(err);
+        found = GGUF_MIN(place, edit->n_keys);
+        memmove(keys + found + 1, keys + found, (edit->n_keys++ - found) * sizeof *keys);
+        edit->keys = keys;
+    }
+    edit->keys[found] = (struct gguf_key){name, *value};
+    return 0;
+}
+
+/* The place of a key that may lose its name. Only the first of equal names gives the layout. */
+static int find_free_key(const struct gguf_edit *edit, struct gguf_str name, size_t nth,
+                         size_t *place, struct gguf_error *err)
+{
+    *place = find_key(edit, name, nth);
+    if (*place == edit->n_keys)
+        return fail_no_key(name, err);
+    return nth == 0 ? gguf_edit_check_key(name, err) : 0;
+}
+
+int gguf_edit_remove(struct gguf_edit *edit, struct gguf_str name, size_t nth,
+                     struct gguf_error *err)
+{
+    size_t place;
+    int rc = find_free_key(edit, name, nth, &place, err);
+    if (rc >= 0)
+        rc = claim_keys(edit, err);
+    if (rc >= 0)
+        memmove(edit->keys + place, edit->keys + place + 1,
+                (--edit->n_keys - place) * sizeof *edit->keys);
+    return rc;
+}
+
+int gguf_edit_rename(struct gguf_edit *edit, struct gguf_str name, size_t nth,
+                     struct gguf_str new_name, struct gguf_error *err)
+{
+    size_t place;
+    int rc = find_free_key(edit, name, nth, &place, err);
+    if (rc >= 0)
+        rc = check_name(new_name, err);
+    if (rc >= 0)
+        rc = gguf_edit_check_key(new_name, err);
+    if (rc >= 0 && find_key(edit, new_name, 0) < edit->n_keys)
+        rc = gguf_fail(err, -EEXIST, "the model has a key %s already; remove it first",
+                       gguf_quote(new_name).text);
+    if (rc >= 0)
+        rc = claim_keys(edit, err);
+    if (rc >= 0)
+        edit->keys[place].name = new_name;
+    return rc;
+}
+
+/* For each first key of a name in the edit: how many more of that name a new list may have. */
+struct allowance {
+    struct gguf_index old_names, new_names;
+    size_t *n_left; /* [edit->n_keys] */
+};
+
+static int admit_key(const struct gguf_edit *edit, struct allowance *allowance, struct gguf_key key,
+                     struct gguf_key *kept, size_t *n_kept, struct gguf_error *err)
+{
+    int64_t old = gguf_index_find(&allowance->old_names, key.name);
+    bool is_owed = old >= 0 && allowance->n_left[old] > 0;
+    if (is_layout_key(key.name)) {
+        const struct gguf_value *own = is_owed ? &edit->keys[old].value : NULL;
+        bool is_harmless = keeps_layout(edit, key.name, own, &key.value);
+        if (!is_owed && (old >= 0 || !is_harmless))
+            return 0;
+        if (!is_harmless)
+            key.value = *own;
+    }
+    if (gguf_index_add(&allowance->new_names, key.name, *n_kept) != *n_kept && !is_owed)
+        return gguf_fail(err, -EINVAL, "the key %s is listed twice; remove one of them",
+                         gguf_quote(key.name).text);
+    if (is_owed)
+        allowance->n_left[old]--;
+    kept[(*n_kept)++] = key;
+    return old < 0 ? check_name(key.name, err) : 0;
+}
+
+/* Put back the layout keys that the list lacks, as near to their old places as may be. */
+static void restore_layout_keys(const struct gguf_edit *edit, struct allowance *allowance,
+                                struct gguf_key *kept, size_t *n_kept)
+{
+    for (size_t i = 0; i < edit->n_keys; i++) {
+        struct gguf_key key = edit->keys[i];
+        if (!is_layout_key(key.name) ||
+            gguf_index_add(&allowance->new_names, key.name, *n_kept) != *n_kept)
+            continue;
+        size_t place = GGUF_MIN(i, *n_kept);
+        memmove(kept + place + 1, kept + place, ((*n_kept)++ - place) * sizeof *kept);
+        kept[place] = key;
+    }
+}
+
+int gguf_edit_replace_keys(struct gguf_edit *edit, const struct gguf_key *keys, size_t n_keys,
+                           struct gguf_error *err)
+{
+    struct allowance allowance = {.n_left = calloc(edit->n_keys + 1, sizeof(size_t))};
+    struct gguf_key *kept = calloc(n_keys + edit->n_keys + 1, sizeof *kept);
+    size_t n_kept = 0;
+    int rc = kept && allowance.n_left ? 0 : gguf_fail_memory(err);
+    if (rc >= 0)
+        rc = gguf_index_init(&allowance.old_names, edit->n_keys, err);
+    if (rc >= 0)
+        rc = gguf_index_init(&allowance.new_names, n_keys + edit->n_keys, err);
+    for (size_t i = 0; rc >= 0 && i < edit->n_keys; i++)
+        allowance.n_left[gguf_index_add(&allowance.old_names, edit->keys[i].name, i)]++;
+    for (size_t i = 0; rc >= 0 && i < n_keys; i++)
+        rc = admit_key(edit, &allowance, keys[i], kept, &n_kept, err);
+    if (rc >= 0)
+        rc = claim_keys(edit, err);
+    if (rc >= 0) {
+        restore_layout_keys(edit, &allowance, kept, &n_kept);
+        free(edit->keys);
+        edit->keys = kept;
+        edit->n_keys = n_kept;
+    } else {
+        free(kept);
+    }
+    gguf_index_free(&allowance.old_names);
+    gguf_index_free(&allowance.new_names);
+    free(allowance.n_left);
+    return rc;
+}
+
+static bool find_tensor(const struct gguf_edit *edit, struct gguf_str name, size_t nth,
+                        size_t *shard, size_t *place)
+{
+    for (*shard = 0; *shard < edit->base->n_shards; ++*shard) {
+        const struct gguf_outline *outline = &edit->base->shards[*shard].header->outline;
+        bool is_edited = edit->tensors && edit->shard == *shard;
+        const struct gguf_tensor_info *tensors = is_edited ? edit->tensors : outline->tensors;
+        size_t n_tensors = is_edited ? edit->n_tensors : outline->n_tensors;
+        for (*place = 0; *place < n_tensors; ++*place)
+            if (gguf_str_equal(tensors[*place].name, name) && nth-- == 0)
+                return true;
+    }
+    return false;
+}
+
+/* Give the tensor's place in edit->tensors. */
+static int claim_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth, size_t *place,
+                        struct gguf_error *err)
+{
+    size_t shard;
+    if (!find_tensor(edit, name, nth, &shard, place))
+        return gguf_fail(err, -ENOENT, "the model has no tensor %s", gguf_quote(name).text);
+    if ((edit->tensors || edit->changes_keys) && shard != edit->shard)
+        return fail_two_shards(err);
+    if (edit->tensors)
+        return 0;
+    const struct gguf_outline *outline = &edit->base->shards[shard].header->outline;
+    edit->tensors = calloc(outline->n_tensors, sizeof *edit->tensors);
+    if (!edit->tensors)
+        return gguf_fail_memory(err);
+    memcpy(edit->tensors, outline->tensors, outline->n_tensors * sizeof *edit->tensors);
+    edit->n_tensors = outline->n_tensors;
+    edit->shard = shard;
+    return 0;
+}
+
+int gguf_edit_rename_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
+                            struct gguf_str new_name, struct gguf_error *err)
+{
+    size_t shard, place;
+    if (find_tensor(edit, new_name, 0, &shard, &place))
+        return gguf_fail(err, -EEXIST, "the model has a tensor %s already; choose another name",
+                         gguf_quote(new_name).text);
+    int rc = check_name(new_name, err);
+    if (rc >= 0)
+        rc = claim_tensor(edit, name, nth, &place, err);
+    if (rc >= 0)
+        edit->tensors[place].name = new_name;
+    return rc;
+}
+
+int gguf_edit_remove_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
+                            struct gguf_error *err)
+{
+    size_t place;
+    int rc = claim_tensor(edit, name, nth, &place, err);
+    if (rc >= 0)
+        memmove(edit->tensors + place, edit->tensors + place + 1,
+                (--edit->n_tensors - place) * sizeof *edit->tensors);
+    return rc;
+}
+
+static bool is_hidden(const struct gguf_snapshot *snapshot, struct gguf_str name)
+{
+    return gguf_str_is(name, GGUF_KEY_SPARE) ||
+           (snapshot->is_split && gguf_str_starts(name, GGUF_SPLIT_PREFIX));
+}
+
+int gguf_edit_outline(const struct gguf_edit *edit, struct gguf_outline *outline,
+                      struct gguf_key **keys, struct gguf_error *err)
+{
+    const struct gguf_outline *old = &edit->base->shards[edit->shard].header->outline;
+    struct gguf_key *merged = calloc(old->n_keys + edit->n_keys + 1, sizeof *merged);
+    if (!merged)
+        return gguf_fail_memory(err);
+    /* Hidden keys keep their places, and the edit's keys fill the others in order. */
+    size_t n_merged = 0, n_taken = 0, n_new = edit->changes_keys ? edit->n_keys : 0;
+    for (size_t i = 0; i < old->n_keys; i++)
+        if (!edit->changes_keys || is_hidden(edit->base, old->keys[i].name))
+            merged[n_merged++] = old->keys[i];
+        else if (n_taken < n_new)
+            merged[n_merged++] = edit->keys[n_taken++];
+    while (n_taken < n_new)
+        merged[n_merged++] = edit->keys[n_taken++];
+    *outline = *old;
+    outline->keys = *keys = merged;
+    outline->n_keys = n_merged;
+    if (edit->tensors) {
+        outline->tensors = edit->tensors;
+        outline->n_tensors = edit->n_tensors;
+    }
+    return 0;
+}
