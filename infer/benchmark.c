@@ -8,7 +8,7 @@ enum {
 };
 
 struct trial {
-    struct infer_runtime runtime;
+    struct infer_runtime *runtime;
     struct infer_past *past;
     int32_t *tokens;
     size_t depth;
@@ -19,11 +19,11 @@ static int time_round(struct trial *trial, size_t n_tokens, size_t n_at_once, do
                       struct gguf_error *err)
 {
     size_t n_kept = infer_past_cut(trial->past, trial->depth);
-    int rc = infer_runtime_feed(&trial->runtime, trial->past, trial->tokens + n_kept,
+    int rc = infer_runtime_feed(trial->runtime, trial->past, trial->tokens + n_kept,
                                 trial->depth - n_kept, false, err);
     double start = infer_now();
     for (size_t at = 0; rc == 0 && at < n_tokens; at += n_at_once)
-        rc = infer_runtime_feed(&trial->runtime, trial->past, trial->tokens + trial->depth + at,
+        rc = infer_runtime_feed(trial->runtime, trial->past, trial->tokens + trial->depth + at,
                                 n_at_once, true, err);
     *rate = (double)n_tokens / (infer_now() - start);
     return rc;
@@ -53,13 +53,13 @@ static int time_phase(struct trial *trial, size_t n_tokens, size_t n_at_once, si
 static int run_trial(struct trial *trial, size_t n_tokens, struct infer_benchmark *result,
                      struct gguf_error *err)
 {
-    trial->past = infer_past_new(trial->runtime.model);
+    trial->past = infer_past_new(trial->runtime->model);
     trial->tokens = calloc(n_tokens + 1, sizeof *trial->tokens);
     if (!trial->past || !trial->tokens)
         return gguf_fail_memory(err);
     /* Scattered over the vocabulary, so that they call on many experts. */
     for (size_t i = 0; i < n_tokens; i++)
-        trial->tokens[i] = (int32_t)((i + 1) * UINT64_C(2654435761) % trial->runtime.n_vocab);
+        trial->tokens[i] = (int32_t)((i + 1) * UINT64_C(2654435761) % trial->runtime->n_vocab);
     int rc = 0;
     if (result->n_prompt > 0)
         rc = time_phase(trial, result->n_prompt, result->n_prompt, result->n_rounds,
@@ -81,15 +81,16 @@ int infer_benchmark(struct gguf_snapshot *snapshot, const struct infer_options *
     infer_options_resolve(options, snapshot, &settings);
     result->kernels = settings.isa;
     result->n_threads = (size_t)settings.threads;
-    struct trial trial = {.depth = result->depth};
+    struct infer_runtime runtime = {0};
+    struct trial trial = {.runtime = &runtime, .depth = result->depth};
     bool has_packed;
     double start = infer_now();
-    int rc = infer_runtime_bind(&trial.runtime, snapshot, &settings, &has_packed, err);
+    int rc = infer_runtime_bind(&runtime, snapshot, &settings, &has_packed, err);
     result->load_seconds = infer_now() - start;
     if (rc == 0)
         rc = run_trial(&trial, n_tokens, result, err);
     free(trial.tokens);
     infer_past_free(trial.past);
-    infer_runtime_free(&trial.runtime);
+    infer_runtime_free(&runtime);
     return rc;
 }

@@ -102,7 +102,7 @@ static struct jinja_node *parse_collection(struct jinja_parser *parser, enum jin
                                            const char *closing)
 {
     struct jinja_node *node = jinja_node_new(parser, kind), **end = &node->list;
-    while (has_element(parser, closing, !node->list)) {
+    while (has_element(parser, closing, end == &node->list)) {
         end = jinja_link(end, jinja_parse_expression(parser));
         if (kind == NODE_DICT) {
             jinja_expect(parser, ":");

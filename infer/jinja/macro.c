@@ -20,9 +20,10 @@ jinja_value jinja_call_macro(struct jinja_run *run, jinja_value macro, jinja_lis
 {
     const struct jinja_node *node = macro.macro.node;
     struct jinja_scope *scope = jinja_scope_new(run, macro.macro.scope);
-    struct jinja_collector rest = {0};
+    struct jinja_collector rest = {.length = keywords.length, .capacity = keywords.length};
+    rest.items = jinja_allocate(run, keywords.length, sizeof *rest.items);
     for (size_t i = 0; i < keywords.length; i++)
-        jinja_collect(run, &rest, keywords.items[i]);
+        rest.items[i] = keywords.items[i];
     if (node->flags & TAKES_CALLER) {
         jinja_text name = jinja_literal(run, "caller").text;
         jinja_value caller = take(run, &rest, name);

@@ -144,7 +144,7 @@ def test_the_origin_of_each_byte_is_followed(renderer):
 
 def test_errors_give_the_line_and_the_cause(renderer):
     cases = {
-        "a\n{% if x %}\nb\nc": "line 4: expected 'endif', for the block on line 2, but found the end",
+        "\n{%if x%}\n\nc": "line 4: expected 'endif', for the block on line 2, but found the end",
         "{% for a in b %}\r\n{% endif %}": "line 2: expected 'endfor', for the block on line 1",
         "{# a\nb #}{{ 'c\n' }}\n{{ 1 + }}": "line 4: expected an expression but found '}}'",
         "\n{% include 'a' %}": "line 2: the tag 'include' is unknown or not supported",
@@ -161,7 +161,7 @@ def test_errors_give_the_line_and_the_cause(renderer):
     assert "\x1b" not in renderer.render("{{ raise_exception('\\x1b[2J') }}")["error"]
 
 
-LOOP = "{%% set r = range(100000) %%}{%% for a in r %%}{%% for b in r %%}%s{%% endfor %%}{%% endfor %%}"
+LOOP = "{%%set r = range(100000)%%}{%%for a in r%%}{%%for b in r%%}%s{%%endfor%%}{%%endfor%%}"
 GROWN = (
     "{%% set ns = namespace(v=%s) %%}{%% for a in range(%d) %%}{%% set ns.v = %s %%}{%% endfor %%}"
 )
