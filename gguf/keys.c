@@ -12,7 +12,7 @@
 
 /* The first match wins. */
 static const struct gguf_known_key known_keys[] = {
-    {"general.architecture general.name general.type tokenizer.ggml.model tokenizer.ggml.pre "
+    {"general.architecture general.name tokenizer.ggml.model tokenizer.ggml.pre "
      "A.rope.scaling.type",
      ONE(STRING), .demand = GGUF_DEMAND_REFUSES},
     {"general.alignment general.file_type tokenizer.ggml.token_type_count "
@@ -49,7 +49,7 @@ static const struct gguf_known_key known_keys[] = {
     {"tokenizer.ggml.merges A.classifier.output_labels", LIST(STRING),
      .demand = GGUF_DEMAND_IF_USED},
     {"tokenizer.ggml.precompiled_charsmap", LIST(U8), .demand = GGUF_DEMAND_IF_USED},
-    {"adapter.type", ONE(STRING), .demand = GGUF_DEMAND_IF_USED},
+    {"general.type adapter.type", ONE(STRING), .demand = GGUF_DEMAND_IF_USED},
     {"A.vocab_size A.features_length A.leading_dense_block_count A.decoder_block_count "
      "A.decoder_start_token_id A.full_attention_interval A.embedding_length_per_layer_input "
      "A.expert_shared_count A.expert_feed_forward_length A.expert_shared_feed_forward_length "

@@ -1,4 +1,4 @@
-/* Any files that open as a model must give views that agree with each other.
+/* Any files that open as a model must give views that agree with each other, and a diagnosis.
  * The input is a byte of choices, then the files with SEPARATOR between them. */
 #include <assert.h>
 #include <limits.h>
@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "gguf/check/check.h"
 #include "gguf/export.h"
+#include "gguf/lines.h"
 #include "gguf/load.h"
 #include "gguf/npy.h"
 
@@ -136,6 +138,18 @@ static void check_views(struct gguf_snapshot *snapshot, enum gguf_order order)
         }
 }
 
+static void check_diagnosis(const struct gguf_snapshot *snapshot)
+{
+    struct gguf_findings findings = {0};
+    struct gguf_buf text = {0};
+    int rc = gguf_check(snapshot, &findings, NULL);
+    if (rc == 0)
+        rc = gguf_findings_render(&findings, &text, NULL);
+    assert(rc == 0 && gguf_is_utf8(gguf_buf_str(&text)));
+    gguf_buf_free(&text);
+    gguf_findings_free(&findings);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
 {
     if (n_bytes == 0)
@@ -157,6 +171,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
     struct gguf_error err = {0};
     if (gguf_load(paths[(choices >> 4) % n_files], &options, &snapshot, &err) == 0) {
         check_views(snapshot, choices & 8 ? GGUF_BIG : GGUF_LITTLE);
+        check_diagnosis(snapshot);
         gguf_snapshot_unref(snapshot);
     } else {
         assert(err.message[0]);

@@ -132,15 +132,15 @@ REFUSED = {
 RUN_WRONGLY = {
     "error: key 'llama.rope.freq_base' is 0": put("llama.rope.freq_base", "f32", 0),
     "error: key 'llama.rope.freq_base' is nan": put("llama.rope.freq_base", "f32", float("nan")),
-    r"error: .*token_type' is i64\[\].*misreads": edit(TYPES, list, "i64[]"),
+    r"error: .*token_type' is f32\[\].*misreads": edit(TYPES, list, "f32[]"),
     "warning: tokenizer.ggml.token_type is missing": drop(TYPES),
     r"warning: token 3 \(and 255 more\) has a type": replace(TYPES, 6, 9),
     "error: tokenizer.ggml.merges is empty": bpe(put(MERGES, "string[]", [])),
     "warning: line 1 of tokenizer.ggml.merges, 'Ġa'": bpe(replace(MERGES, "Ġ a", "Ġa")),
-    "warning: .*bos_token_id' is 262, outside": put("tokenizer.ggml.bos_token_id", "u32", 262),
 }
 # The harm is to other readers, or shows only on other text.
 LOADED = {
+    "warning: .*bos_token_id' is 262, outside": put("tokenizer.ggml.bos_token_id", "u32", 262),
     "warning: general.data_offset is stale": put("general.data_offset", "u64", 32),
     "warning: key .* not UTF-8": put(b"caf\xe9", "u32", 1),
     "warning: key 'general.sampling.temp' is 'hot'": put("general.sampling.temp", "string", "hot"),
@@ -218,14 +218,12 @@ def strict_keys():
 def test_types_are_demanded_as_llama_cpp_demands_them(tmp_path, findings, behaviour):
     names = list(strict_keys())
     assert len(names) > 40
-    loaded = []
+    misjudged = []
     for name in names:
-        _, spoiled = twins(tmp_path, put(name, "u64", 32))
-        assert any(
-            line.startswith(f"error: key '{name}' is u64, but") for line in findings(spoiled)
-        )
-        loaded += [name] if behaviour(spoiled) else []
-    assert loaded == []
+        _, spoiled = twins(tmp_path, put(name, "u64", 1))
+        is_found = f"error: key '{name}' is u64, but" in "".join(findings(spoiled))
+        misjudged += [name] if behaviour(spoiled) or not is_found else []
+    assert misjudged == []
 
 
 def test_no_lost_key_or_tensor_goes_unnoticed(tmp_path, findings, behaviour):
