@@ -1,0 +1,41 @@
+/* The architectures that we run. */
+#include "infer/model/arch.h"
+
+#define LLAMA .positions = INFER_ROPE_ADJACENT, .activation = INFER_SILU
+#define QWEN3 .activation = INFER_SILU, .has_head_norms = true
+#define QWEN35                                                                                     \
+    QWEN3, .ffn_norm = "post_attention_norm", .gates_attention = true, .has_delta_net = true
+#define GEMMA                                                                                      \
+    .activation = INFER_GELU, .scales_embedding = true, .has_post_norms = true,                    \
+    .has_logit_cap = true
+#define GEMMA3 GEMMA, .has_head_norms = true, .has_local_rope = true, .window_period = 6
+
+static const struct infer_arch architectures[] = {
+    {"llama", LLAMA},
+    {"mistral3", LLAMA, .has_temperature = true},
+    {"granite", LLAMA, .has_multipliers = true},
+    {"smollm3", LLAMA, .rope_gap = 4},
+    {"qwen2", .activation = INFER_SILU},
+    {"qwen3", QWEN3},
+    {"qwen3moe", QWEN3},
+    {"qwen35", QWEN35},
+    {"qwen35moe", QWEN35, .has_shared_expert = true},
+    {"gemma2", GEMMA, .window_period = 2, .default_window = 4096, .wide_scale_layers = 46,
+     .default_score_cap = 50, .default_logit_cap = 30},
+    {"gemma3", GEMMA3, .wide_scale_layers = 62},
+    {"gemma4", GEMMA3, .normalizes_values = true, .has_local_heads = true, .has_layer_inputs = true,
+     .adds_experts = true},
+    {"phi3", .activation = INFER_SILU, .gating = INFER_GATE_IN_UP},
+    {"gpt2", .positions = INFER_LEARNED_POSITIONS, .activation = INFER_GELU,
+     .gating = INFER_UNGATED, .uses_layer_norm = true},
+    {"gpt-oss", .activation = INFER_CLAMPED_SWIGLU, .ffn_norm = "post_attention_norm",
+     .window_period = 2, .has_sinks = true},
+};
+
+const struct infer_arch *infer_arch_find(struct gguf_str name)
+{
+    for (size_t i = 0; i < GGUF_COUNT(architectures); i++)
+        if (gguf_str_is(name, architectures[i].name))
+            return &architectures[i];
+    return NULL;
+}

@@ -1,0 +1,136 @@
+/* A layer of attention, from the residual to the joined heads. */
+#include <math.h>
+
+#include "infer/model/step.h"
+
+/* A row of `hidden`: queries, keys, values and, where attention is gated, each head's query and
+ * gate as they were projected. */
+struct heads {
+    const struct infer_layer_shape *shape;
+    const struct infer_attention_weights *weights;
+    bool stores;
+    size_t keys, values, gated, stride;
+};
+
+static void normalize_heads(const struct infer_step *step, struct infer_gains gains, float *heads,
+                            size_t n_heads, size_t d_head)
+{
+    struct infer_norm norm = infer_step_norm(step, gains);
+    for (size_t i = 0; i < n_heads; i++)
+        infer_normalize(step->compute, &norm, heads + i * d_head, heads + i * d_head, d_head);
+}
+
+static void prepare_row(const struct infer_step *step, const void *context, size_t row)
+{
+    const struct heads *heads = context;
+    const struct infer_hparams *hp = step->hp;
+    const struct infer_layer_shape *shape = heads->shape;
+    size_t d_head = shape->d_head, n_stored = heads->stores ? shape->n_kv_heads : 0;
+    float *queries = step->hidden + row * heads->stride;
+    float *keys = queries + heads->keys, *values = queries + heads->values;
+
+    for (size_t i = 0; hp->arch->gates_attention && i < shape->n_heads; i++)
+        memcpy(queries + i * d_head, queries + heads->gated + 2 * i * d_head,
+               d_head * sizeof(float));
+    if (!heads->weights->value.matrix)
+        memcpy(values, keys, n_stored * d_head * sizeof(float));
+    if (hp->arch->has_head_norms) {
+        normalize_heads(step, heads->weights->query_norm, queries, shape->n_heads, d_head);
+        normalize_heads(step, heads->weights->key_norm, keys, n_stored, d_head);
+    }
+    if (hp->arch->normalizes_values)
+        normalize_heads(step, (struct infer_gains){0}, values, n_stored, d_head);
+    if (!shape->rotates)
+        return;
+
+    const struct infer_rope_keys *rope = &hp->ropes[shape->reach];
+    const float *angles = step->angles[shape->reach] + step->rows[row].origin * 2 * rope->n_pairs;
+    struct infer_rotation rotation = {angles, angles + rope->n_pairs, rope->n_pairs,
+                                      hp->arch->positions == INFER_ROPE_ADJACENT};
+    infer_rotate(step->compute, &rotation, queries, shape->n_heads + n_stored, d_head);
+    if (hp->temperature_scale > 0) {
+        size_t n_contexts = step->rows[row].position / rope->original_context;
+        infer_scale(step->compute, queries, 1 + hp->temperature_scale * logf((float)n_contexts + 1),
+                    heads->keys);
+    }
+}
+
+static void gate_row(const struct infer_step *step, const void *context, size_t row)
+{
+    const struct heads *heads = context;
+    size_t d_head = heads->shape->d_head;
+    const float *gates = step->hidden + row * heads->stride + heads->gated + d_head;
+    for (size_t i = 0; i < heads->shape->n_heads; i++) {
+        float *head = step->mixed + row * heads->keys + i * d_head;
+        infer_activate(step->compute, INFER_SIGMOID, gates + 2 * i * d_head, head, head, d_head);
+    }
+}
+
+static void project(const struct infer_step *step, const struct heads *heads)
+{
+    const struct infer_attention_weights *weights = heads->weights;
+    struct infer_norm norm = infer_step_norm(step, step->weights->layers[step->layer].norm);
+    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
+    float *queries = step->hidden + (step->hp->arch->gates_attention ? heads->gated : 0);
+    struct infer_product products[] = {
+        infer_product_of(weights->query, queries, heads->stride),
+        infer_product_of(weights->key, step->hidden + heads->keys, heads->stride),
+        infer_product_of(weights->value, step->hidden + heads->values, heads->stride),
+    };
+    infer_multiply(step->compute, &input, products,
+                   !heads->stores          ? 1
+                   : weights->value.matrix ? 3
+                                           : 2);
+}
+
+static size_t list_sequences(const struct infer_step *step, const struct heads *heads)
+{
+    size_t n_sequences = 0;
+    for (size_t row = 0; row < step->n_rows; n_sequences++) {
+        const struct infer_piece *piece = step->rows[row].piece;
+        size_t n_tokens = heads->stores ? piece->n_tokens : piece->n_logits;
+        step->sequences[n_sequences] = (struct infer_sequence){
+            .kv = piece->past->layers[heads->shape->kv_layer].kv,
+            .position = step->rows[row].position,
+            .n_tokens = n_tokens,
+            .n_silent = step->layer + 1 == step->hp->n_storing ? n_tokens - piece->n_logits : 0,
+        };
+        row += n_tokens;
+    }
+    return n_sequences;
+}
+
+void infer_run_attention(const struct infer_step *step)
+{
+    const struct infer_layer_shape *shape = &step->hp->layers[step->layer];
+    bool is_gated = step->hp->arch->gates_attention;
+    size_t d_heads = shape->n_heads * shape->d_head, d_kv = shape->n_kv_heads * shape->d_head;
+    struct heads heads = {
+        .shape = shape,
+        .weights = &step->weights->layers[step->layer].attention,
+        .stores = shape->kv_layer == step->layer,
+        .keys = d_heads,
+        .values = d_heads + d_kv,
+        .gated = d_heads + 2 * d_kv,
+        .stride = (is_gated ? 3 : 1) * d_heads + 2 * d_kv,
+    };
+    project(step, &heads);
+    infer_step_each_row(step, prepare_row, &heads);
+    struct infer_attention attention = {
+        .queries = step->hidden,
+        .query_stride = heads.stride,
+        .keys = heads.stores ? step->hidden + heads.keys : NULL,
+        .key_stride = heads.stride,
+        .values = heads.stores ? step->hidden + heads.values : NULL,
+        .value_stride = heads.stride,
+        .out = step->mixed,
+        .out_stride = d_heads,
+        .n_heads = shape->n_heads,
+        .scale = shape->score_scale,
+        .cap = step->hp->score_cap,
+        .sinks = heads.weights->sinks,
+    };
+    infer_attend(step->compute, &attention, step->sequences, list_sequences(step, &heads));
+    if (is_gated)
+        infer_step_each_row(step, gate_row, &heads);
+}

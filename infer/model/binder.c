@@ -1,0 +1,176 @@
+/* Taking a model's tensors by name and shape. */
+#include "infer/model/binder.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "gguf/layout.h"
+
+#define refuse(binder, code, ...) ((binder)->rc = gguf_fail((binder)->err, code, __VA_ARGS__))
+
+struct name {
+    char text[96];
+};
+
+static struct name name_of(const struct infer_binder *binder, const char *stem, const char *suffix)
+{
+    struct name name;
+    if (binder->layer == INFER_NO_LAYER)
+        (void)snprintf(name.text, sizeof name.text, "%s%s", stem, suffix);
+    else
+        (void)snprintf(name.text, sizeof name.text, "blk.%zu.%s%s", binder->layer, stem, suffix);
+    return name;
+}
+
+const struct gguf_tensor *infer_binder_find(const struct infer_binder *binder, const char *stem,
+                                            const char *suffix)
+{
+    struct name name = name_of(binder, stem, suffix);
+    return gguf_snapshot_tensor(binder->snapshot, gguf_str_of(name.text));
+}
+
+static bool has_shape(const struct gguf_tensor_info *info, const struct gguf_tensor_info *wanted)
+{
+    for (size_t i = 0; i < GGUF_MAX(info->n_dims, wanted->n_dims); i++)
+        if ((i < info->n_dims ? info->dims[i] : 1) != (i < wanted->n_dims ? wanted->dims[i] : 1))
+            return false;
+    return info->n_dims > 0;
+}
+
+static void check_shape(struct infer_binder *binder, const struct gguf_tensor_info *info,
+                        struct infer_dims dims)
+{
+    uint64_t sizes[] = {dims.width, dims.n_rows, dims.n_slices};
+    struct gguf_tensor_info wanted = {.n_dims = 1 + (dims.n_rows > 0) + (dims.n_slices > 0),
+                                      .dims = sizes};
+    if (has_shape(info, &wanted))
+        return;
+    struct gguf_buf shapes = {0};
+    gguf_layout_put_shape(&shapes, info);
+    gguf_buf_puts(&shapes, " but the keys call for ");
+    gguf_layout_put_shape(&shapes, &wanted);
+    refuse(binder, -EBADMSG,
+           "tensor %s has the shape %s; take the model's sizes from its config.json, or convert it "
+           "again",
+           gguf_quote(info->name).text, gguf_buf_str(&shapes).bytes);
+    gguf_buf_free(&shapes);
+}
+
+const struct gguf_tensor *infer_binder_take(struct infer_binder *binder, const char *stem,
+                                            const char *suffix, struct infer_dims dims)
+{
+    if (binder->rc < 0)
+        return NULL;
+    struct name name = name_of(binder, stem, suffix);
+    const struct gguf_tensor *tensor = infer_binder_find(binder, stem, suffix);
+    if (!tensor)
+        refuse(binder, -EBADMSG,
+               "tensor '%s' is missing; if it has another name, mv it in tensors/, else check the "
+               "architecture and block_count, or convert the model again",
+               name.text);
+    else if (!tensor->type)
+        refuse(binder, -ENOTSUP,
+               "tensor '%s' has type %" PRIu32
+               ", which ggufs cannot run in that shape; use another quantisation of the model",
+               name.text, tensor->info.type_id);
+    else if (tensor->is_cut)
+        refuse(binder, -ENODATA, "the file ends within tensor '%s'; download the rest", name.text);
+    else
+        check_shape(binder, &tensor->info, dims);
+    if (!tensor || binder->rc < 0)
+        return NULL;
+    binder->is_taken[tensor - binder->snapshot->tensors] = true;
+    gguf_buf_printf(binder->recipe, "%s %zu %" PRIu64 "\n", name.text, tensor->shard,
+                    tensor->info.offset);
+    return tensor;
+}
+
+void *infer_binder_allocate(struct infer_binder *binder, size_t count, size_t size)
+{
+    if (binder->rc < 0)
+        return NULL;
+    void *memory = calloc(count, size);
+    gguf_buf_append(binder->allocations, &memory, sizeof memory);
+    if (memory && !binder->allocations->failed)
+        return memory;
+    free(memory);
+    binder->rc = gguf_fail_memory(binder->err);
+    return NULL;
+}
+
+float *infer_binder_floats(struct infer_binder *binder, const struct gguf_tensor *tensor)
+{
+    if (!tensor || !binder->compute)
+        return NULL;
+    float *floats = infer_binder_allocate(binder, tensor->n_elements, sizeof *floats);
+    if (!floats)
+        return NULL;
+    void *blocks = malloc(tensor->n_bytes);
+    binder->rc = blocks ? gguf_snapshot_read(binder->snapshot, tensor, 0, blocks, tensor->n_bytes,
+                                             binder->err)
+                        : gguf_fail_memory(binder->err);
+    if (binder->rc == 0) {
+        size_t n_blocks = tensor->n_elements / tensor->type->block_elems;
+        if (binder->snapshot->order != GGUF_HOST_ORDER)
+            gguf_type_swap(tensor->type, blocks, n_blocks);
+        tensor->type->dequantize(blocks, floats, n_blocks);
+    }
+    free(blocks);
+    return floats;
+}
+
+struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
+                                         const struct gguf_tensor *tensor, size_t first_row,
+                                         size_t n_rows, enum infer_residence residence)
+{
+    if (!tensor || binder->rc < 0)
+        return NULL;
+    if (residence == INFER_PACKED)
+        gguf_buf_printf(binder->recipe, "%zu+%zu\n", first_row, n_rows);
+    if (residence != INFER_STREAMED) {
+        uint64_t row_bytes =
+            tensor->info.dims[0] / tensor->type->block_elems * tensor->type->block_bytes;
+        binder->room[residence] -= (int64_t)(n_rows * row_bytes);
+        if (binder->room[residence] < 0)
+            residence = INFER_STREAMED;
+    }
+    struct infer_matrix *matrix = NULL;
+    struct infer_matrix_source source = {binder->snapshot, tensor, first_row, n_rows, residence};
+    if (binder->compute)
+        binder->rc =
+            infer_matrix_new(binder->compute, binder->arena, &source, &matrix, binder->err);
+    return matrix;
+}
+
+/* N of "blk.N.", or INFER_NO_LAYER. */
+static size_t layer_of(struct gguf_str name)
+{
+    char start[16] = {0}, *end;
+    if (!gguf_str_starts(name, "blk."))
+        return INFER_NO_LAYER;
+    memcpy(start, name.bytes + 4, GGUF_MIN(name.n_bytes - 4, sizeof start - 1));
+    size_t layer = strtoul(start, &end, 10);
+    return end > start && *end == '.' ? layer : INFER_NO_LAYER;
+}
+
+void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_blocks)
+{
+    for (size_t i = 0; i < binder->snapshot->n_tensors && binder->rc == 0; i++) {
+        struct gguf_str name = binder->snapshot->tensors[i].info.name;
+        size_t layer = layer_of(name);
+        if (binder->is_taken[i] || (layer >= n_layers && layer < n_blocks))
+            continue;
+        if (layer >= n_blocks && layer != INFER_NO_LAYER)
+            refuse(binder, -EBADMSG,
+                   "tensor %s lies past the %zu layers that block_count gives; correct that key",
+                   gguf_quote(name).text, n_blocks);
+        else
+            refuse(binder, -ENOTSUP,
+                   "ggufs does not know what tensor %s does in this architecture, and will not run "
+                   "the model without it; give model.gguf to a program that does",
+                   gguf_quote(name).text);
+    }
+    if (binder->rc == 0)
+        binder->rc = gguf_buf_check(binder->recipe, binder->err);
+}

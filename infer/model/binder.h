@@ -1,0 +1,48 @@
+/* Taking a model's tensors by name and shape. Without a compute it only checks them, and gives
+ * NULL for each. The first failure sticks, so that callers check once. */
+#ifndef INFER_MODEL_BINDER_H
+#define INFER_MODEL_BINDER_H
+
+#include "infer/compute/matrix.h"
+
+#define INFER_NO_LAYER SIZE_MAX
+
+struct infer_binder {
+    struct gguf_snapshot *snapshot;
+    struct infer_compute *compute; /* or NULL */
+    struct infer_arena *arena;
+    struct gguf_buf *allocations; /* pointers, for the caller to free */
+    /* Gets what was taken for what: equal recipes from one open model give equal weights. */
+    struct gguf_buf *recipe;
+    bool *is_taken; /* [n_tensors] */
+    size_t layer;   /* names begin with its prefix */
+    /* Bytes that the matrices of each residence may still take; past that they are streamed. */
+    int64_t room[INFER_STREAMED];
+    struct gguf_error *err;
+    int rc;
+};
+
+/* Fastest first; missing dimensions are 0. */
+struct infer_dims {
+    size_t width;
+    size_t n_rows;
+    size_t n_slices;
+};
+
+/* NULL if the model has no such tensor. */
+const struct gguf_tensor *infer_binder_find(const struct infer_binder *binder, const char *stem,
+                                            const char *suffix);
+/* NULL, and a failure, unless it is there, whole, of that shape and of a type that we know. */
+const struct gguf_tensor *infer_binder_take(struct infer_binder *binder, const char *stem,
+                                            const char *suffix, struct infer_dims dims);
+/* Both pass on a NULL tensor. */
+float *infer_binder_floats(struct infer_binder *binder, const struct gguf_tensor *tensor);
+struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
+                                         const struct gguf_tensor *tensor, size_t first_row,
+                                         size_t n_rows, enum infer_residence residence);
+/* Zeroed memory among the allocations; NULL on failure. */
+void *infer_binder_allocate(struct infer_binder *binder, size_t count, size_t size);
+/* Fail if a tensor was left over, other than those of the layers from n_layers to n_blocks. */
+void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_blocks);
+
+#endif

@@ -1,0 +1,176 @@
+/* A gated DeltaNet layer: a short convolution, then a recurrent state for each head.
+ * Each head of each piece is a task. past.h says how tentative tokens are treated. */
+#include <math.h>
+
+#include "infer/model/step.h"
+
+/* A piece's inputs from the oldest that is held: the convolution's, the waiting, the new. */
+struct tape {
+    const struct infer_delta_shape *shape;
+    struct infer_past *past;
+    float *held;
+    size_t n_held;
+    size_t first_row; /* of the new ones, in `hidden` */
+    const float *fresh;
+    size_t stride;
+    size_t n_settled; /* inputs up to here change the state for good */
+    size_t end;
+};
+
+static size_t state_floats(const struct infer_delta_shape *shape)
+{
+    return shape->d_head * shape->d_head;
+}
+
+static struct tape tape_of(const struct infer_step *step, size_t piece_index)
+{
+    const struct infer_delta_shape *shape = &step->hp->delta;
+    const struct infer_piece *piece = &step->pieces[piece_index];
+    struct tape tape = {.shape = shape,
+                        .past = piece->past,
+                        .stride = shape->d_input + shape->n_heads * shape->d_head};
+    for (size_t i = 0; i < piece_index; i++)
+        tape.first_row += step->pieces[i].n_tokens;
+    tape.held = piece->past->layers[step->layer].state + shape->n_heads * state_floats(shape);
+    tape.n_held = shape->n_taps - 1 + piece->past->length - piece->past->n_settled;
+    tape.fresh = step->hidden + tape.first_row * tape.stride;
+    tape.n_settled = tape.n_held + infer_piece_n_settled(piece);
+    tape.end = tape.n_held + piece->n_tokens;
+    return tape;
+}
+
+static const float *input_at(const struct tape *tape, size_t at)
+{
+    return at < tape->n_held ? tape->held + at * tape->shape->d_input
+                             : tape->fresh + (at - tape->n_held) * tape->stride;
+}
+
+/* Where on the tape a checkpoint's position falls. */
+static size_t place_of(const struct tape *tape, const struct infer_checkpoint *checkpoint)
+{
+    return checkpoint->is_due ? tape->n_held + checkpoint->position - tape->past->length : SIZE_MAX;
+}
+
+/* One head's worth of the queries, keys and values, which count as heads in that order. */
+static void convolve(const struct infer_step *step, const struct tape *tape, size_t at, size_t head,
+                     float *out)
+{
+    const struct infer_delta_shape *shape = tape->shape;
+    const float *taps = step->weights->layers[step->layer].delta.taps;
+    size_t first = head * shape->d_head;
+    memset(out, 0, shape->d_head * sizeof *out);
+    for (size_t tap = 0; tap < shape->n_taps; tap++)
+        infer_add_product(step->compute, out, taps + tap * shape->n_channels + first,
+                          input_at(tape, at + 1 + tap - shape->n_taps) + first, shape->d_head);
+    infer_activate(step->compute, INFER_SILU, out, NULL, out, shape->d_head);
+}
+
+static void set_length(const struct infer_step *step, float *vector, float length)
+{
+    size_t d_head = step->hp->delta.d_head;
+    struct infer_norm norm = {.epsilon = step->hp->epsilon / (float)d_head};
+    infer_normalize(step->compute, &norm, vector, vector, d_head);
+    infer_scale(step->compute, vector, length / sqrtf((float)d_head), d_head);
+}
+
+static float softplus(float x)
+{
+    return x > 20 ? x : log1pf(expf(x));
+}
+
+static void advance(const struct infer_step *step, const struct tape *tape, size_t at, size_t head,
+                    float *state)
+{
+    const struct infer_delta_shape *shape = tape->shape;
+    const struct infer_delta_weights *weights = &step->weights->layers[step->layer].delta;
+    const float *input = input_at(tape, at), *decays = input + shape->n_channels;
+    size_t d_head = shape->d_head, key_head = head % shape->n_key_heads;
+    _Alignas(64) float query[INFER_MAX_HEAD_SIZE], key[INFER_MAX_HEAD_SIZE],
+        value[INFER_MAX_HEAD_SIZE], out[INFER_MAX_HEAD_SIZE];
+    convolve(step, tape, at, key_head, query);
+    convolve(step, tape, at, shape->n_key_heads + key_head, key);
+    convolve(step, tape, at, 2 * shape->n_key_heads + head, value);
+    set_length(step, query, 1 / sqrtf((float)d_head));
+    set_length(step, key, 1);
+    struct infer_delta_step delta = {
+        .state = state,
+        .query = query,
+        .key = key,
+        .value = value,
+        .out = out,
+        .decay = expf(weights->decay_scale[head] * softplus(decays[head])),
+        .beta = decays[shape->n_heads + head],
+        .d_key = d_head,
+        .d_value = d_head,
+    };
+    infer_delta_rule(step->compute, &delta);
+    if (at < tape->n_held)
+        return;
+    struct infer_norm norm = infer_step_norm(step, weights->norm);
+    float *mixed =
+        step->mixed + ((tape->first_row + at - tape->n_held) * shape->n_heads + head) * d_head;
+    infer_normalize(step->compute, &norm, out, out, d_head);
+    infer_activate(step->compute, INFER_SILU, input + shape->d_input + head * d_head, out, mixed,
+                   d_head);
+}
+
+static void run_head(void *context, size_t index, size_t thread)
+{
+    const struct infer_step *step = context;
+    size_t head = index % step->hp->delta.n_heads, n_floats = state_floats(&step->hp->delta);
+    struct tape tape = tape_of(step, index / step->hp->delta.n_heads);
+    float *state = tape.past->layers[step->layer].state + head * n_floats;
+    for (size_t at = tape.shape->n_taps - 1;; at++) {
+        for (size_t i = 0; i < INFER_N_CHECKPOINTS; i++) {
+            const struct infer_checkpoint *checkpoint = &tape.past->checkpoints[i];
+            if (place_of(&tape, checkpoint) == at)
+                memcpy(checkpoint->layers[step->layer].state + head * n_floats, state,
+                       n_floats * sizeof *state);
+        }
+        if (at == tape.end)
+            return;
+        if (at == tape.n_settled)
+            state = memcpy(step->spare_states + thread * n_floats, state, n_floats * sizeof *state);
+        advance(step, &tape, at, head, state);
+    }
+}
+
+/* Copy the inputs that the convolution needs at `at`, and those from there to `end`. */
+static void keep_inputs(const struct tape *tape, size_t at, size_t end, float *held)
+{
+    size_t d_input = tape->shape->d_input;
+    for (size_t from = at + 1 - tape->shape->n_taps; from < end; from++, held += d_input)
+        memmove(held, input_at(tape, from), d_input * sizeof *held);
+}
+
+void infer_run_delta_net(const struct infer_step *step)
+{
+    const struct infer_delta_shape *shape = &step->hp->delta;
+    const struct infer_layer_weights *layer = &step->weights->layers[step->layer];
+    size_t stride = shape->d_input + shape->n_heads * shape->d_head;
+    struct infer_norm norm = infer_step_norm(step, layer->norm);
+    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
+    struct infer_product products[] = {
+        infer_product_of(layer->delta.rate, step->hidden + shape->n_channels + shape->n_heads,
+                         stride),
+        infer_product_of(layer->delta.decay, step->hidden + shape->n_channels, stride),
+        infer_product_of(layer->delta.channels, step->hidden, stride),
+        infer_product_of(layer->delta.gate, step->hidden + shape->d_input, stride),
+    };
+    products[0].activation = INFER_SIGMOID;
+    infer_multiply(step->compute, &input, products, GGUF_COUNT(products));
+    infer_parallel(step->compute, step->n_pieces * shape->n_heads, run_head, (void *)step);
+
+    for (size_t i = 0; i < step->n_pieces; i++) {
+        struct tape tape = tape_of(step, i);
+        for (size_t j = 0; j < INFER_N_CHECKPOINTS; j++) {
+            const struct infer_checkpoint *checkpoint = &tape.past->checkpoints[j];
+            size_t at = place_of(&tape, checkpoint);
+            if (checkpoint->is_due)
+                keep_inputs(&tape, at, at,
+                            checkpoint->layers[step->layer].state +
+                                shape->n_heads * state_floats(shape));
+        }
+        keep_inputs(&tape, tape.n_settled, tape.end, tape.held);
+    }
+}

@@ -1,0 +1,115 @@
+/* The forward pass of every architecture. */
+#include "infer/model/step.h"
+
+static void embed(struct infer_step *step)
+{
+    const struct infer_weights *weights = step->weights;
+    size_t width = step->hp->d_model, row = 0;
+    for (const struct infer_piece *piece = step->pieces; piece < step->pieces + step->n_pieces;
+         piece++) {
+        for (size_t i = 0; i < piece->n_tokens; i++, row++) {
+            float *residual = step->residual + row * width;
+            step->rows[row] = (struct infer_row){piece, piece->past->length + i, row};
+            infer_matrix_row(step->compute, weights->embedding, (size_t)piece->tokens[i], residual);
+            infer_scale(step->compute, residual, step->hp->embedding_scale, width);
+            if (weights->positions) {
+                infer_matrix_row(step->compute, weights->positions, step->rows[row].position,
+                                 step->branch);
+                infer_add_scaled(step->compute, residual, step->branch, 1, width);
+            }
+        }
+    }
+}
+
+static void find_angles(const struct infer_step *step, const void *context, size_t row)
+{
+    (void)context;
+    for (size_t reach = 0; reach < INFER_N_REACHES; reach++) {
+        const struct infer_rope *rope = &step->ropes[reach][step->rows[row].piece->past->is_long];
+        infer_rope_angles(rope, step->rows[row].position,
+                          step->angles[reach] + row * 2 * rope->n_pairs);
+    }
+}
+
+/* Keep only the rows that want logits. */
+static void drop_silent_rows(struct infer_step *step, size_t d_mixed)
+{
+    size_t width = step->hp->d_model, from = 0, to = 0;
+    for (const struct infer_piece *piece = step->pieces; piece < step->pieces + step->n_pieces;
+         piece++) {
+        size_t n_kept = piece->n_logits;
+        from += piece->n_tokens - n_kept;
+        memmove(step->rows + to, step->rows + from, n_kept * sizeof *step->rows);
+        memmove(step->residual + to * width, step->residual + from * width,
+                n_kept * width * sizeof(float));
+        memmove(step->mixed + to * d_mixed, step->mixed + from * d_mixed,
+                n_kept * d_mixed * sizeof(float));
+        from += n_kept;
+        to += n_kept;
+    }
+    step->n_rows = to;
+}
+
+struct infer_product infer_product_up(const struct infer_step *step,
+                                      const struct infer_network *network, float *hidden)
+{
+    struct infer_product product =
+        infer_product_of(network->up, hidden, infer_matrix_rows(network->up.matrix));
+    product.gate = network->gate.matrix;
+    product.gate_bias = network->gate.bias;
+    product.activation = step->hp->arch->activation;
+    return product;
+}
+
+static void run_network(const struct infer_step *step, const struct infer_layer_weights *layer)
+{
+    struct infer_norm norm = infer_step_norm(step, layer->ffn_norm);
+    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
+    struct infer_product up = infer_product_up(step, &layer->network, step->hidden);
+    infer_multiply(step->compute, &input, &up, 1);
+    infer_step_add_branch(step, layer->network.down, step->hidden, layer->ffn_post_norm);
+}
+
+static void run_layer(struct infer_step *step)
+{
+    const struct infer_layer_weights *layer = &step->weights->layers[step->layer];
+    if (step->hp->layers[step->layer].is_recurrent)
+        infer_run_delta_net(step);
+    else
+        infer_run_attention(step);
+    if (step->layer + 1 == step->hp->n_storing)
+        drop_silent_rows(step, infer_matrix_width(layer->output.matrix));
+    infer_step_add_branch(step, layer->output, step->mixed, layer->post_norm);
+
+    if (layer->experts.networks)
+        infer_run_experts(step);
+    else
+        run_network(step, layer);
+    if (layer->input_gate.matrix)
+        infer_run_layer_input(step);
+    if (layer->scale)
+        infer_scale(step->compute, step->residual, *layer->scale, step->n_rows * step->hp->d_model);
+}
+
+void infer_forward(struct infer_step *step, float *logits)
+{
+    const struct infer_hparams *hp = step->hp;
+    const struct infer_weights *weights = step->weights;
+    embed(step);
+    infer_step_each_row(step, find_angles, NULL);
+    if (weights->input_embedding)
+        infer_embed_layer_inputs(step);
+    for (step->layer = 0; step->layer < hp->n_layers && step->n_rows > 0; step->layer++)
+        run_layer(step);
+    if (step->n_rows == 0)
+        return;
+
+    struct infer_norm norm = infer_step_norm(step, weights->output_norm);
+    struct infer_input input = {step->residual, hp->d_model, step->n_rows, NULL, &norm};
+    struct infer_product head = infer_product_of(weights->output, logits, weights->n_vocab);
+    infer_multiply(step->compute, &input, &head, 1);
+    if (hp->logit_scale != 1)
+        infer_scale(step->compute, logits, hp->logit_scale, step->n_rows * weights->n_vocab);
+    if (hp->logit_cap > 0)
+        infer_soft_cap(step->compute, logits, hp->logit_cap, step->n_rows * weights->n_vocab);
+}

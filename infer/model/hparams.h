@@ -1,0 +1,74 @@
+/* All that a model's keys say about its arithmetic. */
+#ifndef INFER_MODEL_HPARAMS_H
+#define INFER_MODEL_HPARAMS_H
+
+#include "infer/model/arch.h"
+#include "infer/model/rope.h"
+
+/* Limits, far above real models. */
+#define INFER_MAX_LAYERS 1024
+#define INFER_MAX_WIDTH (1 << 20)
+#define INFER_MAX_HEADS 4096
+#define INFER_MAX_EXPERTS 4096
+#define INFER_MAX_CHOSEN 64
+#define INFER_MAX_TAPS 16
+
+/* Windowed layers are local. */
+enum infer_reach {
+    INFER_GLOBAL,
+    INFER_LOCAL,
+    INFER_N_REACHES
+};
+
+struct infer_layer_shape {
+    size_t d_ffn;
+    bool is_recurrent; /* a gated DeltaNet, to which the rest does not apply */
+    bool rotates;
+    enum infer_reach reach;
+    size_t n_heads;
+    size_t n_kv_heads;
+    size_t d_head;
+    size_t kv_layer; /* whose cache it uses: its own index, or an earlier one */
+    float score_scale;
+};
+
+struct infer_delta_shape {
+    size_t n_key_heads;
+    size_t n_heads;
+    size_t d_head;
+    size_t n_taps;     /* of the convolution */
+    size_t n_channels; /* queries, keys and values */
+    size_t d_input;    /* the channels, then a decay and a rate for each head */
+};
+
+struct infer_hparams {
+    const struct infer_arch *arch;
+    size_t n_context;
+    size_t d_model;
+    size_t window;
+    size_t d_layer_input;
+    size_t n_experts;
+    size_t n_chosen;
+    size_t d_expert; /* 0: as wide as the layer's network */
+    size_t d_shared_expert;
+    struct infer_delta_shape delta;
+    struct infer_rope_keys ropes[INFER_N_REACHES];
+    float epsilon;
+    float embedding_scale;
+    float residual_scale;
+    float logit_scale;
+    float score_cap;
+    float logit_cap;
+    float temperature_scale;
+    size_t n_blocks; /* the layers, and those after them that only predict further tokens */
+    size_t n_layers;
+    size_t n_storing; /* the layers from here on add nothing to a past */
+    struct infer_layer_shape layers[];
+};
+
+/* Fails as infer_model_probe does. The caller frees *out. */
+int infer_hparams_read(const struct gguf_snapshot *snapshot, struct infer_hparams **out,
+                       struct gguf_error *err);
+bool infer_hparams_equal(const struct infer_hparams *a, const struct infer_hparams *b);
+
+#endif

@@ -1,0 +1,168 @@
+/* Loading a model, following edits to its keys, and running its steps. */
+#include "infer/model/model.h"
+
+#include <stdlib.h>
+
+#include "infer/model/step.h"
+
+struct infer_model {
+    struct infer_hparams *hp;
+    struct infer_weights weights;
+    struct infer_model_facts facts;
+    struct infer_step step;
+};
+
+static struct infer_model_facts facts_of(const struct infer_hparams *hp,
+                                         const struct infer_weights *weights)
+{
+    return (struct infer_model_facts){weights->n_vocab, hp->n_context,
+                                      weights->n_positions ? weights->n_positions : UINT32_MAX};
+}
+
+/* The caller frees both, also after a failure. */
+static int probe(const struct gguf_snapshot *snapshot, struct infer_hparams **hp,
+                 struct infer_weights *weights, struct gguf_error *err)
+{
+    int rc = infer_hparams_read(snapshot, hp, err);
+    return rc < 0 ? rc : infer_weights_probe(snapshot, *hp, weights, err);
+}
+
+int infer_model_probe(const struct gguf_snapshot *snapshot, struct infer_model_facts *facts,
+                      struct gguf_error *err)
+{
+    struct infer_hparams *hp = NULL;
+    struct infer_weights weights = {0};
+    int rc = probe(snapshot, &hp, &weights, err);
+    if (rc == 0 && facts)
+        *facts = facts_of(hp, &weights);
+    infer_weights_free(&weights);
+    free(hp);
+    return rc;
+}
+
+void infer_model_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
+{
+    struct gguf_error err;
+    if (snapshot->n_missing_shards == 0 && infer_model_probe(snapshot, NULL, &err) == -EBADMSG)
+        gguf_findings_add(findings, GGUF_ERROR, "%s", err.message);
+}
+
+/* Take over `hp`, which fits the weights. */
+static void adopt(struct infer_model *model, struct infer_hparams *hp)
+{
+    free(model->hp);
+    model->step.hp = model->hp = hp;
+    model->step.weights = &model->weights;
+    model->facts = facts_of(hp, &model->weights);
+    for (size_t is_long = 0; is_long < 2; is_long++) {
+        infer_rope_init(&model->step.ropes[INFER_GLOBAL][is_long], &hp->ropes[INFER_GLOBAL],
+                        model->weights.rope_divisors[is_long]);
+        infer_rope_init(&model->step.ropes[INFER_LOCAL][is_long], &hp->ropes[INFER_LOCAL], NULL);
+    }
+}
+
+int infer_model_load(struct infer_compute *compute, struct gguf_snapshot *snapshot,
+                     struct infer_model **out, struct gguf_error *err)
+{
+    struct infer_hparams *hp;
+    int rc = infer_hparams_read(snapshot, &hp, err);
+    if (rc < 0)
+        return rc;
+    struct infer_model *model = calloc(1, sizeof *model);
+    rc = model ? infer_weights_load(compute, snapshot, hp, &model->weights, err)
+               : gguf_fail_memory(err);
+    if (rc < 0) {
+        infer_model_free(model);
+        free(hp);
+        return rc;
+    }
+    adopt(model, hp);
+    *out = model;
+    return 0;
+}
+
+void infer_model_free(struct infer_model *model)
+{
+    if (!model)
+        return;
+    infer_weights_free(&model->weights);
+    free(model->step.memory);
+    free(model->hp);
+    free(model);
+}
+
+const struct infer_model_facts *infer_model_facts(const struct infer_model *model)
+{
+    return &model->facts;
+}
+
+int infer_model_update(struct infer_model *model, const struct gguf_snapshot *snapshot,
+                       bool *keeps_pasts, struct gguf_error *err)
+{
+    struct infer_hparams *hp = NULL;
+    struct infer_weights weights = {0};
+    int rc = probe(snapshot, &hp, &weights, err);
+    if (rc == 0 &&
+        !gguf_str_equal(gguf_buf_str(&weights.recipe), gguf_buf_str(&model->weights.recipe)))
+        rc = gguf_fail(err, -ESTALE, "the model needs other weights now; load it again");
+    infer_weights_free(&weights);
+    if (rc < 0) {
+        free(hp);
+        return rc;
+    }
+    *keeps_pasts = infer_hparams_equal(hp, model->hp);
+    adopt(model, hp);
+    return 0;
+}
+
+struct infer_past *infer_past_new(const struct infer_model *model)
+{
+    const float *const *divisors = model->weights.rope_divisors;
+    return infer_past_of(model->hp, divisors[0] != divisors[1]);
+}
+
+static int check_piece(const struct infer_model_facts *facts, const struct infer_piece *piece,
+                       struct gguf_error *err)
+{
+    if (piece->past->length + piece->n_tokens > facts->max_positions)
+        return gguf_fail(err, -E2BIG, "the model has only %zu positions; lower the option context",
+                         facts->max_positions);
+    for (size_t i = 0; i < piece->n_tokens; i++)
+        if (piece->tokens[i] < 0 || (size_t)piece->tokens[i] >= facts->n_vocab)
+            return gguf_fail(err, -EINVAL,
+                             "token %d is outside the model's %zu embeddings; use the tokenizer "
+                             "that belongs to it",
+                             (int)piece->tokens[i], facts->n_vocab);
+    return 0;
+}
+
+int infer_model_step(struct infer_model *model, struct infer_compute *compute,
+                     const struct infer_piece *pieces, size_t n_pieces, float *logits,
+                     struct gguf_error *err)
+{
+    struct infer_step *step = &model->step;
+    step->compute = compute;
+    step->pieces = pieces;
+    step->n_pieces = n_pieces;
+    step->n_rows = 0;
+    int rc = 0;
+    for (size_t i = 0; i < n_pieces && rc == 0; i++) {
+        rc = check_piece(&model->facts, &pieces[i], err);
+        step->n_rows += pieces[i].n_tokens;
+    }
+    if (rc == 0)
+        rc = infer_step_reserve(step, err);
+    if (rc == 0) {
+        for (size_t i = 0; i < n_pieces; i++)
+            infer_past_begin(&pieces[i]);
+        infer_forward(step, logits);
+        rc = infer_compute_check(compute, err);
+    }
+    for (size_t i = 0; i < n_pieces; i++) {
+        if (rc == 0)
+            infer_past_end(&pieces[i]);
+        else
+            infer_past_cut(pieces[i].past, 0);
+    }
+    return rc;
+}

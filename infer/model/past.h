@@ -1,0 +1,53 @@
+/* What a model remembers of a sequence, as the forward pass sees it.
+ *
+ * Recurrent state cannot be cut back. So it stays at the last settled token, and the inputs of the
+ * tentative ones wait beside it until the next step knows which of them were kept. Going back
+ * further, there or past a sliding window, takes a checkpoint. */
+#ifndef INFER_MODEL_PAST_H
+#define INFER_MODEL_PAST_H
+
+#include "infer/model/hparams.h"
+#include "infer/model/model.h"
+
+enum {
+    INFER_PROMPT_CHECKPOINT,
+    INFER_CUT_CHECKPOINT,
+    INFER_N_CHECKPOINTS
+};
+
+struct infer_layer_memory {
+    struct infer_kv *kv;
+    bool is_windowed;
+    /* [n_heads][d_head][d_head], then inputs[][d_input]: the n_taps - 1 last settled ones, for the
+     * convolution, and in a past but not in a checkpoint the tentative ones. */
+    float *state;
+};
+
+struct infer_checkpoint {
+    size_t position; /* 0: there is none */
+    bool is_due;     /* the running step fills it */
+    struct infer_layer_memory *layers;
+};
+
+struct infer_past {
+    size_t length;
+    size_t n_settled;
+    size_t wanted_position; /* of the latest cut that fell short */
+    size_t long_context;    /* LongRoPE's threshold; 0 without it */
+    bool is_long;
+    bool forgets;          /* it has windows or recurrent state */
+    size_t n_state_floats; /* of a layer, without tentative inputs; 0 if none is recurrent */
+    size_t n_layers;
+    struct infer_layer_memory *layers;
+    struct infer_checkpoint checkpoints[INFER_N_CHECKPOINTS];
+};
+
+struct infer_past *infer_past_of(const struct infer_hparams *hp, bool has_long_rope);
+/* How many of a piece's first tokens are not tentative. */
+size_t infer_piece_n_settled(const struct infer_piece *piece);
+
+/* Around a step. A checkpoint for which there is no memory is left out. */
+void infer_past_begin(const struct infer_piece *piece);
+void infer_past_end(const struct infer_piece *piece);
+
+#endif

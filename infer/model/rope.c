@@ -1,0 +1,100 @@
+/* Rotary positions, with linear, YaRN and per-frequency scaling. */
+#include "infer/model/rope.h"
+
+#include <math.h>
+
+static float yarn_magnitude(float stretch, float weight)
+{
+    return stretch > 1 ? 1 + 0.1F * weight * logf(stretch) : 1;
+}
+
+static void read_scaling(struct infer_fields *fields, const struct infer_arch *arch,
+                         struct infer_rope_keys *keys)
+{
+    struct gguf_str type = gguf_str_of("linear");
+    gguf_value_string(infer_field(fields, "rope.scaling.type"), &type);
+    if (gguf_str_is(type, "none"))
+        return;
+    keys->stretch = infer_field_factor(fields, "rope.scaling.factor",
+                                       infer_field_factor(fields, "rope.scale_linear", 1));
+    if (gguf_str_is(type, "linear") || gguf_str_is(type, "longrope"))
+        return;
+    if (!gguf_str_is(type, "yarn"))
+        infer_field_refuse(fields, "rope.scaling.type", "is not none, linear, yarn or longrope");
+    keys->is_yarn = true;
+    keys->beta_fast = 32;
+    keys->beta_slow = 1;
+    keys->magnitude *= yarn_magnitude(keys->stretch, 1);
+    if (arch->has_temperature) {
+        keys->beta_fast =
+            infer_field_factor(fields, "rope.scaling.yarn_beta_fast", keys->beta_fast);
+        keys->beta_slow =
+            infer_field_factor(fields, "rope.scaling.yarn_beta_slow", keys->beta_slow);
+        keys->magnitude /= yarn_magnitude(
+            keys->stretch, infer_field_float(fields, "rope.scaling.yarn_log_multiplier", 0));
+    }
+}
+
+void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch, bool is_local,
+                     size_t d_head, struct infer_rope_keys *keys)
+{
+    const char *count =
+        is_local && arch->has_local_heads ? "rope.dimension_count_swa" : "rope.dimension_count";
+    size_t n_rotated = infer_field_count(fields, count, d_head, (struct infer_range){0, d_head});
+    if (n_rotated % 2 != 0)
+        infer_field_refuse(fields, count, "must be even");
+    keys->n_pairs = n_rotated / 2;
+
+    struct infer_range length = {0, UINT32_MAX};
+    keys->original_context =
+        infer_field_count(fields, "rope.scaling.original_context_length", 0, length);
+    if (keys->original_context == 0)
+        keys->original_context = infer_field_count(fields, "context_length", 0, length);
+    bool is_plain = is_local && arch->has_local_rope;
+    keys->base = is_plain ? 10000 : infer_field_factor(fields, "rope.freq_base", 10000);
+    if (is_local)
+        keys->base = infer_field_factor(fields, "rope.freq_base_swa", keys->base);
+    keys->magnitude = infer_field_float(fields, "rope.scaling.attn_factor", 1);
+    keys->stretch = 1;
+    if (!is_plain)
+        read_scaling(fields, arch, keys);
+}
+
+/* The pair that turns `n_turns` times over the original context. */
+static double pair_turning(const struct infer_rope_keys *keys, double n_turns)
+{
+    return (double)keys->n_pairs * log((double)keys->original_context / (2 * M_PI * n_turns)) /
+           log((double)keys->base);
+}
+
+/* How much of the stretch a pair gets: YaRN spares those that turn often. */
+static double stretched_share(const struct infer_rope_keys *keys, size_t pair)
+{
+    if (!keys->is_yarn)
+        return 1;
+    double low = fmax(0, floor(pair_turning(keys, keys->beta_fast)));
+    double high = fmin(2 * (double)keys->n_pairs - 1, ceil(pair_turning(keys, keys->beta_slow)));
+    return fmin(1, fmax(0, ((double)pair - low) / fmax(0.001, high - low)));
+}
+
+void infer_rope_init(struct infer_rope *rope, const struct infer_rope_keys *keys,
+                     const float *divisors)
+{
+    rope->n_pairs = keys->n_pairs;
+    rope->magnitude = keys->magnitude;
+    for (size_t i = 0; i < keys->n_pairs; i++) {
+        double share = stretched_share(keys, i);
+        rope->frequencies[i] = pow(keys->base, -(double)i / (double)keys->n_pairs) *
+                               (1 - share + share / keys->stretch) / (divisors ? divisors[i] : 1);
+    }
+}
+
+void infer_rope_angles(const struct infer_rope *rope, size_t position, float *out)
+{
+    for (size_t i = 0; i < rope->n_pairs; i++) {
+        double sine, cosine;
+        sincos((double)position * rope->frequencies[i], &sine, &cosine);
+        out[i] = (float)cosine * rope->magnitude;
+        out[rope->n_pairs + i] = (float)sine * rope->magnitude;
+    }
+}

@@ -1,0 +1,34 @@
+/* Rotary positions: their keys, and the angles that follow from them. */
+#ifndef INFER_MODEL_ROPE_H
+#define INFER_MODEL_ROPE_H
+
+#include "infer/compute/kv.h"
+#include "infer/model/arch.h"
+#include "infer/model/fields.h"
+
+struct infer_rope_keys {
+    size_t n_pairs; /* 0 if no layer uses it */
+    size_t original_context;
+    float base;
+    float stretch; /* of positions; 1 for none */
+    float magnitude;
+    bool is_yarn;
+    float beta_fast;
+    float beta_slow;
+};
+
+struct infer_rope {
+    size_t n_pairs;
+    float magnitude;
+    double frequencies[INFER_MAX_HEAD_SIZE / 2];
+};
+
+void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch, bool is_local,
+                     size_t d_head, struct infer_rope_keys *keys);
+/* divisors[n_pairs], which may be NULL, are a model's own factors. */
+void infer_rope_init(struct infer_rope *rope, const struct infer_rope_keys *keys,
+                     const float *divisors);
+/* Write the n_pairs cosines of a position, then its sines. */
+void infer_rope_angles(const struct infer_rope *rope, size_t position, float *out);
+
+#endif

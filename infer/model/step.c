@@ -1,0 +1,146 @@
+/* A step's buffers, and the small operations that its mechanisms share. */
+#include "infer/model/step.h"
+
+#include <stdlib.h>
+
+#define CACHE_LINE 64
+/* Enough to be worth a task, so that decoding a few tokens wakes no thread. */
+#define TASK_ROWS 8
+
+struct widths {
+    size_t hidden;
+    size_t mixed;
+};
+
+static struct widths widths_of(const struct infer_hparams *hp)
+{
+    size_t d_delta = hp->delta.n_heads * hp->delta.d_head;
+    struct widths widths = {GGUF_MAX(hp->d_shared_expert, hp->d_layer_input * hp->n_layers),
+                            d_delta};
+    widths.hidden = GGUF_MAX(widths.hidden, hp->delta.d_input + d_delta);
+    for (size_t i = 0; i < hp->n_layers; i++) {
+        const struct infer_layer_shape *layer = &hp->layers[i];
+        size_t n_queries = hp->arch->gates_attention ? 3 * layer->n_heads : layer->n_heads;
+        size_t d_expert = hp->d_expert ? hp->d_expert : layer->d_ffn;
+        widths.hidden =
+            GGUF_MAX(widths.hidden, (n_queries + 2 * layer->n_kv_heads) * layer->d_head);
+        widths.hidden = GGUF_MAX(widths.hidden, GGUF_MAX(layer->d_ffn, hp->n_chosen * d_expert));
+        widths.mixed = GGUF_MAX(widths.mixed, layer->n_heads * layer->d_head);
+    }
+    return widths;
+}
+
+static void *carve(const struct infer_step *step, size_t *n_used, size_t n_bytes)
+{
+    size_t start = *n_used;
+    *n_used += gguf_round_up(n_bytes, CACHE_LINE);
+    return step->memory && *n_used <= step->n_bytes ? step->memory + start : NULL;
+}
+
+/* Returns the bytes needed. Buffers that a model does not use are never touched, so cost nothing.
+ */
+static size_t lay_out(struct infer_step *step)
+{
+    const struct infer_hparams *hp = step->hp;
+    struct widths widths = widths_of(hp);
+    size_t n_used = 0, column = step->n_rows * sizeof(float);
+    size_t state_bytes = hp->delta.d_head * hp->delta.d_head * sizeof(float);
+    step->rows = carve(step, &n_used, step->n_rows * sizeof *step->rows);
+    step->sequences = carve(step, &n_used, step->n_pieces * sizeof *step->sequences);
+    step->residual = carve(step, &n_used, column * hp->d_model);
+    step->hidden = carve(step, &n_used, column * widths.hidden);
+    step->mixed = carve(step, &n_used, column * widths.mixed);
+    for (size_t i = 0; i < INFER_N_REACHES; i++)
+        step->angles[i] = carve(step, &n_used, column * 2 * hp->ropes[i].n_pairs);
+    step->branch = carve(step, &n_used, column * hp->d_model);
+    step->normed = carve(step, &n_used, column * hp->d_model);
+    step->expert_sum = carve(step, &n_used, column * hp->d_model);
+    step->layer_inputs = carve(step, &n_used, column * hp->n_layers * hp->d_layer_input);
+    step->spare_states = carve(step, &n_used, infer_compute_threads(step->compute) * state_bytes);
+    step->scores = carve(step, &n_used, column * hp->n_experts);
+    step->choices = carve(step, &n_used, column * hp->n_chosen);
+    step->choice_weights = carve(step, &n_used, column * hp->n_chosen);
+    step->picks = carve(step, &n_used, column);
+    step->pick_weights = carve(step, &n_used, column);
+    return n_used;
+}
+
+int infer_step_reserve(struct infer_step *step, struct gguf_error *err)
+{
+    size_t n_bytes = lay_out(step);
+    if (n_bytes <= step->n_bytes)
+        return 0;
+    free(step->memory);
+    step->memory = aligned_alloc(CACHE_LINE, n_bytes);
+    step->n_bytes = step->memory ? n_bytes : 0;
+    lay_out(step);
+    return step->memory ? 0 : gguf_fail_memory(err);
+}
+
+struct row_loop {
+    const struct infer_step *step;
+    infer_row_task *task;
+    const void *context;
+};
+
+static void run_rows(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const struct row_loop *loop = context;
+    size_t end = GGUF_MIN((index + 1) * TASK_ROWS, loop->step->n_rows);
+    for (size_t row = index * TASK_ROWS; row < end; row++)
+        loop->task(loop->step, loop->context, row);
+}
+
+void infer_step_each_row(const struct infer_step *step, infer_row_task *task, const void *context)
+{
+    struct row_loop loop = {step, task, context};
+    infer_parallel(step->compute, (step->n_rows + TASK_ROWS - 1) / TASK_ROWS, run_rows, &loop);
+}
+
+struct infer_norm infer_step_norm(const struct infer_step *step, struct infer_gains gains)
+{
+    return (struct infer_norm){gains.weight, gains.bias, step->hp->epsilon,
+                               step->hp->arch->uses_layer_norm};
+}
+
+struct infer_product infer_product_of(struct infer_linear linear, float *out, size_t stride)
+{
+    return (struct infer_product){
+        .matrix = linear.matrix, .bias = linear.bias, .out = out, .stride = stride};
+}
+
+struct addition {
+    float *sum;
+    float *branch;
+    struct infer_norm norm;
+};
+
+static void add_normed_row(const struct infer_step *step, const void *context, size_t row)
+{
+    const struct addition *addition = context;
+    size_t width = step->hp->d_model;
+    float *branch = addition->branch + row * width;
+    infer_normalize(step->compute, &addition->norm, branch, branch, width);
+    infer_add_scaled(step->compute, addition->sum + row * width, branch, 1, width);
+}
+
+void infer_step_add_normed(const struct infer_step *step, float *sum, float *branch,
+                           struct infer_gains gains)
+{
+    infer_step_each_row(step, add_normed_row,
+                        &(struct addition){sum, branch, infer_step_norm(step, gains)});
+}
+
+void infer_step_add_branch(const struct infer_step *step, struct infer_linear linear,
+                           const float *values, struct infer_gains post_norm)
+{
+    struct infer_input input = {
+        .values = values, .stride = infer_matrix_width(linear.matrix), .n_tokens = step->n_rows};
+    struct infer_product product = infer_product_of(
+        linear, post_norm.weight ? step->branch : step->residual, step->hp->d_model);
+    product.add_scale = post_norm.weight ? 0 : step->hp->residual_scale;
+    infer_multiply(step->compute, &input, &product, 1);
+    if (post_norm.weight)
+        infer_step_add_normed(step, step->residual, step->branch, post_norm);
+}

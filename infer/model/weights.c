@@ -1,0 +1,312 @@
+/* Which tensors a model needs, and in which shapes. One walk both checks and loads them. */
+#include "infer/model/weights.h"
+
+#include <stdlib.h>
+
+#include "infer/model/binder.h"
+#include "infer/model/memory.h"
+
+static bool has(const struct infer_binder *binder, const char *stem)
+{
+    return infer_binder_find(binder, stem, ".weight");
+}
+
+static const float *vector(struct infer_binder *binder, const char *stem, const char *suffix,
+                           size_t width)
+{
+    return infer_binder_floats(
+        binder, infer_binder_take(binder, stem, suffix, (struct infer_dims){.width = width}));
+}
+
+static const float *optional_vector(struct infer_binder *binder, const char *stem,
+                                    const char *suffix, size_t width)
+{
+    return infer_binder_find(binder, stem, suffix) ? vector(binder, stem, suffix, width) : NULL;
+}
+
+static struct infer_gains gains(struct infer_binder *binder, const char *stem, size_t width)
+{
+    const float *weight = vector(binder, stem, ".weight", width);
+    return (struct infer_gains){weight, optional_vector(binder, stem, ".bias", width)};
+}
+
+/* A tensor and its bias, from which linear maps are cut one after another. */
+struct stack {
+    struct infer_binder *binder;
+    const struct gguf_tensor *tensor;
+    const float *bias;
+    size_t next_row;
+    enum infer_residence residence;
+};
+
+static struct stack stack_of(struct infer_binder *binder, const char *stem, struct infer_dims dims)
+{
+    struct stack stack = {.binder = binder, .residence = dims.n_slices ? INFER_LAZY : INFER_PACKED};
+    stack.tensor = infer_binder_take(binder, stem, ".weight", dims);
+    if (infer_binder_find(binder, stem, ".bias"))
+        stack.bias = infer_binder_floats(
+            binder, infer_binder_take(binder, stem, ".bias",
+                                      (struct infer_dims){dims.n_rows, dims.n_slices, 0}));
+    return stack;
+}
+
+static struct infer_linear cut(struct stack *stack, size_t n_rows)
+{
+    size_t first = stack->next_row;
+    stack->next_row += n_rows;
+    return (struct infer_linear){
+        infer_binder_matrix(stack->binder, stack->tensor, first, n_rows, stack->residence),
+        stack->bias ? stack->bias + first : NULL};
+}
+
+static struct infer_linear linear(struct infer_binder *binder, const char *stem, size_t width,
+                                  size_t n_rows)
+{
+    struct stack stack = stack_of(binder, stem, (struct infer_dims){width, n_rows, 0});
+    return cut(&stack, n_rows);
+}
+
+/* Only a row at a time is ever needed, so it stays on disk. */
+static struct infer_matrix *lookup_table(struct infer_binder *binder, const char *stem,
+                                         size_t width, size_t n_rows)
+{
+    const struct gguf_tensor *tensor =
+        infer_binder_take(binder, stem, ".weight", (struct infer_dims){width, n_rows, 0});
+    return infer_binder_matrix(binder, tensor, 0, n_rows, INFER_STREAMED);
+}
+
+static void bind_attention(struct infer_binder *binder, const struct infer_hparams *hp,
+                           struct infer_layer_weights *layer)
+{
+    const struct infer_layer_shape *shape = &hp->layers[binder->layer];
+    struct infer_attention_weights *attention = &layer->attention;
+    size_t d_heads = shape->n_heads * shape->d_head, d_kv = shape->n_kv_heads * shape->d_head;
+    size_t d_query = hp->arch->gates_attention ? 2 * d_heads : d_heads;
+    bool stores = shape->kv_layer == binder->layer;
+    if (has(binder, "attn_qkv")) {
+        struct stack fused =
+            stack_of(binder, "attn_qkv", (struct infer_dims){hp->d_model, d_query + 2 * d_kv, 0});
+        attention->query = cut(&fused, d_query);
+        attention->key = cut(&fused, d_kv);
+        attention->value = cut(&fused, d_kv);
+    } else {
+        attention->query = linear(binder, "attn_q", hp->d_model, d_query);
+        if (stores || has(binder, "attn_k"))
+            attention->key = linear(binder, "attn_k", hp->d_model, d_kv);
+        if (!hp->arch->normalizes_values || has(binder, "attn_v"))
+            attention->value = linear(binder, "attn_v", hp->d_model, d_kv);
+    }
+    if (hp->arch->has_head_norms) {
+        attention->query_norm = gains(binder, "attn_q_norm", shape->d_head);
+        if (stores || has(binder, "attn_k_norm"))
+            attention->key_norm = gains(binder, "attn_k_norm", shape->d_head);
+    }
+    if (hp->arch->has_sinks)
+        attention->sinks = vector(binder, "attn_sinks", ".weight", shape->n_heads);
+    layer->output = linear(binder, "attn_output", d_heads, hp->d_model);
+}
+
+/* The file has each channel's taps together; kernels want each tap's channels. */
+static const float *convolution(struct infer_binder *binder, const struct infer_delta_shape *shape)
+{
+    struct infer_dims dims = {shape->n_taps, shape->n_channels, 0};
+    const float *stored =
+        infer_binder_floats(binder, infer_binder_take(binder, "ssm_conv1d", ".weight", dims));
+    float *taps =
+        stored ? infer_binder_allocate(binder, dims.width * dims.n_rows, sizeof *taps) : NULL;
+    for (size_t i = 0; taps && i < dims.width * dims.n_rows; i++)
+        taps[i % dims.width * dims.n_rows + i / dims.width] = stored[i];
+    return taps;
+}
+
+static void bind_delta_net(struct infer_binder *binder, const struct infer_hparams *hp,
+                           struct infer_layer_weights *layer)
+{
+    const struct infer_delta_shape *shape = &hp->delta;
+    struct infer_delta_weights *delta = &layer->delta;
+    size_t d_heads = shape->n_heads * shape->d_head;
+    delta->channels = linear(binder, "attn_qkv", hp->d_model, shape->n_channels);
+    delta->gate = linear(binder, "attn_gate", hp->d_model, d_heads);
+    delta->rate = linear(binder, "ssm_beta", hp->d_model, shape->n_heads);
+    delta->decay = linear(binder, "ssm_alpha", hp->d_model, shape->n_heads);
+    delta->decay.bias = vector(binder, "ssm_dt", ".bias", shape->n_heads);
+    delta->decay_scale = vector(binder, "ssm_a", "", shape->n_heads);
+    delta->taps = convolution(binder, shape);
+    delta->norm = gains(binder, "ssm_norm", shape->d_head);
+    layer->output = linear(binder, "ssm_out", d_heads, hp->d_model);
+}
+
+struct network_names {
+    const char *gate, *up, *down;
+};
+
+/* Bind one network, or with dims.n_slices that many. */
+static void bind_networks(struct infer_binder *binder, struct network_names names,
+                          enum infer_gating gating, struct infer_dims dims,
+                          struct infer_network *networks)
+{
+    struct infer_dims up_dims = {
+        dims.width, gating == INFER_GATE_IN_UP ? 2 * dims.n_rows : dims.n_rows, dims.n_slices};
+    struct stack gate =
+        gating == INFER_GATE_APART ? stack_of(binder, names.gate, dims) : (struct stack){0};
+    struct stack up = stack_of(binder, names.up, up_dims);
+    struct stack down =
+        stack_of(binder, names.down, (struct infer_dims){dims.n_rows, dims.width, dims.n_slices});
+    for (size_t i = 0; i < GGUF_MAX(dims.n_slices, 1) && binder->rc == 0; i++) {
+        if (gating != INFER_UNGATED)
+            networks[i].gate = cut(gating == INFER_GATE_APART ? &gate : &up, dims.n_rows);
+        networks[i].up = cut(&up, dims.n_rows);
+        networks[i].down = cut(&down, dims.width);
+    }
+}
+
+static void bind_experts(struct infer_binder *binder, const struct infer_hparams *hp,
+                         struct infer_layer_weights *layer)
+{
+    struct infer_expert_weights *experts = &layer->experts;
+    size_t d_expert = hp->d_expert ? hp->d_expert : hp->layers[binder->layer].d_ffn;
+    bool is_fused = has(binder, "ffn_gate_up_exps");
+    experts->router = linear(binder, "ffn_gate_inp", hp->d_model, hp->n_experts);
+    experts->networks = infer_binder_allocate(binder, hp->n_experts, sizeof *experts->networks);
+    bind_networks(binder,
+                  (struct network_names){"ffn_gate_exps",
+                                         is_fused ? "ffn_gate_up_exps" : "ffn_up_exps",
+                                         "ffn_down_exps"},
+                  is_fused ? INFER_GATE_IN_UP : INFER_GATE_APART,
+                  (struct infer_dims){hp->d_model, d_expert, hp->n_experts}, experts->networks);
+    if (hp->arch->has_shared_expert) {
+        experts->shared_gate = linear(binder, "ffn_gate_inp_shexp", hp->d_model, 1);
+        bind_networks(binder,
+                      (struct network_names){"ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"},
+                      INFER_GATE_APART, (struct infer_dims){hp->d_model, hp->d_shared_expert, 0},
+                      &layer->network);
+    }
+    if (hp->arch->adds_experts) {
+        experts->scales = optional_vector(binder, "ffn_down_exps", ".scale", hp->n_experts);
+        experts->router_norm.weight = vector(binder, "ffn_gate_inp", ".scale", hp->d_model);
+        experts->norm = gains(binder, "pre_ffw_norm_2", hp->d_model);
+        experts->post_norm = gains(binder, "post_ffw_norm_2", hp->d_model);
+        experts->dense_post_norm = gains(binder, "post_ffw_norm_1", hp->d_model);
+    }
+}
+
+static void bind_layer(struct infer_binder *binder, const struct infer_hparams *hp,
+                       struct infer_layer_weights *layer)
+{
+    const struct infer_arch *arch = hp->arch;
+    const struct infer_layer_shape *shape = &hp->layers[binder->layer];
+    layer->norm = gains(binder, "attn_norm", hp->d_model);
+    (shape->is_recurrent ? bind_delta_net : bind_attention)(binder, hp, layer);
+
+    layer->ffn_norm = gains(binder, arch->ffn_norm ? arch->ffn_norm : "ffn_norm", hp->d_model);
+    if (hp->n_experts == 0 || arch->adds_experts)
+        bind_networks(binder, (struct network_names){"ffn_gate", "ffn_up", "ffn_down"},
+                      arch->gating, (struct infer_dims){hp->d_model, shape->d_ffn, 0},
+                      &layer->network);
+    if (hp->n_experts > 0 && (!arch->adds_experts || has(binder, "ffn_gate_inp")))
+        bind_experts(binder, hp, layer);
+    if (arch->has_post_norms) {
+        layer->post_norm = gains(binder, "post_attention_norm", hp->d_model);
+        layer->ffn_post_norm = gains(binder, "post_ffw_norm", hp->d_model);
+    }
+    if (hp->d_layer_input > 0) {
+        layer->input_gate = linear(binder, "inp_gate", hp->d_model, hp->d_layer_input);
+        layer->input_projection = linear(binder, "proj", hp->d_layer_input, hp->d_model);
+        layer->input_norm = gains(binder, "post_norm", hp->d_model);
+    }
+    if (arch->has_layer_inputs)
+        layer->scale = optional_vector(binder, "layer_output_scale", ".weight", 1);
+}
+
+static void bind_positions(struct infer_binder *binder, const struct infer_hparams *hp,
+                           struct infer_weights *weights)
+{
+    size_t n_pairs = hp->ropes[INFER_GLOBAL].n_pairs;
+    const float **divisors = weights->rope_divisors;
+    if (hp->arch->positions == INFER_LEARNED_POSITIONS) {
+        weights->n_positions = hp->n_context;
+        weights->positions = lookup_table(binder, "position_embd", hp->d_model, hp->n_context);
+    } else if (n_pairs > 0 && has(binder, "rope_freqs")) {
+        divisors[0] = divisors[1] = vector(binder, "rope_freqs", ".weight", n_pairs);
+    } else if (n_pairs > 0) {
+        divisors[0] = optional_vector(binder, "rope_factors_short", ".weight", n_pairs);
+        divisors[1] = optional_vector(binder, "rope_factors_long", ".weight", n_pairs);
+    }
+}
+
+static void bind_model(struct infer_binder *binder, const struct infer_hparams *hp,
+                       struct infer_weights *weights)
+{
+    const struct gguf_tensor *embedding = infer_binder_find(binder, "token_embd", ".weight");
+    uint64_t n_rows = embedding && embedding->info.n_dims > 1 ? embedding->info.dims[1] : 1;
+    size_t n_vocab = weights->n_vocab = GGUF_MAX(GGUF_MIN(n_rows, INT32_MAX), 1);
+    bool is_tied = !has(binder, "output");
+    weights->output = linear(binder, is_tied ? "token_embd" : "output", hp->d_model, n_vocab);
+    weights->embedding =
+        is_tied ? weights->output.matrix : lookup_table(binder, "token_embd", hp->d_model, n_vocab);
+    weights->output_norm = gains(binder, "output_norm", hp->d_model);
+    bind_positions(binder, hp, weights);
+    if (hp->d_layer_input > 0) {
+        size_t d_inputs = hp->d_layer_input * hp->n_layers;
+        weights->input_embedding = lookup_table(binder, "per_layer_token_embd", d_inputs, n_vocab);
+        weights->input_projection = linear(binder, "per_layer_model_proj", hp->d_model, d_inputs);
+        weights->input_norm = gains(binder, "per_layer_proj_norm", hp->d_layer_input);
+    }
+    weights->layers = infer_binder_allocate(binder, hp->n_layers, sizeof *weights->layers);
+    for (binder->layer = 0; binder->layer < hp->n_layers && binder->rc == 0; binder->layer++)
+        bind_layer(binder, hp, &weights->layers[binder->layer]);
+    infer_binder_finish(binder, hp->n_layers, hp->n_blocks);
+}
+
+static int bind(struct infer_binder *binder, const struct infer_hparams *hp,
+                struct infer_weights *weights)
+{
+    binder->allocations = &weights->allocations;
+    binder->recipe = &weights->recipe;
+    binder->layer = INFER_NO_LAYER;
+    binder->is_taken = infer_binder_allocate(binder, binder->snapshot->n_tensors, sizeof(bool));
+    bind_model(binder, hp, weights);
+    return binder->rc;
+}
+
+int infer_weights_probe(const struct gguf_snapshot *snapshot, const struct infer_hparams *hp,
+                        struct infer_weights *out, struct gguf_error *err)
+{
+    /* Without a compute no reference is taken. */
+    struct infer_binder binder = {.snapshot = (struct gguf_snapshot *)snapshot, .err = err};
+    *out = (struct infer_weights){0};
+    int rc = bind(&binder, hp, out);
+    out->n_dense_bytes = (uint64_t)-binder.room[INFER_PACKED];
+    return rc;
+}
+
+int infer_weights_load(struct infer_compute *compute, struct gguf_snapshot *snapshot,
+                       const struct infer_hparams *hp, struct infer_weights *out,
+                       struct gguf_error *err)
+{
+    int rc = infer_weights_probe(snapshot, hp, out, err);
+    /* Experts get only the memory that the matrices of every token leave. */
+    int64_t room = infer_room_for_weights(), expert_room = room - (int64_t)out->n_dense_bytes;
+    infer_weights_free(out);
+    if (rc < 0)
+        return rc;
+    if (!(out->arena = infer_arena_new()))
+        return gguf_fail_memory(err);
+    struct infer_binder binder = {.snapshot = snapshot,
+                                  .compute = compute,
+                                  .arena = out->arena,
+                                  .room = {[INFER_PACKED] = room, [INFER_LAZY] = expert_room},
+                                  .err = err};
+    return bind(&binder, hp, out);
+}
+
+void infer_weights_free(struct infer_weights *weights)
+{
+    void **allocations = (void **)weights->allocations.bytes;
+    for (size_t i = 0; i < weights->allocations.n_bytes / sizeof *allocations; i++)
+        free(allocations[i]);
+    gguf_buf_free(&weights->allocations);
+    gguf_buf_free(&weights->recipe);
+    infer_arena_free(weights->arena);
+    *weights = (struct infer_weights){0};
+}

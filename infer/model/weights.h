@@ -1,0 +1,89 @@
+/* A model's tensors, by what they do. What a model lacks is NULL. */
+#ifndef INFER_MODEL_WEIGHTS_H
+#define INFER_MODEL_WEIGHTS_H
+
+#include "infer/compute/matrix.h"
+#include "infer/model/hparams.h"
+
+struct infer_linear {
+    struct infer_matrix *matrix;
+    const float *bias;
+};
+
+/* The weights of a norm. */
+struct infer_gains {
+    const float *weight;
+    const float *bias;
+};
+
+struct infer_network {
+    struct infer_linear gate, up, down;
+};
+
+struct infer_attention_weights {
+    struct infer_linear query, key, value;
+    struct infer_gains query_norm, key_norm;
+    const float *sinks; /* [n_heads] */
+};
+
+struct infer_delta_weights {
+    struct infer_linear channels, gate, decay, rate;
+    const float *taps;        /* [n_taps][n_channels], the oldest first */
+    const float *decay_scale; /* [n_heads], negative */
+    struct infer_gains norm;
+};
+
+struct infer_expert_weights {
+    struct infer_linear router;
+    struct infer_network *networks;  /* [n_experts] */
+    struct infer_linear shared_gate; /* of the layer's dense network */
+    /* Where experts are added to a dense network. */
+    const float *scales; /* [n_experts] */
+    struct infer_gains router_norm, norm, post_norm, dense_post_norm;
+};
+
+struct infer_layer_weights {
+    struct infer_gains norm;
+    struct infer_attention_weights attention;
+    struct infer_delta_weights delta;
+    struct infer_linear output; /* of either */
+    struct infer_gains post_norm;
+
+    struct infer_gains ffn_norm;
+    struct infer_network network;
+    struct infer_expert_weights experts;
+    struct infer_gains ffn_post_norm;
+
+    struct infer_linear input_gate, input_projection;
+    struct infer_gains input_norm;
+    const float *scale; /* [1], of all that leaves the layer */
+};
+
+struct infer_weights {
+    size_t n_vocab;
+    size_t n_positions; /* learned ones */
+    struct infer_matrix *embedding, *positions;
+    struct infer_gains output_norm;
+    struct infer_linear output;
+    const float *rope_divisors[2];        /* of global layers: in a short and in a long context */
+    struct infer_matrix *input_embedding; /* a row holds the inputs of all layers */
+    struct infer_linear input_projection;
+    struct infer_gains input_norm;
+    struct infer_layer_weights *layers;
+
+    struct infer_arena *arena;
+    struct gguf_buf allocations;
+    struct gguf_buf recipe; /* see infer_binder */
+    uint64_t n_dense_bytes; /* of the matrices that every token needs */
+};
+
+/* Check the tensors against the keys, reading no data. Only the counts and the recipe are set.
+ * After either call the caller frees *out, also if it failed. */
+int infer_weights_probe(const struct gguf_snapshot *snapshot, const struct infer_hparams *hp,
+                        struct infer_weights *out, struct gguf_error *err);
+int infer_weights_load(struct infer_compute *compute, struct gguf_snapshot *snapshot,
+                       const struct infer_hparams *hp, struct infer_weights *out,
+                       struct gguf_error *err);
+void infer_weights_free(struct infer_weights *weights);
+
+#endif
