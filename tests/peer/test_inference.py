@@ -105,6 +105,15 @@ def test_perplexity_has_llamas_chunks_and_scoring(ggufs, llama, tmp_path, vocabu
     assert ours == pytest.approx(theirs, rel=1e-3)
 
 
+@pytest.mark.parametrize("weights", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_real_perplexity_is_llamas(ggufs, llama, real_model_f16, tmp_path, weights):
+    model, text = tmp_path / "m.gguf", tmp_path / "text"
+    llama.run("quantize", real_model_f16, model, weights, 1)
+    text.write_text(TEXT + (ROOT / "LICENSE").read_text())
+    ours, theirs = both_perplexities(ggufs, llama, model, text, 128, 3)
+    assert ours[0] == pytest.approx(theirs[0], rel=0.005)
+
+
 def test_chat_example(mount, real_model):
     mounted = mount(real_model, *GREEDY, "max_tokens=30")
     lines = "My name is Ada. Just say hello.\nWhat is my name?\n"

@@ -4,7 +4,6 @@ import json
 import random
 import re
 
-import gguf
 import pytest
 
 from tools import vocabularies
@@ -147,14 +146,15 @@ def test_whether_bos_is_added(tokenizer, llama, path, model, keys):
 def test_quoted_text_is_tokenized_without_control_tokens(tokenizer, llama, path, model):
     vocabularies.vocabulary_for(path, TEXT, model)
     flags = ("--stdin", "--ids", "--no-bos", "--no-escape", "--no-parse-special")
-    theirs = json.loads(llama.run("tokenize", "-m", path, *flags, input=TEXT).stdout)
-    assert tokenizer.ids(path, (TEXT, [(0, len(TEXT.encode()))])) == [theirs]
+    # llama.cpp would still make this one by merging, which we must not; see below.
+    text = TEXT.replace("<s>", "<S>")
+    theirs = json.loads(llama.run("tokenize", "-m", path, *flags, input=text).stdout)
+    assert tokenizer.ids(path, (text, [(0, len(text.encode()))])) == [theirs]
 
 
 def test_one_quoted_byte_keeps_a_control_token_text(tokenizer, real_model):
     text = "<|im_start|>a<|im_end|>b<|im_end|>"
-    fields = gguf.GGUFReader(real_model).fields
-    end = fields["tokenizer.ggml.eos_token_id"].contents()
+    end = tokenizer.describe(real_model)["eos"]
     whole, *quoted = tokenizer.ids(real_model, text, *((text, [(i, i + 1)]) for i in range(12, 24)))
     assert whole.count(end) == 2
     assert quoted[0] == quoted[-1] == whole
