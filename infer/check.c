@@ -29,15 +29,23 @@ static void check_templates(const struct gguf_snapshot *snapshot, struct gguf_fi
 static void check_pretokenizer(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
 {
     struct gguf_str kind;
-    struct gguf_error err;
+    struct gguf_str name;
     if (gguf_value_string(gguf_snapshot_value(snapshot, "tokenizer.ggml.model"), &kind) &&
-        gguf_str_is(kind, "gpt2") && infer_vocab_supported(snapshot, &err) == -ENOTSUP)
-        gguf_findings_add(findings, GGUF_WARNING, "%s", err.message);
+        gguf_value_string(gguf_snapshot_value(snapshot, "tokenizer.ggml.pre"), &name) &&
+        gguf_str_is(kind, "gpt2") && infer_vocab_supported(snapshot, NULL) == -ENOTSUP)
+        gguf_findings_add(findings, GGUF_WARNING,
+                          "tokenizer.ggml.pre is %s, which is misspelt or newer than ggufs; if "
+                          "llama.cpp refuses it too, correct it or update llama.cpp",
+                          gguf_quote(name).text);
 }
 
 void infer_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
 {
+    bool was_sound = findings->n_found[GGUF_ERROR] == 0;
     check_templates(snapshot, findings);
+    /* These would only tell of the same fault again. */
+    if (!was_sound)
+        return;
     check_pretokenizer(snapshot, findings);
     infer_model_check(snapshot, findings);
 }

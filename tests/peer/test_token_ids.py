@@ -146,8 +146,8 @@ def test_whether_bos_is_added(tokenizer, llama, path, model, keys):
 def test_quoted_text_is_tokenized_without_control_tokens(tokenizer, llama, path, model):
     vocabularies.vocabulary_for(path, TEXT, model)
     flags = ("--stdin", "--ids", "--no-bos", "--no-escape", "--no-parse-special")
-    # llama.cpp would still make this one by merging, which we must not; see below.
-    text = TEXT.replace("<s>", "<S>")
+    # llama.cpp would still make <s> and </s> by merging, which we must not; see below.
+    text = TEXT.replace("s>", "S>")
     theirs = json.loads(llama.run("tokenize", "-m", path, *flags, input=text).stdout)
     assert tokenizer.ids(path, (text, [(0, len(text.encode()))])) == [theirs]
 
