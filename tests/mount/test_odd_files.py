@@ -1,7 +1,12 @@
 """Files as they are in the wild. Each kind is tried on our own file and on the public sample."""
 
 import errno
+import gzip
+import io
+import lzma
 import os
+import pickle
+import zipfile
 
 import gguf
 import numpy as np
@@ -36,6 +41,8 @@ OWN = {
         [ARCHITECTURE, ("org/my key", "u32", 1)],
         [Tensor("enc/layer 0/w", A.data), Tensor("n" * 80, B.data)],
     ),
+    "wrong-width": craft([ARCHITECTURE, ("llama.context_length", "u64", 2048)], [A, B]),
+    "spare-array": craft([ARCHITECTURE, ("__SPARE", "u8[]", [0] * 500)], [A, B]),
     "cut-in-data": PLAIN[:-20],
     "cut-in-header": PLAIN[:50],
     "old-ggjt": b"tjgg\x03\0\0\0" + bytes(28),
@@ -144,6 +151,30 @@ def test_awkward_names_are_escaped_and_whole(odd, mount):
     assert "63" in (mounted / "info/problems").read_text()
 
 
+def test_wrong_width_is_mended_by_setting_the_type(odd, mount):
+    mounted = mount(odd("wrong-width"))
+    key = mounted / "metadata/llama.context_length"
+    value = int(key.read_text())
+    assert "llama.cpp needs u32" in (mounted / "info/problems").read_text()
+    os.setxattr(key, "user.gguf.type", b"u32")
+    assert key.name not in (mounted / "info/problems").read_text()
+    field = gguf.GGUFReader(mounted.model).fields[key.name]
+    assert (field.types, field.contents()) == ([gguf.GGUFValueType.UINT32], value)
+
+
+def test_spare_array_gives_room_to_a_new_key(odd, mount):
+    mounted = mount(odd("spare-array"))
+    data_offset = gguf.GGUFReader(mounted.model).data_offset
+    assert "__SPARE" not in names(mounted / "metadata")
+    (mounted / "metadata/general.author").write_text("x" * 40)
+    edited = gguf.GGUFReader(mounted.model)
+    assert (edited.data_offset, edited.fields["general.author"].contents()) == (
+        data_offset,
+        "x" * 40,
+    )
+    assert read_by_gguf_py(mounted.model) == {"a": [*A.data], "b": [*B.data]}
+
+
 def test_cut_data_is_counted_and_never_read_as_zeros(odd, mount, ggufs):
     model = odd("cut-in-data")
     message = refusal(ggufs, model)
@@ -165,6 +196,39 @@ def test_what_cannot_be_opened_explains_itself(odd, ggufs, kind, words):
     for options in (), ("salvage",):
         message = refusal(ggufs, model, *options)
         assert words in message and str(model) in message
+
+
+def zipped():
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as files:
+        files.writestr("data.pkl", PLAIN)
+    return archive.getvalue()
+
+
+FOREIGN = {
+    "older GGML": b"lmgg" + bytes(28),
+    "older GGMF": b"fmgg\x01" + bytes(27),
+    "LoRA adapter": b"algg\x01" + bytes(27),
+    "llamafile": b"MZqFpD='\n" + bytes(64),
+    "safetensors": (8).to_bytes(8, "little") + b'{"a":{}}',
+    "zip archive": zipped(),
+    "pickle": pickle.dumps({}, protocol=2),
+    "gunzip": gzip.compress(PLAIN),
+    "unxz": lzma.compress(PLAIN),
+    "web page": b"\xef\xbb\xbf\r\n<!DOCTYPE html>",
+    "error message": b'{"error":"Invalid credentials"}',
+    "curl -L": b"Found. Redirecting to https://example.org/",
+    "unfinished download": bytes(4096),
+    "is empty": b"",
+    "text that starts 'hello'": b"hello\nworld\n",
+    r"starts with '\x1b[2J'": b"\x1b[2J",
+}
+
+
+@pytest.mark.parametrize("words", FOREIGN)
+def test_what_is_not_gguf_is_named(tmp_path, ggufs, words):
+    model = tmp_path / "m.gguf"
+    model.write_bytes(FOREIGN[words])
+    assert words in refusal(ggufs, model).removeprefix(f"ggufs: {model}")
 
 
 def test_shards_joined_by_cat_merge_properly(odd, mount):
