@@ -18,3 +18,8 @@ endif
 ifeq ($(MACHINE),aarch64)
 %/neon.o: TARGET_FLAGS := $(KERNEL_FLAGS) -march=armv8.2-a+dotprod
 endif
+
+# Under -std=c11 GCC computes floats as doubles on this CPU, which would change the results.
+ifeq ($(MACHINE),s390x)
+COMPILE_FLAGS += -fexcess-precision=fast
+endif
