@@ -43,24 +43,21 @@ struct gguf_quoted gguf_tally_more(struct gguf_tally tally)
     return more;
 }
 
-static bool is_language_model(const struct gguf_exam *exam)
+bool gguf_is_language_model(const struct gguf_snapshot *snapshot)
 {
-    const struct gguf_snapshot *snapshot = exam->snapshot;
     struct gguf_str type;
     if (gguf_value_string(gguf_snapshot_value(snapshot, "general.type"), &type) &&
         !gguf_str_is(type, "model"))
         return false;
     return gguf_snapshot_tensor(snapshot, gguf_str_of(GGUF_TOKEN_EMBEDDING)) ||
-           gguf_snapshot_value(snapshot, "tokenizer.ggml.model") ||
-           gguf_exam_field(exam, "context_length");
+           gguf_snapshot_value(snapshot, "tokenizer.ggml.model");
 }
 
 int gguf_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings,
                struct gguf_error *err)
 {
-    struct gguf_exam exam = {snapshot, findings, {"", 0}, false};
+    struct gguf_exam exam = {snapshot, findings, {"", 0}, gguf_is_language_model(snapshot)};
     gguf_value_string(gguf_snapshot_value(snapshot, GGUF_KEY_ARCHITECTURE), &exam.architecture);
-    exam.is_language_model = is_language_model(&exam);
     gguf_check_files(&exam);
     gguf_check_tensors(&exam);
     gguf_check_keys(&exam);

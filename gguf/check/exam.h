@@ -12,8 +12,6 @@ struct gguf_exam {
     const struct gguf_snapshot *snapshot;
     struct gguf_findings *findings;
     struct gguf_str architecture; /* empty if there is none */
-    /* Adapters, vision projectors and diffusion models are GGUF files too, and healthy with none
-     * of a language model's keys. */
     bool is_language_model;
 };
 

@@ -7,6 +7,16 @@
 
 static const char *const required_fields[] = {"context_length", "embedding_length", "block_count"};
 static const char *const rope_scalings[] = {"none", "linear", "yarn", "longrope"};
+/* The architectures that llama.cpp runs only if RoPE covers whole heads. */
+static const char *const fully_rotated[] = {"llama", "falcon"};
+
+static bool is_among(struct gguf_str name, const char *const *names, size_t n_names)
+{
+    for (size_t i = 0; i < n_names; i++)
+        if (gguf_str_is(name, names[i]))
+            return true;
+    return false;
+}
 
 /* "'llama.block_count'" */
 static struct gguf_quoted field_name(const struct gguf_exam *exam, const char *field)
@@ -96,14 +106,30 @@ static void check_experts(const struct gguf_exam *exam)
 static void check_rope_scaling(const struct gguf_exam *exam)
 {
     struct gguf_str scaling;
-    if (!gguf_value_string(gguf_exam_field(exam, "rope.scaling.type"), &scaling))
+    if (!gguf_value_string(gguf_exam_field(exam, "rope.scaling.type"), &scaling) ||
+        is_among(scaling, rope_scalings, GGUF_COUNT(rope_scalings)))
         return;
-    for (size_t i = 0; i < GGUF_COUNT(rope_scalings); i++)
-        if (gguf_str_is(scaling, rope_scalings[i]))
-            return;
     gguf_exam_error(exam,
                     "key %s is %s, on which llama.cpp aborts; write none, linear, yarn or longrope",
                     field_name(exam, "rope.scaling.type").text, gguf_quote(scaling).text);
+}
+
+static void check_rotation(const struct gguf_exam *exam)
+{
+    uint64_t n_rotated, n_heads, width;
+    if (!is_among(exam->architecture, fully_rotated, GGUF_COUNT(fully_rotated)) ||
+        !gguf_value_uint(gguf_exam_field(exam, "rope.dimension_count"), &n_rotated) ||
+        !gguf_value_uint(gguf_exam_field(exam, "embedding_length"), &width) ||
+        !gguf_value_uint(gguf_exam_field(exam, "attention.head_count"), &n_heads) || n_heads == 0)
+        return;
+    uint64_t head_size = width / n_heads;
+    gguf_value_uint(gguf_exam_field(exam, "attention.key_length"), &head_size);
+    if (n_rotated != head_size)
+        gguf_exam_error(exam,
+                        "key %s is %" PRIu64 " but the other keys give heads of %" PRIu64
+                        ", which llama.cpp refuses; take the head's size and count from the "
+                        "model's config.json",
+                        field_name(exam, "rope.dimension_count").text, n_rotated, head_size);
 }
 
 static void check_float(const struct gguf_exam *exam, const char *field, bool may_be_zero)
@@ -131,6 +157,7 @@ void gguf_check_hyperparameters(const struct gguf_exam *exam)
     check_per_layer(exam, "attention.head_count_kv");
     check_experts(exam);
     check_rope_scaling(exam);
+    check_rotation(exam);
     check_float(exam, "attention.layer_norm_rms_epsilon", true);
     check_float(exam, "attention.layer_norm_epsilon", true);
     check_float(exam, "rope.freq_base", false);

@@ -106,6 +106,8 @@ REFUSED = {
     "error: .* asks for 2 of 0 experts": put("llama.expert_used_count", "u32", 2),
     "error: .* is 'dynamic', on which": put("llama.rope.scaling.type", "string", "dynamic"),
     "error: .*rms_epsilon' is -1": put("llama.attention.layer_norm_rms_epsilon", "f32", -1),
+    "error: .* is 8 but .* heads of 16": put("llama.rope.dimension_count", "u32", 8),
+    "warning: .*tensor 'extra.weight'": add(Tensor("extra.weight", [1])),
     "warning: key 'llama.vocab_size' is u64": put("llama.vocab_size", "u64", 262),
     "error: tensor 'output_norm.weight' is there twice": add(Tensor("output_norm.weight", [1])),
     "error: tensor 'n+' has too long a name": add(Tensor("n" * 64, [1])),
@@ -229,10 +231,8 @@ def test_types_are_demanded_as_llama_cpp_demands_them(tmp_path, findings, behavi
 def test_no_lost_key_or_tensor_goes_unnoticed(tmp_path, findings, behaviour):
     losses = {name: drop(name) for name in Patient().keys}
     losses |= {name: lambda p, name=name: p.tensors.pop(name) for name in Patient().tensors}
-    losses["unused tensor"] = add(Tensor("extra.weight", [1]))
     losses["wrong shape"] = alter("blk.0.attn_k", dims=[16, 64])
     losses["too few layers"] = put("llama.block_count", "u32", 2)
-    losses["partial rotation"] = put("llama.rope.dimension_count", "u32", 8)
     misjudged = []
     for loss, spoil in losses.items():
         _, spoiled = twins(tmp_path, spoil)
