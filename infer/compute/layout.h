@@ -2,12 +2,14 @@
 #ifndef INFER_COMPUTE_LAYOUT_H
 #define INFER_COMPUTE_LAYOUT_H
 
-#include "gguf/types.h"
+#include "infer/simd/kernels.h"
 
 struct infer_layout;
 
 /* NULL for a type that has no kernels of its own, and stays as rows. */
 const struct infer_layout *infer_layout_find(uint32_t type_id);
+/* Of the activations that an integer type takes. */
+enum infer_grain infer_layout_grain(const struct infer_layout *layout);
 
 /* Turn rows[16][n_blocks], in host order, into one panel. */
 void infer_layout_pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,

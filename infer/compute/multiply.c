@@ -33,9 +33,10 @@ struct job {
     const struct infer_product *products;
     struct cut *cuts; /* one a product */
     size_t width;
+    size_t n_spans;
     size_t chunk_tokens;
     /* The input in the forms that the matrices want; NULL where none does. */
-    struct infer_group *groups; /* [chunk][width / 32][its tokens] */
+    struct infer_span *spans[INFER_N_GRAINS]; /* [chunk][n_spans][its tokens] */
     float *values;              /* [n_tokens][value_stride] */
     size_t value_stride;
 };
@@ -63,12 +64,12 @@ static void prepare_task(void *context, size_t index, size_t thread)
         } else if (job->values) {
             memcpy(copy, row, n_bytes);
         }
-        if (job->groups) {
-            size_t first = t - t % job->chunk_tokens;
-            kernels->quantize(row, job->width,
-                              job->groups + first * (job->width / INFER_GROUP) + (t - first),
-                              GGUF_MIN(job->chunk_tokens, input->n_tokens - first));
-        }
+        size_t first = t - t % job->chunk_tokens;
+        for (int grain = 0; grain < INFER_N_GRAINS; grain++)
+            if (job->spans[grain])
+                kernels->quantize(row, job->width, grain,
+                                  job->spans[grain] + first * job->n_spans + (t - first),
+                                  GGUF_MIN(job->chunk_tokens, input->n_tokens - first));
     }
 }
 
@@ -108,11 +109,12 @@ static void product_task(void *context, size_t index, size_t thread)
         .first_tile = first_tile,
         .n_tiles = GGUF_MIN(cut->task_tiles, product->matrix->n_tiles - first_tile),
         .n_tokens = GGUF_MIN(cut->chunk_tokens, job->input->n_tokens - first_token),
-        .groups = job->groups ? job->groups + first_token * (job->width / INFER_GROUP) : NULL,
         .values = job->values ? job->values + first_token * job->value_stride : NULL,
         .value_stride = job->value_stride,
         .uses_blas = cut->uses_blas,
     };
+    for (int grain = 0; grain < INFER_N_GRAINS; grain++)
+        piece.spans[grain] = job->spans[grain] ? job->spans[grain] + first_token * job->n_spans : NULL;
     size_t n_sums = piece.n_tokens * piece.n_tiles * INFER_TILE_ROWS;
     float *sums = infer_scratch(job->compute, thread, INFER_SCRATCH_SUMS, 2 * n_sums * sizeof *sums);
     if (!sums || infer_compute_is_halted(job->compute))
@@ -132,10 +134,11 @@ static struct cut plan_product(struct job *job, const struct infer_product *prod
     for (size_t i = 0; i < GGUF_COUNT(matrices) && matrices[i]; i++) {
         assert(matrices[i]->width == job->width && matrices[i]->n_tiles == n_tiles);
         infer_matrix_settle(job->compute, matrices[i]);
-        if (infer_matrix_takes_groups(matrices[i])) {
+        if (infer_matrix_takes_spans(matrices[i])) {
             cut.uses_blas = false;
-            job->groups = infer_scratch(job->compute, 0, INFER_SCRATCH_GROUPS,
-                                        n_tokens * job->width / INFER_GROUP * sizeof *job->groups);
+            enum infer_grain grain = infer_layout_grain(matrices[i]->layout);
+            job->spans[grain] = infer_scratch(job->compute, 0, INFER_SCRATCH_SPANS + grain,
+                                              n_tokens * job->n_spans * sizeof(struct infer_span));
         } else {
             job->values = infer_scratch(job->compute, 0, INFER_SCRATCH_VALUES,
                                         n_tokens * job->value_stride * sizeof *job->values);
@@ -161,6 +164,7 @@ void infer_multiply(struct infer_compute *compute, const struct infer_input *inp
         .products = products,
         .cuts = infer_scratch(compute, 0, INFER_SCRATCH_PLAN, n_products * sizeof *job.cuts),
         .width = width,
+        .n_spans = infer_count_parts(width, INFER_SPAN),
         .chunk_tokens = even_part(input->n_tokens, most_tokens),
         /* An odd number of cache lines, so that rows do not compete for the same cache sets. */
         .value_stride = gguf_round_up(width, 16) | 16,

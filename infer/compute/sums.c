@@ -18,7 +18,7 @@ __attribute__((constructor)) static void stop_blas_threads(void)
         blas_thread_shutdown_();
 }
 
-bool infer_matrix_takes_groups(const struct infer_matrix *matrix)
+bool infer_matrix_takes_spans(const struct infer_matrix *matrix)
 {
     return matrix->layout && matrix->type->block_elems > 1;
 }
@@ -97,7 +97,6 @@ bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix 
     struct infer_tile tile = {
         .width = matrix->width,
         .n_tokens = piece->n_tokens,
-        .groups = piece->groups,
         .values = piece->values,
         .value_stride = piece->value_stride,
         .sums = sums,
@@ -108,6 +107,7 @@ bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix 
         return false;
     if (!matrix->layout)
         return sum_by_rows(piece, matrix, tile.weights, tile.panel_gap, sums);
+    tile.spans = piece->spans[infer_layout_grain(matrix->layout)];
     piece->compute->kernels->tiles[matrix->type_id](&tile);
     return true;
 }

@@ -11,14 +11,14 @@ struct infer_piece {
     size_t first_tile;
     size_t n_tiles;
     size_t n_tokens;
-    const struct infer_group *groups; /* [width / 32][n_tokens], if the matrix takes groups */
-    const float *values;              /* [n_tokens][value_stride], if not */
+    const struct infer_span *spans[INFER_N_GRAINS]; /* [width / 256][n_tokens], for integers */
+    const float *values;              /* [n_tokens][value_stride], for the others */
     size_t value_stride;
     bool uses_blas; /* if not, there is one tile */
 };
 
 /* Whether the matrix has integer kernels, which want quantised activations. */
-bool infer_matrix_takes_groups(const struct infer_matrix *matrix);
+bool infer_matrix_takes_spans(const struct infer_matrix *matrix);
 
 /* Fill sums[n_tokens][32 * n_tiles]. False on failure. */
 bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix *matrix,

@@ -1,184 +1,292 @@
-/* Products of quantised weights and quantised activations.
+/* Products of quantised weights and quantised activations, a span of columns at a time.
  *
- * One loop serves every batch size. It unpacks a group of weights into registers and runs all the
- * tokens past it, with their sums in the first-level cache. So unpacking is paid once a batch, and
- * a token's arithmetic cannot depend on its company. */
+ * A few tokens wait on memory, so they unpack the weights in registers as they go. For more, a span
+ * is expanded to bytes in the first-level cache once. Both ways run the same loop, so a token's
+ * arithmetic cannot depend on its company. */
 
-/* The vectors of rows that are unpacked at once, 8 registers each. With only 16 registers some
- * spill, which still costs less than broadcasting every activation twice. */
-#define N_UNPACKED 2
+#define TILE_VECTORS (INFER_TILE_ROWS / LANES)
+#define N_RUNS 8 /* vectors of rows times tokens, summed in registers at once */
+#define FEW_TOKENS 8
 
-static void quantize(const float *in, size_t n, struct infer_group *out, size_t stride)
-{
-    enum { N_VECTORS = INFER_GROUP / LANES };
-    for (; n > 0; n -= INFER_GROUP, in += INFER_GROUP, out += stride) {
-        vfloat x[N_VECTORS], peaks = {0}, poison = {0};
-        UNROLL
-        for (size_t v = 0; v < N_VECTORS; v++) {
-            x[v] = vec_load(in + v * LANES);
-            vfloat pairs = vec_abs(x[v] + vec_swap_pairs(x[v]));
-            peaks = vec_max(peaks, vec_max(vec_abs(x[v]), pairs));
-            poison += pairs;
-        }
-        float peak = vec_highest(peaks);
-        vfloat inverse = vec_splat(peak > 1e-30f ? 127 / peak : 0);
-        vuint half_sums = {0};
-        UNROLL
-        for (size_t v = 0; v < N_VECTORS; v++) {
-            vuint codes = (vuint)(x[v] * inverse + ROUNDER) - (vuint)vec_splat(ROUNDER);
-            vec_store_i8(out->codes + v * LANES, (vint)codes);
-            half_sums += v < N_VECTORS / 2 ? codes : codes << 16;
-        }
-        /* Adding 2^15 keeps a negative low half from borrowing. */
-        out->half_sums = (vec_total(half_sums) + 0x8000) ^ 0x8000;
-        /* Maxima drop NaNs, and a broken model must not pass for a sound one. */
-        out->scale = vec_total((vuint)(poison != poison)) ? NAN : peak * (1.f / 127);
-        int sum = (int16_t)out->half_sums + (int16_t)(out->half_sums >> 16);
-        float total = out->scale * (float)sum;
-        out->biases[INFER_OFFSET_8] = -8 * total;
-        out->biases[INFER_OFFSET_16] = -16 * total;
-        out->biases[INFER_OFFSET_128] = -128 * total;
-    }
-}
-
-/* The constants of a type. */
+/* The arithmetic that a family of types shares. */
 struct form {
-    size_t block_bytes;
-    unsigned n_groups; /* in a block */
-    unsigned n_bits;   /* of a code */
-    enum infer_offset offset;
+    enum infer_grain grain;
     bool has_minimum;
-    bool has_halves;
+    bool has_halves;         /* coarse: a factor for each 16 weights rather than each 32 */
+    bool is_wide;            /* fine: the codes take 8 bits */
+    enum infer_total offset; /* fine, with no minimum and not wide */
 };
 
-/* Unpacked weights, made ready for this target's dot product. */
-INLINE void prepare(struct form form, struct weights *weights)
+/* One span of a tile, and some tokens. */
+struct pass {
+    const uint8_t *weights; /* the first panel */
+    size_t panel_gap;
+    size_t group_bytes; /* of a panel; 0 if the weights are expanded */
+    const struct scales *scales; /* [TILE_VECTORS] */
+    size_t n_groups;
+    const struct infer_span *tokens;
+    float *sums;
+};
+
+/* The registers of a pass: some vectors of rows, from `first` on, times some tokens. */
+struct patch {
+    size_t first;
+    size_t n_vectors;
+    size_t n_tokens;
+};
+
+#define FOR_PATCH(v, t)                                                                            \
+    UNROLL for (size_t v = 0; v < patch.n_vectors; v++)                                            \
+        UNROLL for (size_t t = 0; t < patch.n_tokens; t++)
+#define AT(v, t) ((v)*patch.n_tokens + (t))
+
+INLINE struct source source_of(struct pass pass, size_t vector)
 {
-    if (form.has_minimum && !form.has_halves)
-        weights->minimum *= 1.f / 16; /* it meets the bias for an offset of 16 */
-    UNROLL
-    for (size_t h = 0; h < 2; h++)
-        if (DOT_IS_NARROW && form.has_halves)
-            weights->half_scales[h] = join_halves(weights->half_scales[h], weights->half_scales[h]);
-    UNROLL
-    for (size_t i = 0; i < 8; i++)
-        if (DOT_IS_SIGNED && form.n_bits == 8)
-            weights->codes[i] ^= BYTES(128);
+    size_t row = vector * LANES;
+    return (struct source){pass.weights + row / INFER_PANEL_ROWS * pass.panel_gap,
+                           row % INFER_PANEL_ROWS};
 }
 
-/* The integer dot products of a group, with the halves' scales applied. */
-INLINE void dot_group(struct form form, const struct weights weights[N_UNPACKED],
-                      const struct infer_group *group, vuint dots[N_UNPACKED])
+/* An expanded span is laid out as if its blocks were 32 plain bytes. */
+DEFINE_CODES(expanded, (vuint)vec_load(field_at(s, INFER_GROUP *g + 4 * i, 4)))
+
+/* Add steps `from` up to `to` of a group to the runs. */
+INLINE void run_steps(codes_fn *codes, struct pass pass, struct patch patch, size_t g, unsigned from,
+                      unsigned to, vuint runs[N_RUNS])
 {
-    /* A step adds less than 2^n_bits * 128 to a 16-bit sum. */
-    size_t n_steps = form.has_halves ? 4 : DOT_IS_NARROW && form.n_bits > 5 ? 1 : 8;
-    vuint runs[N_UNPACKED] = {0};
     UNROLL
-    for (size_t i = 0; i < 8; i++) {
-        vuint codes = vec_splat_bytes(group->codes + 4 * i);
-        UNROLL
-        for (size_t v = 0; v < N_UNPACKED; v++) {
-            runs[v] = vec_dot(runs[v], weights[v].codes[i], codes);
-            if ((i + 1) % n_steps == 0) {
-                vuint ones = vec_splat_bits(DOT_IS_NARROW ? 0x10001 : 1);
-                vuint scale = form.has_halves ? weights[v].half_scales[i / 4] : ones;
-                dots[v] += DOT_IS_NARROW ? vec_dot_pairs(runs[v], scale) : runs[v] * scale;
-                runs[v] = (vuint){0};
-                PIN(dots[v]);
-            } else {
-                PIN(runs[v]);
-            }
+    for (unsigned i = from; i < to; i++) {
+        FOR_PATCH (v, t) {
+            vuint weights = codes(source_of(pass, patch.first + v), g, i);
+            runs[AT(v, t)] =
+                vec_dot(runs[AT(v, t)], weights, vec_splat_bytes(pass.tokens[t].codes[g] + 4 * i));
+            PIN(runs[AT(v, t)]);
+        }
+        FORGET_LOADS();
+    }
+}
+
+INLINE vuint widen(vuint run)
+{
+    return DOT_IS_NARROW ? vec_dot_pairs(run, vec_splat_bits(0x10001)) : run;
+}
+
+INLINE float *sums_of(struct pass pass, struct patch patch, size_t v, size_t t)
+{
+    return pass.sums + t * INFER_TILE_ROWS + (patch.first + v) * LANES;
+}
+
+INLINE void add_fine_group(struct form form, codes_fn *codes, struct pass pass, struct patch patch,
+                           size_t g)
+{
+    vuint runs[N_RUNS] = {0}, dots[N_RUNS] = {0};
+    unsigned n_steps = form.is_wide && DOT_IS_NARROW ? 4 : 8;
+    UNROLL
+    for (unsigned i = 0; i < 8; i += n_steps) {
+        FOR_PATCH (v, t)
+            runs[AT(v, t)] = vec_splat_bits(form.is_wide ? pass.tokens[t].starts[g][i / 4] : 0);
+        run_steps(codes, pass, patch, g, i, i + n_steps, runs);
+        FOR_PATCH (v, t)
+            dots[AT(v, t)] += widen(runs[AT(v, t)]);
+    }
+    FOR_PATCH (v, t) {
+        const struct scales *weights = &pass.scales[patch.first + v];
+        vfloat x = vec_float(dots[AT(v, t)]), sum = vec_load(sums_of(pass, patch, v, t));
+        vfloat scale = vec_splat(pass.tokens[t].scales[g]);
+        vfloat total = vec_splat(pass.tokens[t].totals[form.offset][g]);
+        if (form.has_minimum)
+            sum = vec_fma(total, weights->minimums[g], sum);
+        if (form.has_minimum || form.is_wide)
+            sum = vec_fma(x, scale * weights->scales[g], sum);
+        else
+            sum = vec_fma(vec_fma(x, scale, total), weights->scales[g], sum);
+        vec_store(sums_of(pass, patch, v, t), sum);
+    }
+}
+
+INLINE void add_coarse_group(struct form form, codes_fn *codes, struct pass pass, struct patch patch,
+                             size_t g, vuint dots[N_RUNS])
+{
+    unsigned n_parts = form.has_halves ? 2 : 1, n_steps = 8 / n_parts;
+    UNROLL
+    for (unsigned part = 0; part < n_parts; part++) {
+        vuint runs[N_RUNS] = {0};
+        run_steps(codes, pass, patch, g, part * n_steps, (part + 1) * n_steps, runs);
+        FOR_PATCH (v, t) {
+            vuint factor = pass.scales[patch.first + v].factors[n_parts * g + part];
+            vuint run = runs[AT(v, t)];
+            dots[AT(v, t)] += DOT_IS_NARROW ? vec_dot_pairs(run, factor) : run * factor;
         }
     }
 }
 
-INLINE vfloat add_group(struct form form, const struct weights *weights,
-                        const struct infer_group *group, vuint dots, vfloat sums)
+INLINE void finish_coarse_span(struct form form, struct pass pass, struct patch patch,
+                               const vuint dots[N_RUNS])
 {
-    vfloat scale = vec_splat(group->scale);
-    if (form.has_halves) {
-        vuint biases = vec_dot_pairs(weights->half_biases, vec_splat_bits(group->half_sums));
-        if (!form.has_minimum)
-            return vec_fma(vec_float(dots + biases) * scale, weights->scale, sums);
-        vfloat x = vec_fma(vec_float(biases), weights->minimum, vec_float(dots) * weights->scale);
-        return vec_fma(x, scale, sums);
+    vuint biases[N_RUNS] = {0};
+    for (size_t i = 0; i < INFER_SPAN_GROUPS / (form.has_halves ? 1 : 2); i++) {
+        FOR_PATCH (v, t) {
+            uint32_t sums = form.has_halves ? pass.tokens[t].half_sums[i] : pass.tokens[t].sums[i];
+            biases[AT(v, t)] +=
+                vec_dot_pairs(pass.scales[patch.first + v].biases[i], vec_splat_bits(sums));
+        }
     }
-    if (form.has_minimum) {
-        sums = vec_fma(vec_splat(group->biases[INFER_OFFSET_16]), weights->minimum, sums);
-        return vec_fma(vec_float(dots) * scale, weights->scale, sums);
+    FOR_PATCH (v, t) {
+        const struct scales *weights = &pass.scales[patch.first + v];
+        vuint dot = dots[AT(v, t)], bias = biases[AT(v, t)];
+        vfloat x = vec_float(form.has_minimum ? dot : dot - bias) * weights->scales[0];
+        if (form.has_minimum)
+            x = vec_fma(vec_float(bias), weights->minimums[0], x);
+        float *sums = sums_of(pass, patch, v, t);
+        vec_store(sums, vec_fma(x, vec_splat(pass.tokens[t].scales[0]), vec_load(sums)));
     }
-    if (DOT_IS_SIGNED && form.n_bits == 8)
-        dots += vec_dot_pairs(vec_splat_bits(group->half_sums), vec_splat_bits(128 * 0x10001));
-    vfloat x = vec_fma(vec_float(dots), scale, vec_splat(group->biases[form.offset]));
-    return vec_fma(x, weights->scale, sums);
 }
 
-typedef void unpack_fn(struct source source, unsigned group, struct weights *out);
-
-/* One group of the tile's rows from `row` on, for all tokens. */
-INLINE void multiply_group(struct form form, unpack_fn *unpack, const struct infer_tile *tile,
-                           const uint8_t *block, unsigned index, const struct infer_group *groups,
-                           size_t row)
+INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
 {
-    struct weights weights[N_UNPACKED] = {0};
+    size_t ahead = g * pass.group_bytes + INFER_PREFETCH_BYTES;
     UNROLL
-    for (size_t v = 0; v < N_UNPACKED; v++) {
-        size_t first = row + v * LANES;
-        const uint8_t *panel = block + first / INFER_PANEL_ROWS * tile->panel_gap;
-        unpack((struct source){panel, first % INFER_PANEL_ROWS}, index, &weights[v]);
-        prepare(form, &weights[v]);
-    }
-    float *sums = tile->sums + row;
-    const struct infer_group *end = groups + tile->n_tokens;
-    do {
-        vuint dots[N_UNPACKED] = {0};
-        dot_group(form, weights, groups, dots);
+    for (size_t row = 0; row < patch.n_vectors * LANES; row += INFER_PANEL_ROWS) {
         UNROLL
-        for (size_t v = 0; v < N_UNPACKED; v++)
-            vec_store(sums + v * LANES,
-                      add_group(form, &weights[v], groups, dots[v], vec_load(sums + v * LANES)));
-        sums += INFER_TILE_ROWS;
-    } while (++groups < end);
+        for (size_t line = 0; line < pass.group_bytes; line += 64)
+            __builtin_prefetch(source_of(pass, patch.first + row / LANES).span + ahead + line);
+    }
 }
 
-INLINE void multiply_tile(struct form form, unpack_fn *unpack, struct infer_tile tile)
+/* All the rows of a pass, for its first n_tokens. */
+INLINE void multiply_patches(struct form form, codes_fn *codes, struct pass pass, size_t n_tokens)
 {
-    size_t group_bytes = INFER_PANEL_ROWS * form.block_bytes / form.n_groups;
-    const uint8_t *block = tile.weights, *ahead = block + INFER_PREFETCH_BYTES;
-    const struct infer_group *groups = tile.groups;
-    memset(tile.sums, 0, tile.n_tokens * INFER_TILE_ROWS * sizeof *tile.sums);
-    for (size_t n = tile.width / INFER_GROUP; n > 0; n -= form.n_groups) {
-        for (unsigned index = 0; index < form.n_groups; index++) {
+    size_t n_vectors = GGUF_MIN(GGUF_MIN(TILE_VECTORS, 4), N_RUNS / n_tokens);
+    for (size_t first = 0; first < TILE_VECTORS; first += n_vectors) {
+        struct patch patch = {first, n_vectors, n_tokens};
+        vuint dots[N_RUNS] = {0};
+        for (size_t g = 0; g < pass.n_groups; g++) {
+            prefetch_group(pass, patch, g);
+            if (form.grain == INFER_COARSE)
+                add_coarse_group(form, codes, pass, patch, g, dots);
+            else
+                add_fine_group(form, codes, pass, patch, g);
+        }
+        if (form.grain == INFER_COARSE)
+            finish_coarse_span(form, pass, patch, dots);
+    }
+}
+
+/* Take the first 4, 2 or 1 of n_tokens off the pass, and return how many. */
+INLINE size_t multiply_some(struct form form, codes_fn *codes, struct pass *pass, size_t n_tokens)
+{
+    size_t n = !FAVOURS_SPEED ? 1 : n_tokens >= 4 ? 4 : n_tokens >= 2 ? 2 : 1;
+    if (n == 4)
+        multiply_patches(form, codes, *pass, 4);
+    else if (n == 2)
+        multiply_patches(form, codes, *pass, 2);
+    else
+        multiply_patches(form, codes, *pass, 1);
+    pass->tokens += n;
+    pass->sums += n * INFER_TILE_ROWS;
+    return n;
+}
+
+#define EXPANDED_PANEL_BYTES (INFER_PANEL_ROWS * INFER_SPAN)
+
+/* The next span of `packed` is fetched a little at a time, while the tokens go by. */
+INLINE void multiply_expanded(struct form form, const struct pass *packed, const uint8_t *expanded,
+                              size_t n_tokens)
+{
+    struct pass pass = *packed;
+    size_t span_bytes = pass.n_groups * pass.group_bytes;
+    size_t step = gguf_round_up(4 * span_bytes / n_tokens + 1, 64), n_fetched = 0;
+    pass.weights = expanded;
+    pass.panel_gap = EXPANDED_PANEL_BYTES;
+    pass.group_bytes = 0;
+    while (n_tokens > 0) {
+        for (size_t end = GGUF_MIN(n_fetched + step, span_bytes); n_fetched < end; n_fetched += 64) {
+            __builtin_prefetch(packed->weights + span_bytes + n_fetched, 0, 2);
+            __builtin_prefetch(packed->weights + packed->panel_gap + span_bytes + n_fetched, 0, 2);
+        }
+        n_tokens -= multiply_some(form, codes_expanded, &pass, n_tokens);
+    }
+}
+
+INLINE void expand_span(codes_fn *codes, struct pass pass, uint8_t *out)
+{
+    for (size_t v = 0; v < TILE_VECTORS; v++) {
+        struct source to = source_of((struct pass){out, EXPANDED_PANEL_BYTES}, v);
+        for (size_t g = 0; g < pass.n_groups; g++) {
             UNROLL
-            for (size_t line = 0; line < group_bytes; line += 64) {
-                __builtin_prefetch(ahead + line);
-                __builtin_prefetch(ahead + tile.panel_gap + line);
-            }
-            for (size_t row = 0; row < INFER_TILE_ROWS; row += N_UNPACKED * LANES)
-                multiply_group(form, unpack, &tile, block, index, groups, row);
-            groups += tile.n_tokens;
-            ahead += group_bytes;
+            for (unsigned i = 0; i < 8; i++)
+                vec_store((float *)field_at(to, INFER_GROUP * g + 4 * i, 4),
+                          (vfloat)codes(source_of(pass, v), g, i));
         }
-        block += INFER_PANEL_ROWS * form.block_bytes;
     }
 }
 
-#define DEFINE_TILE(name, ...)                                                                     \
+typedef void expanded_fn(const struct pass *packed, const uint8_t *expanded, size_t n_tokens);
+
+INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, codes_fn *codes,
+                          scales_fn *unpack_scales, size_t span_bytes, struct infer_tile tile)
+{
+    _Alignas(64) uint8_t expanded[2 * EXPANDED_PANEL_BYTES];
+    struct scales scales[TILE_VECTORS];
+    memset(tile.sums, 0, tile.n_tokens * INFER_TILE_ROWS * sizeof *tile.sums);
+    for (size_t span = 0; span * INFER_SPAN < tile.width; span++) {
+        size_t n_columns = GGUF_MIN(tile.width - span * INFER_SPAN, INFER_SPAN);
+        struct pass pass = {
+            .weights = tile.weights + span * INFER_PANEL_ROWS * span_bytes,
+            .panel_gap = tile.panel_gap,
+            .group_bytes = INFER_PANEL_ROWS * span_bytes / INFER_SPAN_GROUPS,
+            .scales = scales,
+            .n_groups = n_columns / INFER_GROUP,
+            .tokens = tile.spans + span * tile.n_tokens,
+            .sums = tile.sums,
+        };
+        for (size_t v = 0; v < TILE_VECTORS; v++)
+            unpack_scales(source_of(pass, v), pass.n_groups, &scales[v]);
+        if (tile.n_tokens > (FAVOURS_SPEED ? FEW_TOKENS : 1)) {
+            struct pass copy = pass; /* so that `pass` can stay in registers */
+            expand_span(codes, pass, expanded);
+            multiply_many(&copy, expanded, tile.n_tokens);
+        } else {
+            for (size_t n_left = tile.n_tokens; n_left > 0;)
+                n_left -= multiply_some(form, codes, &pass, n_left);
+        }
+    }
+}
+
+#define DEFINE_FORM(name, ...)                                                                     \
+    static const struct form form_##name = {__VA_ARGS__};                                          \
+    static __attribute__((noinline)) void expanded_##name(const struct pass *packed,               \
+                                                          const uint8_t *bytes, size_t n_tokens)   \
+    {                                                                                              \
+        multiply_expanded(form_##name, packed, bytes, n_tokens);                                   \
+    }
+
+DEFINE_FORM(offset_8, INFER_FINE, .offset = INFER_TIMES_MINUS_8)
+DEFINE_FORM(offset_16, INFER_FINE, .offset = INFER_TIMES_MINUS_16)
+DEFINE_FORM(minimum, INFER_FINE, .has_minimum = true, .offset = INFER_TIMES_1)
+DEFINE_FORM(wide, INFER_FINE, .is_wide = true)
+DEFINE_FORM(coarse_minimum, INFER_COARSE, .has_minimum = true)
+DEFINE_FORM(halves, INFER_COARSE, .has_halves = true)
+DEFINE_FORM(halves_minimum, INFER_COARSE, .has_minimum = true, .has_halves = true)
+
+/* span_bytes are those of one row. */
+#define DEFINE_TILE(name, form, span_bytes)                                                        \
     static void tile_##name(const struct infer_tile *tile)                                         \
     {                                                                                              \
-        multiply_tile((struct form){__VA_ARGS__}, unpack_##name, *tile);                           \
+        multiply_tile(form_##form, expanded_##form, codes_##name, scales_##name, span_bytes,       \
+                      *tile);                                                                      \
     }
 
-DEFINE_TILE(q4_0, 18, 1, 4, .offset = INFER_OFFSET_8)
-DEFINE_TILE(q4_1, 20, 1, 4, .has_minimum = true)
-DEFINE_TILE(q5_0, 22, 1, 5, .offset = INFER_OFFSET_16)
-DEFINE_TILE(q5_1, 24, 1, 5, .has_minimum = true)
-DEFINE_TILE(q8_0, 34, 1, 8, .offset = INFER_OFFSET_128)
-DEFINE_TILE(iq4_nl, 18, 1, 8, .offset = INFER_OFFSET_128)
-DEFINE_TILE(iq4_xs, 136, 8, 8, .offset = INFER_OFFSET_128)
-DEFINE_TILE(mxfp4, 17, 1, 5, .offset = INFER_OFFSET_16)
-DEFINE_TILE(q2_k, 84, 8, 2, .has_minimum = true, .has_halves = true)
-DEFINE_TILE(q3_k, 110, 8, 3, .has_halves = true)
-DEFINE_TILE(q4_k, 144, 8, 4, .has_minimum = true)
-DEFINE_TILE(q5_k, 176, 8, 5, .has_minimum = true)
-DEFINE_TILE(q6_k, 210, 8, 6, .has_halves = true)
+DEFINE_TILE(q4_0, offset_8, 8 * 18)
+DEFINE_TILE(q4_1, minimum, 8 * 20)
+DEFINE_TILE(q5_0, offset_16, 8 * 22)
+DEFINE_TILE(q5_1, minimum, 8 * 24)
+DEFINE_TILE(q8_0, wide, 8 * 34)
+DEFINE_TILE(iq4_nl, wide, 8 * 18)
+DEFINE_TILE(iq4_xs, wide, 136)
+DEFINE_TILE(mxfp4, offset_16, 8 * 17)
+DEFINE_TILE(q2_k, halves_minimum, 84)
+DEFINE_TILE(q3_k, halves, 110)
+DEFINE_TILE(q4_k, coarse_minimum, 144)
+DEFINE_TILE(q5_k, coarse_minimum, 176)
+DEFINE_TILE(q6_k, halves, 210)

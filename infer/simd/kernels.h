@@ -11,27 +11,48 @@
 
 #define INFER_PANEL_ROWS 16
 #define INFER_TILE_ROWS 32 /* two panels, far apart in memory, as two streams read faster */
-#define INFER_GROUP 32     /* activations that share a scale */
+#define INFER_GROUP 32     /* columns: 8 steps of 4 */
+#define INFER_SPAN_GROUPS 8
+#define INFER_SPAN (INFER_SPAN_GROUPS * INFER_GROUP)
 #define INFER_KV_BLOCK 64  /* positions */
 #define INFER_MAX_LANES 16
 /* Kernels prefetch this far ahead, so that much address space follows whatever they read. */
-#define INFER_PREFETCH_BYTES 2048
+#define INFER_PREFETCH_BYTES 4608
 
-/* What a type adds to its weights to make them unsigned. */
-enum infer_offset {
-    INFER_OFFSET_8,
-    INFER_OFFSET_16,
-    INFER_OFFSET_128,
-    INFER_N_OFFSETS,
+/* How activations are quantised for a type. */
+enum infer_grain {
+    INFER_FINE,   /* a scale for each group */
+    INFER_COARSE, /* one for the span, so that the integer scales of K-quants apply in integers */
+    INFER_N_GRAINS,
 };
 
-/* Quantised activations. The scale also keeps the sum of codes 2i and 2i + 1 within +-128, so that
- * the 16-bit sums of CPUs without a dot product instruction cannot overflow on any weights. */
-struct infer_group {
-    int8_t codes[INFER_GROUP];
-    float scale;
-    float biases[INFER_N_OFFSETS]; /* -offset * scale * the sum of the codes */
-    uint32_t half_sums;            /* of codes 0 to 15 (low 16 bits) and 16 to 31 */
+/* A group's scale times the sum of its codes, times one of these, undoes a type's offset. */
+enum infer_total {
+    INFER_TIMES_1,
+    INFER_TIMES_MINUS_8,
+    INFER_TIMES_MINUS_16,
+    INFER_N_TOTALS,
+};
+
+/* Up to 256 quantised activations of one token.
+ *
+ * CPUs without a dot product instruction sum in 16 bits, and the scales see to it that no weights
+ * can overflow those sums: codes 2i and 2i + 1 add up to at most 128, and in the fine grain the
+ * magnitudes of the eight codes that meet in a sum over half a group add up to at most 255. */
+struct infer_span {
+    _Alignas(64) int8_t codes[INFER_SPAN_GROUPS][INFER_GROUP];
+    float scales[INFER_SPAN_GROUPS]; /* the coarse grain has one */
+    union {
+        struct { /* fine */
+            float totals[INFER_N_TOTALS][INFER_SPAN_GROUPS];
+            /* Where the sum over half a group starts, to undo the offset of 8-bit weights. */
+            uint32_t starts[INFER_SPAN_GROUPS][2];
+        };
+        struct { /* coarse: 16-bit sums of codes, in the pairs (0, 2), (1, 3), (4, 6) and so on */
+            uint32_t sums[INFER_SPAN_GROUPS / 2];
+            uint32_t half_sums[INFER_SPAN_GROUPS];
+        };
+    };
 };
 
 /* 32 packed rows times some tokens. */
@@ -40,7 +61,7 @@ struct infer_tile {
     size_t panel_gap;       /* bytes from there to the second */
     size_t width;
     size_t n_tokens;
-    const struct infer_group *groups; /* [width / 32][n_tokens], for integer kernels */
+    const struct infer_span *spans; /* [width / 256][n_tokens], for integer kernels */
     const float *values;              /* [n_tokens][value_stride], for float kernels */
     size_t value_stride;
     float *sums; /* [n_tokens][32], the result */
@@ -74,8 +95,9 @@ struct infer_queries {
 struct infer_kernels {
     const char *name;
     infer_tile_kernel *tiles[GGUF_N_TYPE_IDS]; /* for every type that has a packed layout */
-    /* Write n / 32 groups, `stride` apart. */
-    void (*quantize)(const float *in, size_t n, struct infer_group *out, size_t stride);
+    /* Write the spans of n values, `stride` apart. */
+    void (*quantize)(const float *in, size_t n, enum infer_grain grain, struct infer_span *out,
+                     size_t stride);
     /* Turn `width` columns of a packed float panel into out[width][stride]. */
     void (*expand[GGUF_N_TYPE_IDS])(const uint8_t *panel, size_t width, float *out, size_t stride);
     void (*finish)(const struct infer_finish *finish, const float *sums, const float *gate_sums,

@@ -10,6 +10,8 @@
 
 #include "infer/simd/unpack.inc"
 
+#include "infer/simd/quantize.inc"
+
 #include "infer/simd/integer.inc"
 
 #include "infer/simd/float.inc"

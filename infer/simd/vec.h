@@ -25,10 +25,20 @@
 #define PIN(x) (void)(x)
 #endif
 
+/* Load again whatever is needed after this, which costs less than keeping it in a register. */
+#define FORGET_LOADS() __asm__ volatile("" ::: "memory")
+
+/* If not, kernels have one loop where they would have several, and compile in far less time. */
+#ifndef FAVOURS_SPEED
+#define FAVOURS_SPEED true
+#endif
+
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vuint __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
+typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
+typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
 typedef uint64_t vulong __attribute__((vector_size(4 * LANES)));
 
 /* a * b + c */
@@ -39,6 +49,8 @@ INLINE vfloat vec_min(vfloat limit, vfloat x);
 /* Across the lanes. */
 INLINE float vec_highest(vfloat x);
 INLINE uint32_t vec_total(vuint x);
+/* Add the two halves of the vector, and so on, until every four lanes hold the same sums. */
+INLINE vfloat vec_sum_quads(vfloat x);
 
 /* One value a lane, in host order and at any address. */
 INLINE vuint vec_load_u8(const void *bytes);
@@ -46,12 +58,12 @@ INLINE vuint vec_load_u16(const void *bytes);
 INLINE vfloat vec_load_f16(const void *bytes);
 INLINE void vec_store_f16(void *bytes, vfloat x);
 /* Lanes are from -128 to 127. */
-INLINE void vec_store_i8(void *bytes, vint x);
+INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES]);
 
-/* x >> n_bits, in the form that is quickest when n_bits is no constant. */
-INLINE vuint vec_shift_down(vuint x, unsigned n_bits);
+/* Byte `index` of each lane, four times over. */
+INLINE vuint vec_repeat_byte(vuint x, unsigned index);
 /* Replace each byte, from 0 to 15, by that entry of the table. */
-INLINE vuint vec_lookup(const int8_t table[16], vuint codes);
+INLINE vuint vec_lookup(sixteen_bytes table, vuint codes);
 /* In each lane, the dot product of two pairs of signed 16-bit numbers. */
 INLINE vuint vec_dot_pairs(vuint a, vuint b);
 /* Add the products of each lane's four unsigned weights and four signed codes to `sum`. With
@@ -114,8 +126,11 @@ INLINE vfloat vec_swap_pairs(vfloat x)
 
 INLINE vint vec_lane_numbers(void)
 {
-    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return (vint)vec_load(numbers);
+    vint numbers = {0};
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        numbers[i] = i;
+    return numbers;
 }
 
 #endif

@@ -35,6 +35,11 @@ INLINE uint32_t vec_total(vuint x)
     return _mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_srli_epi64(sum, 32)));
 }
 
+INLINE vfloat vec_sum_quads(vfloat x)
+{
+    return x + _mm256_permute2f128_ps(x, x, 1);
+}
+
 INLINE vuint vec_load_u8(const void *bytes)
 {
     return (vuint)_mm256_cvtepu8_epi32(_mm_loadl_epi64(bytes));
@@ -55,22 +60,23 @@ INLINE void vec_store_f16(void *bytes, vfloat x)
     _mm_storeu_si128(bytes, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-INLINE void vec_store_i8(void *bytes, vint x)
+INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
 {
-    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x),
-                                     _mm256_extracti128_si256((__m256i)x, 1));
-    _mm_storeu_si64(bytes, _mm_packs_epi16(shorts, shorts));
+    __m256i mixed = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)x[0], (__m256i)x[1]),
+                                       _mm256_packs_epi32((__m256i)x[2], (__m256i)x[3]));
+    vint order = {0, 4, 1, 5, 2, 6, 3, 7};
+    _mm256_storeu_si256((void *)bytes, _mm256_permutevar8x32_epi32(mixed, (__m256i)order));
 }
 
-INLINE vuint vec_shift_down(vuint x, unsigned n_bits)
+INLINE vuint vec_repeat_byte(vuint x, unsigned index)
 {
-    vuint counts = vec_splat_bits(n_bits);
-    return (vuint)_mm256_srlv_epi32((__m256i)x, (__m256i)counts);
+    vuint picks = (((vuint)vec_lane_numbers() & 3) * 4 + index) * 0x01010101;
+    return (vuint)_mm256_shuffle_epi8((__m256i)x, (__m256i)picks);
 }
 
-INLINE vuint vec_lookup(const int8_t table[16], vuint codes)
+INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
-    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    __m256i entries = _mm256_broadcastsi128_si256((__m128i)table);
     return (vuint)_mm256_shuffle_epi8(entries, (__m256i)codes);
 }
 

@@ -34,6 +34,12 @@ INLINE uint32_t vec_total(vuint x)
     return _mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_srli_epi64(sum, 32)));
 }
 
+INLINE vfloat vec_sum_quads(vfloat x)
+{
+    x += _mm512_shuffle_f32x4(x, x, 0x4e);
+    return x + _mm512_shuffle_f32x4(x, x, 0xb1);
+}
+
 INLINE vuint vec_load_u8(const void *bytes)
 {
     return (vuint)_mm512_cvtepu8_epi32(_mm_loadu_si128(bytes));
@@ -54,20 +60,21 @@ INLINE void vec_store_f16(void *bytes, vfloat x)
     _mm256_storeu_si256(bytes, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-INLINE void vec_store_i8(void *bytes, vint x)
+INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
 {
-    _mm_storeu_si128(bytes, _mm512_cvtepi32_epi8((__m512i)x));
+    _mm_storeu_si128((void *)bytes, _mm512_cvtsepi32_epi8((__m512i)x[0]));
+    _mm_storeu_si128((void *)(bytes + LANES), _mm512_cvtsepi32_epi8((__m512i)x[1]));
 }
 
-INLINE vuint vec_shift_down(vuint x, unsigned n_bits)
+INLINE vuint vec_repeat_byte(vuint x, unsigned index)
 {
-    vuint counts = vec_splat_bits(n_bits);
-    return (vuint)_mm512_srlv_epi32((__m512i)x, (__m512i)counts);
+    vuint picks = (((vuint)vec_lane_numbers() & 3) * 4 + index) * 0x01010101;
+    return (vuint)_mm512_shuffle_epi8((__m512i)x, (__m512i)picks);
 }
 
-INLINE vuint vec_lookup(const int8_t table[16], vuint codes)
+INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
-    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    __m512i entries = _mm512_broadcast_i32x4((__m128i)table);
     return (vuint)_mm512_shuffle_epi8(entries, (__m512i)codes);
 }
 

@@ -30,6 +30,11 @@ INLINE uint32_t vec_total(vuint x)
     return vaddvq_u32(x);
 }
 
+INLINE vfloat vec_sum_quads(vfloat x)
+{
+    return x;
+}
+
 INLINE vuint vec_load_u8(const void *bytes)
 {
     return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(gguf_load_uint(bytes, 4, GGUF_LITTLE)))));
@@ -50,21 +55,21 @@ INLINE void vec_store_f16(void *bytes, vfloat x)
     vst1_u8(bytes, vreinterpret_u8_f16(vcvt_f16_f32(x)));
 }
 
-INLINE void vec_store_i8(void *bytes, vint x)
+INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
 {
-    int16x4_t shorts = vmovn_s32(x);
-    int8x8_t narrow = vmovn_s16(vcombine_s16(shorts, shorts));
-    memcpy(bytes, &narrow, LANES);
+    UNROLL
+    for (size_t v = 0; v < INFER_GROUP / LANES; v += 2)
+        vst1_s8(bytes + v * LANES, vmovn_s16(vmovn_high_s32(vmovn_s32(x[v]), x[v + 1])));
 }
 
-INLINE vuint vec_shift_down(vuint x, unsigned n_bits)
+INLINE vuint vec_repeat_byte(vuint x, unsigned index)
 {
-    return x >> n_bits;
+    return (x >> 8 * index & 255) * 0x01010101;
 }
 
-INLINE vuint vec_lookup(const int8_t table[16], vuint codes)
+INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
-    return (vuint)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)codes);
+    return (vuint)vqtbl1q_s8((int8x16_t)table, (uint8x16_t)codes);
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

@@ -3,9 +3,8 @@
 
 #define LANES 4
 #define N_REGISTERS 16
+#define FAVOURS_SPEED false
 #include "infer/simd/vec.h"
-
-typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 
 /* Fused where the CPU can, which gives the same bits as the other sets; emulating it is slow. */
 INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c)
@@ -41,6 +40,11 @@ INLINE uint32_t vec_total(vuint x)
     return x[0] + x[1] + x[2] + x[3];
 }
 
+INLINE vfloat vec_sum_quads(vfloat x)
+{
+    return x;
+}
+
 INLINE vuint vec_load_u8(const void *bytes)
 {
     const uint8_t *x = bytes;
@@ -73,18 +77,20 @@ INLINE void vec_store_f16(void *bytes, vfloat x)
     memcpy(bytes, halves, sizeof halves);
 }
 
-INLINE void vec_store_i8(void *bytes, vint x)
+INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
 {
-    for (int i = 0; i < LANES; i++)
-        ((int8_t *)bytes)[i] = (int8_t)x[i];
+    for (int i = 0; i < INFER_GROUP; i++)
+        bytes[i] = (int8_t)x[i / LANES][i % LANES];
 }
 
-INLINE vuint vec_shift_down(vuint x, unsigned n_bits)
+INLINE vuint vec_repeat_byte(vuint x, unsigned index)
 {
-    return x >> n_bits;
+    x = x >> 8 * index & 255;
+    x |= x << 8;
+    return x | x << 16;
 }
 
-static vuint look_up_bytes(const int8_t table[16], vuint codes)
+static vuint look_up_bytes(sixteen_bytes table, vuint codes)
 {
     uint8_t bytes[sizeof codes];
     memcpy(bytes, &codes, sizeof bytes);
@@ -93,7 +99,7 @@ static vuint look_up_bytes(const int8_t table[16], vuint codes)
     return (vuint)vec_load(bytes);
 }
 
-INLINE vuint vec_lookup(const int8_t table[16], vuint codes)
+INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     return look_up_bytes(table, codes);
 }
