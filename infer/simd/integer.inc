@@ -13,8 +13,7 @@ struct form {
     enum infer_grain grain;
     bool has_minimum;
     bool has_halves;         /* coarse: a factor for each 16 weights rather than each 32 */
-    bool is_wide;            /* fine: the codes take 8 bits */
-    enum infer_total offset; /* fine, with no minimum and not wide */
+    enum infer_total offset; /* fine */
 };
 
 /* One span of a tile, and some tokens. */
@@ -80,11 +79,12 @@ INLINE void add_fine_group(struct form form, codes_fn *codes, struct pass pass, 
                            size_t g)
 {
     vuint runs[N_RUNS] = {0}, dots[N_RUNS] = {0};
-    unsigned n_steps = form.is_wide && DOT_IS_NARROW ? 4 : 8;
+    bool is_wide = form.grain == INFER_WIDE;
+    unsigned n_steps = is_wide && DOT_IS_NARROW ? 4 : 8;
     UNROLL
     for (unsigned i = 0; i < 8; i += n_steps) {
         FOR_PATCH (v, t)
-            runs[AT(v, t)] = vec_splat_bits(form.is_wide ? pass.tokens[t].starts[g][i / 4] : 0);
+            runs[AT(v, t)] = vec_splat_bits(is_wide ? pass.tokens[t].starts[g][i / 4] : 0);
         run_steps(codes, pass, patch, g, i, i + n_steps, runs);
         FOR_PATCH (v, t)
             dots[AT(v, t)] += widen(runs[AT(v, t)]);
@@ -96,7 +96,7 @@ INLINE void add_fine_group(struct form form, codes_fn *codes, struct pass pass, 
         vfloat total = vec_splat(pass.tokens[t].totals[form.offset][g]);
         if (form.has_minimum)
             sum = vec_fma(total, weights->minimums[g], sum);
-        if (form.has_minimum || form.is_wide)
+        if (form.has_minimum || is_wide)
             sum = vec_fma(x, scale * weights->scales[g], sum);
         else
             sum = vec_fma(vec_fma(x, scale, total), weights->scales[g], sum);
@@ -211,7 +211,7 @@ INLINE void multiply_expanded(struct form form, const struct pass *packed, const
 INLINE void expand_span(codes_fn *codes, struct pass pass, uint8_t *out)
 {
     for (size_t v = 0; v < TILE_VECTORS; v++) {
-        struct source to = source_of((struct pass){out, EXPANDED_PANEL_BYTES}, v);
+        struct source to = source_of((struct pass){out, .panel_gap = EXPANDED_PANEL_BYTES}, v);
         for (size_t g = 0; g < pass.n_groups; g++) {
             UNROLL
             for (unsigned i = 0; i < 8; i++)
@@ -264,7 +264,7 @@ INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, codes_fn
 DEFINE_FORM(offset_8, INFER_FINE, .offset = INFER_TIMES_MINUS_8)
 DEFINE_FORM(offset_16, INFER_FINE, .offset = INFER_TIMES_MINUS_16)
 DEFINE_FORM(minimum, INFER_FINE, .has_minimum = true, .offset = INFER_TIMES_1)
-DEFINE_FORM(wide, INFER_FINE, .is_wide = true)
+DEFINE_FORM(wide, .grain = INFER_WIDE)
 DEFINE_FORM(coarse_minimum, INFER_COARSE, .has_minimum = true)
 DEFINE_FORM(halves, INFER_COARSE, .has_halves = true)
 DEFINE_FORM(halves_minimum, INFER_COARSE, .has_minimum = true, .has_halves = true)

@@ -22,6 +22,7 @@
 /* How activations are quantised for a type. */
 enum infer_grain {
     INFER_FINE,   /* a scale for each group */
+    INFER_WIDE,   /* likewise, for weights of 8 bits */
     INFER_COARSE, /* one for the span, so that the integer scales of K-quants apply in integers */
     INFER_N_GRAINS,
 };
@@ -37,17 +38,15 @@ enum infer_total {
 /* Up to 256 quantised activations of one token.
  *
  * CPUs without a dot product instruction sum in 16 bits, and the scales see to it that no weights
- * can overflow those sums: codes 2i and 2i + 1 add up to at most 128, and in the fine grain the
+ * can overflow those sums: codes 2i and 2i + 1 add up to at most 128, and in the wide grain the
  * magnitudes of the eight codes that meet in a sum over half a group add up to at most 255. */
 struct infer_span {
     _Alignas(64) int8_t codes[INFER_SPAN_GROUPS][INFER_GROUP];
     float scales[INFER_SPAN_GROUPS]; /* the coarse grain has one */
     union {
-        struct { /* fine */
-            float totals[INFER_N_TOTALS][INFER_SPAN_GROUPS];
-            /* Where the sum over half a group starts, to undo the offset of 8-bit weights. */
-            uint32_t starts[INFER_SPAN_GROUPS][2];
-        };
+        float totals[INFER_N_TOTALS][INFER_SPAN_GROUPS]; /* fine */
+        /* wide: where the sum over half a group starts, to undo the weights' offset */
+        uint32_t starts[INFER_SPAN_GROUPS][2];
         struct { /* coarse: 16-bit sums of codes, in the pairs (0, 2), (1, 3), (4, 6) and so on */
             uint32_t sums[INFER_SPAN_GROUPS / 2];
             uint32_t half_sums[INFER_SPAN_GROUPS];

@@ -1,7 +1,7 @@
 # Only these objects may use instructions beyond the baseline. Each is empty on other CPUs.
 # Tracking the variables of unrolled kernels for a debugger would double the time to compile them.
 KERNEL_FLAGS := $(if $(filter -g,$(CFLAGS)),-g1) \
-	$(if $(findstring -fsanitize,$(CFLAGS)),-DINFER_SANITIZED)
+	$(if $(findstring -fsanitize,$(CFLAGS)),-DINFER_UNHURRIED)
 AVX2_FLAGS := $(KERNEL_FLAGS) -mavx2 -mfma -mf16c
 AVX512_FLAGS := $(AVX2_FLAGS) -mavx512f -mavx512bw
 MACHINE := $(or $(CROSS),$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
@@ -9,9 +9,10 @@ MACHINE := $(or $(CROSS),$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
 %/portable.o: TARGET_FLAGS := $(KERNEL_FLAGS)
 
 ifeq ($(MACHINE),x86_64)
-%/avx2.o %/avxvnni_emulated.o: TARGET_FLAGS := $(AVX2_FLAGS)
+%/avx2.o: TARGET_FLAGS := $(AVX2_FLAGS)
+%_emulated.o: TARGET_FLAGS := $(AVX2_FLAGS) -Wno-psabi
 %/avxvnni.o: TARGET_FLAGS := $(AVX2_FLAGS) -mavxvnni
-%/avx512.o %/avx512vnni_emulated.o: TARGET_FLAGS := $(AVX512_FLAGS)
+%/avx512.o: TARGET_FLAGS := $(AVX512_FLAGS)
 %/avx512vnni.o: TARGET_FLAGS := $(AVX512_FLAGS) -mavx512vnni
 endif
 

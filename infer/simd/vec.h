@@ -5,9 +5,9 @@
 
 #include "infer/simd/kernels.h"
 
-/* Loops over arrays of vectors must unroll, or the arrays stay in memory. A sanitizer keeps them
- * there anyway, and would take minutes to instrument the unrolled code. */
-#if defined(INFER_SANITIZED)
+/* Loops over arrays of vectors must unroll, or the arrays stay in memory. Sanitizers and
+ * emulators keep them there anyway, and would take minutes to compile the unrolled code. */
+#if defined(INFER_UNHURRIED)
 #define INLINE static inline
 #define UNROLL
 #elif defined(__clang__)
@@ -19,7 +19,7 @@
 #endif
 
 /* Finish computing x here. GCC otherwise regroups long sums, and runs out of registers. */
-#if defined(__AVX2__) && !defined(__clang__)
+#if defined(__AVX2__) && !defined(__clang__) && !defined(INFER_UNHURRIED)
 #define PIN(x) __asm__ volatile("" : "+v"(x))
 #else
 #define PIN(x) (void)(x)

@@ -1,4 +1,4 @@
-/* The avx512vnni kernels, for x86-64 CPUs that have only avx512. */
+/* The avx512vnni kernels, for x86-64 CPUs that have only avx2. */
 #ifndef TESTS_UNIT_AVX512VNNI_EMULATED_H
 #define TESTS_UNIT_AVX512VNNI_EMULATED_H
 

@@ -11,6 +11,7 @@
 
 #include "gguf/load.h"
 #include "infer/compute/state.h"
+#include "tests/unit/avx512_emulated.h"
 #include "tests/unit/avx512vnni_emulated.h"
 #include "tests/unit/avxvnni_emulated.h"
 
@@ -42,10 +43,11 @@ static const struct infer_kernels *set_at(size_t index)
         if (index-- == 0)
             return kernels;
 #ifdef __x86_64__
-        if (kernels == &infer_kernels_avx512 && index-- == 0)
-            return &emulated_avx512vnni;
-        if (kernels == &infer_kernels_avx2 && index-- == 0)
-            return &emulated_avxvnni;
+        static const struct infer_kernels *const emulated[] = {&emulated_avx512vnni,
+                                                               &emulated_avx512, &emulated_avxvnni};
+        for (size_t k = 0; kernels == &infer_kernels_avx2 && k < GGUF_COUNT(emulated); k++)
+            if (index-- == 0)
+                return emulated[k];
 #endif
     }
     return NULL;
@@ -55,7 +57,10 @@ struct infer_compute *compute_for_set(size_t index, size_t n_threads)
 {
     const struct infer_kernels *kernels = set_at(index);
     struct infer_compute *compute = NULL;
+    static size_t n_named;
     if (kernels) {
+        if (index == n_named && ++n_named)
+            print_message("kernel set: %s\n", kernels->name);
         assert_int_equal(infer_compute_new(n_threads, NULL, &compute, NULL), 0);
         compute->kernels = kernels;
     }

@@ -8,21 +8,32 @@
 
 #include <cmocka.h>
 
+#include "infer/compute/layout.h"
 #include "infer/compute/multiply.h"
 #include "tests/unit/operands.h"
 
 #define OTHER_ORDER (GGUF_HOST_ORDER == GGUF_BIG ? GGUF_LITTLE : GGUF_BIG)
 
-/* Values that quantise with no loss: in each 32, multiples of a power of two, one of them 127
- * times it, and no pair adding up to more. */
+/* Values that quantise with no loss: multiples of a power of two that changes every 256, in each 32
+ * one of them 127 times it, and the others too small to raise the scale. */
 static float *exact_floats(size_t n)
 {
     float *x = random_floats(n);
-    for (size_t first = 0; first < n; first += 32) {
-        float unit = ldexpf(1, (int)(first / 32 % 3) - 7);
-        size_t peak = first / 32 * 7 % 32;
-        for (size_t i = 0; i < 32 && first + i < n; i++)
-            x[first + i] = unit * (i == peak ? -127 : i == (peak ^ 1) ? 5 : roundf(63 * x[first + i]));
+    for (size_t i = 0; i < n; i++) {
+        size_t peak = i / 32 * 32 + i / 32 * 7 % 32;
+        float code = i == peak ? -127 : i == (peak ^ 1) ? 5 : roundf(19 * x[i]);
+        x[i] = ldexpf(code, (int)(i / 256 % 3) - 7);
+    }
+    return x;
+}
+
+static float *exact_tokens(size_t n_tokens, size_t width)
+{
+    float *x = random_floats(n_tokens * width);
+    for (size_t t = 0; t < n_tokens; t++) {
+        float *token = exact_floats(width);
+        memcpy(x + t * width, token, width * sizeof *x);
+        free(token);
     }
     return x;
 }
@@ -72,10 +83,10 @@ static void check_all_sets(const struct weights *weights, const float *x, size_t
     free(expected);
 }
 
-/* An odd number of blocks, and for plain numbers no whole number of vectors. */
+/* Where it can be, no whole number of spans or vectors. */
 static size_t odd_width(const struct gguf_type *type)
 {
-    return type->block_elems == 1 ? 83 : 3 * type->block_elems;
+    return type->block_elems == 1 ? 83 : gguf_round_up(256 + 96, type->block_elems);
 }
 
 static void each_type_equals_its_decoded_weights(void **state)
@@ -86,7 +97,7 @@ static void each_type_equals_its_decoded_weights(void **state)
         if (!type)
             continue;
         struct weights weights = weights_new(id, odd_width(type), 37, GGUF_LITTLE, -1);
-        float *x = exact_floats(3 * weights.width);
+        float *x = exact_tokens(3, weights.width);
         check_all_sets(&weights, x, 3, 2e-6);
         free(x);
         weights_free(&weights);
@@ -97,16 +108,19 @@ static void each_type_equals_its_decoded_weights(void **state)
 static void extreme_codes_do_not_overflow(void **state)
 {
     (void)state;
-    float x[2][256];
+    static const int fills[] = {0x7f, 0x80, 0xff};
+    float x[4][256];
     for (size_t i = 0; i < 256; i++) {
         x[0][i] = 1;
         x[1][i] = -1;
+        x[2][i] = i % 2 ? 0 : 1;
+        x[3][i] = i % 16 < 8 ? -1 : 0;
     }
     for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
         const struct gguf_type *type = gguf_type_find(id);
-        for (int fill = 0x7f; type && type->block_elems > 1 && fill <= 0xff; fill += 0x80) {
-            struct weights weights = weights_new(id, 256, 8, GGUF_LITTLE, fill);
-            check_all_sets(&weights, x[0], 2, 1.001 / 127);
+        for (size_t i = 0; type && type->block_elems > 1 && i < GGUF_COUNT(fills); i++) {
+            struct weights weights = weights_new(id, 256, 8, GGUF_LITTLE, fills[i]);
+            check_all_sets(&weights, x[0], 4, 0.5 / 31); /* the codes are 31 or more */
             weights_free(&weights);
         }
     }
@@ -134,31 +148,47 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
     }
 }
 
-static void bits_do_not_depend_on_the_batch_or_the_threads(void **state)
+/* Each size takes another way through the kernels. */
+static void check_batches(struct infer_compute *compute, struct infer_matrix *matrix, const float *x,
+                          const float *whole)
+{
+    static const size_t sizes[] = {1, 7, 3};
+    size_t n_rows = infer_matrix_rows(matrix), width = infer_matrix_width(matrix);
+    for (size_t i = 0, first = 0; i < GGUF_COUNT(sizes); first += sizes[i++]) {
+        float *part = multiply(compute, matrix, x + first * width, sizes[i]);
+        assert_memory_equal(part, whole + first * n_rows, sizes[i] * n_rows * sizeof *part);
+        free(part);
+    }
+}
+
+static void bits_do_not_depend_on_the_batch_the_threads_or_the_set(void **state)
 {
     (void)state;
-    static const uint32_t ids[] = {GGUF_Q8_0, GGUF_Q6_K, GGUF_F16, GGUF_TQ2_0};
-    enum { WIDTH = 256, N_ROWS = 40, N_TOKENS = 21 };
-    float *x = random_floats(N_TOKENS * WIDTH);
-    for (size_t i = 0; i < GGUF_COUNT(ids); i++) {
-        struct weights weights = weights_new(ids[i], WIDTH, N_ROWS, GGUF_LITTLE, -1);
+    enum { N_ROWS = 35, N_TOKENS = 11 };
+    for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
+        if (!infer_layout_find(id) && id != GGUF_TQ2_0)
+            continue;
+        struct weights weights =
+            weights_new(id, odd_width(gguf_type_find(id)), N_ROWS, GGUF_LITTLE, -1);
+        float *x = random_floats(N_TOKENS * weights.width), *first = NULL;
         struct infer_compute *alone;
         for (size_t set = 0; (alone = compute_for_set(set, 1)); set++) {
             struct infer_compute *several = compute_for_set(set, 3);
             struct infer_matrix *matrix = matrix_of(several, &weights, 0, N_ROWS, INFER_PACKED);
             float *whole = multiply(several, matrix, x, N_TOKENS);
-            for (size_t n = 1, first = 0; first < N_TOKENS; first += n++) {
-                float *part = multiply(alone, matrix, x + first * WIDTH, n);
-                assert_memory_equal(part, whole + first * N_ROWS, n * N_ROWS * sizeof *part);
-                free(part);
-            }
-            free(whole);
+            check_batches(alone, matrix, x, whole);
+            /* Portable kernels may lack a fused multiply-add. */
+            if (first && strcmp(infer_compute_isa(alone), "portable") != 0)
+                assert_memory_equal(whole, first, sizeof(float[N_TOKENS][N_ROWS]));
+            free(first);
+            first = whole;
             infer_compute_free(several);
             infer_compute_free(alone);
         }
+        free(first);
+        free(x);
         weights_free(&weights);
     }
-    free(x);
 }
 
 static void row_ranges_work_in_every_residence_and_the_other_byte_order(void **state)
@@ -284,7 +314,7 @@ int main(void)
         cmocka_unit_test(each_type_equals_its_decoded_weights),
         cmocka_unit_test(extreme_codes_do_not_overflow),
         cmocka_unit_test(rounding_of_activations_is_small_and_long_batches_work),
-        cmocka_unit_test(bits_do_not_depend_on_the_batch_or_the_threads),
+        cmocka_unit_test(bits_do_not_depend_on_the_batch_the_threads_or_the_set),
         cmocka_unit_test(row_ranges_work_in_every_residence_and_the_other_byte_order),
         cmocka_unit_test(fused_steps_equal_separate_ones),
         cmocka_unit_test(zeros_stay_zero_and_nan_is_not_hidden),
