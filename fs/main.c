@@ -1,7 +1,9 @@
 /* The command line: finds the command, checks the call and reports the outcome. */
+#include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "fs/commands/table.h"
 
@@ -115,8 +117,18 @@ static int run(const struct flags *flags, int n_words, char **words, struct gguf
     return rc;
 }
 
+/* If one were closed, the model could get its number, and messages would be written into it.
+ * Each is opened for the wrong direction, so that using it still fails. */
+static void fill_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
+    fill_standard_descriptors();
     /* Past a limit on file size a write should fail with a message, not end the process. */
     signal(SIGXFSZ, SIG_IGN);
     struct gguf_error err = {""};

@@ -1,0 +1,217 @@
+/* Opening, reading and writing, for each form of file. */
+#include "fs/fuse/handles.h"
+
+#include <stdlib.h>
+
+#include "fs/fuse/drafts.h"
+#include "fs/fuse/inodes.h"
+#include "fs/fuse/ops.h"
+#include "fs/fuse/streams.h"
+#include "gguf/file.h"
+#include "gguf/view.h"
+
+static int open_node(const struct fs_inode *inode, const struct fs_node *node, int flags,
+                     struct fs_handle *handle, struct gguf_error *err)
+{
+    const struct fs_kind *kind = node->kind;
+    bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC);
+    int rc = writes ? fs_tree_check_writable(node->tree, kind, err) : 0;
+    /* The name was given to other bytes since its lookup, which the kernel now repeats. */
+    if (rc == 0 && fs_node_version(node) != inode->version)
+        return -ESTALE;
+    if (rc == 0 && kind->form == FS_BYTES)
+        return kind->bytes.open(node, &handle->view, err);
+    if (rc == 0 && kind->form == FS_STREAM &&
+        (rc = kind->stream.open(node, &handle->reader, err)) == 0)
+        handle->stream = &kind->stream;
+    return rc;
+}
+
+int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, const struct fs_node *former,
+                   struct fuse_file_info *file, struct gguf_error *err)
+{
+    struct fs_handle *handle = calloc(1, sizeof *handle);
+    if (!handle)
+        return gguf_fail_memory(err);
+    struct fs_node node = fs_node_copy(&inode->held);
+    int rc = 0;
+    if (inode->form == FS_TEXT)
+        rc = fs_draft_open(mount, inode, file->flags, former, &handle->draft, err);
+    else if (node.kind || (rc = fs_inode_resolve(mount, inode, NULL, &node, err)) == 0)
+        rc = open_node(inode, &node, file->flags, handle, err);
+    fs_node_release(&node);
+    if (rc < 0) {
+        free(handle);
+        return rc;
+    }
+    file->fh = (uintptr_t)handle;
+    file->keep_cache = inode->form == FS_BYTES && !mount->tree->options->direct_io;
+    file->direct_io = inode->form != FS_DIRECTORY && !file->keep_cache;
+    file->noflush = (file->flags & O_ACCMODE) == O_RDONLY;
+    pthread_mutex_lock(&mount->lock);
+    LIST_INSERT_HEAD(&mount->handles, handle, among_all);
+    pthread_mutex_unlock(&mount->lock);
+    return 0;
+}
+
+void fs_handle_close(struct fs_mount *mount, struct fs_handle *handle)
+{
+    pthread_mutex_lock(&mount->lock);
+    LIST_REMOVE(handle, among_all);
+    pthread_mutex_unlock(&mount->lock);
+    gguf_buf_free(&handle->entries);
+    fs_draft_free(handle->draft);
+    gguf_view_free(handle->view);
+    if (handle->stream)
+        handle->stream->close(handle->reader);
+    free(handle);
+}
+
+void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    struct fs_mount *mount = fs_mount_of(req);
+    struct fs_inode *inode = fs_inode_of(req, id);
+    struct gguf_error err = {""};
+    int rc = fs_handle_open(mount, inode, NULL, file, &err);
+    if (rc < 0)
+        fs_reply_outcome(req, inode, NULL, rc, &err);
+    else if (fuse_reply_open(req, file) != 0)
+        fs_handle_close(mount, fs_handle_of(file));
+}
+
+void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes)
+{
+    offset = GGUF_MIN(offset, whole.n_bytes);
+    fuse_reply_buf(req, whole.bytes + offset, GGUF_MIN(max_bytes, whole.n_bytes - offset));
+}
+
+/* This and the next answer the request unless they fail. */
+static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t offset,
+                       size_t n_bytes, struct gguf_error *err)
+{
+    uint64_t data_offset;
+    struct gguf_span span;
+    struct gguf_file *file = gguf_view_locate(view, offset, n_bytes, &data_offset);
+    int rc = file ? gguf_file_pin(file, data_offset, n_bytes, &span, err) : -ENOTSUP;
+    if (rc < 0)
+        return rc;
+    struct fuse_bufvec source = FUSE_BUFVEC_INIT(n_bytes);
+    source.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK | FUSE_BUF_FD_RETRY;
+    source.buf[0].fd = span.fd;
+    source.buf[0].pos = (off_t)span.file_offset;
+    /* The view may be closed as soon as the reply is out. */
+    gguf_file_ref(file);
+    fuse_reply_data(req, &source, 0);
+    gguf_file_unpin(file, &span);
+    gguf_file_unref(file);
+    return 0;
+}
+
+static int read_view(fuse_req_t req, const struct gguf_view *view, uint64_t offset, size_t n_bytes,
+                     struct gguf_error *err)
+{
+    uint64_t size = gguf_view_size(view);
+    if (offset >= size) {
+        fuse_reply_buf(req, NULL, 0);
+        return 0;
+    }
+    n_bytes = GGUF_MIN(n_bytes, size - offset);
+    int rc = splice_view(req, view, offset, n_bytes, err);
+    if (rc != -ENOTSUP)
+        return rc;
+    char *bytes = malloc(n_bytes);
+    rc = bytes ? gguf_view_read(view, offset, bytes, n_bytes, err) : gguf_fail_memory(err);
+    if (rc == 0)
+        fuse_reply_buf(req, bytes, n_bytes);
+    free(bytes);
+    return rc;
+}
+
+static int read_draft(fuse_req_t req, struct fs_draft *draft, uint64_t offset, size_t n_bytes,
+                      struct gguf_error *err)
+{
+    struct gguf_buf part = {0};
+    int rc = fs_draft_read(draft, offset, n_bytes, &part, err);
+    if (rc == 0)
+        fuse_reply_buf(req, part.bytes, part.n_bytes);
+    gguf_buf_free(&part);
+    return rc;
+}
+
+void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
+                struct fuse_file_info *file)
+{
+    struct fs_inode *inode = fs_inode_of(req, id);
+    const struct fs_handle *handle = fs_handle_of(file);
+    struct gguf_error err = {""};
+    int rc = 0;
+    if (handle->view)
+        rc = read_view(req, handle->view, offset, n_bytes, &err);
+    else if (handle->draft)
+        rc = read_draft(req, handle->draft, offset, n_bytes, &err);
+    else if (handle->stream)
+        fs_stream_read(req, handle, offset, n_bytes);
+    else
+        fuse_reply_buf(req, NULL, 0);
+    if (rc < 0)
+        fs_reply_outcome(req, inode, NULL, rc, &err);
+}
+
+/* Commands run in the write, because shells ignore a failed close. */
+static int control(struct fs_mount *mount, const struct fs_inode *inode, struct gguf_str lines,
+                   struct gguf_error *err)
+{
+    struct fs_node node;
+    bool is_locked = fs_edit_begin(mount, inode);
+    int rc = fs_inode_resolve(mount, inode, NULL, &node, err);
+    if (rc == 0)
+        rc = fs_node_control(&node, lines, err);
+    fs_edit_end(mount, is_locked);
+    fs_node_release(&node);
+    return rc;
+}
+
+void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_bytes, off_t offset,
+                 struct fuse_file_info *file)
+{
+    struct fs_inode *inode = fs_inode_of(req, id);
+    struct fs_draft *draft = fs_handle_of(file)->draft;
+    struct gguf_str text = {bytes, n_bytes};
+    struct gguf_error err = {""};
+    uint64_t place = file->flags & O_APPEND ? FS_DRAFT_END : (uint64_t)offset;
+    int rc = draft ? fs_draft_write(draft, place, text, &err)
+                   : control(fs_mount_of(req), inode, text, &err);
+    if (rc < 0)
+        fs_reply_outcome(req, inode, NULL, rc, &err);
+    else
+        fuse_reply_write(req, n_bytes);
+}
+
+static void save(fuse_req_t req, fuse_ino_t id, const struct fuse_file_info *file, bool is_final)
+{
+    struct fs_draft *draft = fs_handle_of(file)->draft;
+    struct gguf_error err = {""};
+    int rc = draft ? fs_draft_save(draft, is_final, &err) : 0;
+    fs_reply_outcome(req, fs_inode_of(req, id), NULL, rc, &err);
+}
+
+void fs_op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    save(req, id, file, false);
+}
+
+void fs_op_fsync(fuse_req_t req, fuse_ino_t id, int only_data, struct fuse_file_info *file)
+{
+    (void)only_data;
+    save(req, id, file, true);
+}
+
+void fs_op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)id;
+    struct fs_handle *handle = fs_handle_of(file);
+    if (handle->draft)
+        fs_draft_finish(handle->draft);
+    fs_handle_close(fs_mount_of(req), handle);
+    fuse_reply_err(req, 0);
+}

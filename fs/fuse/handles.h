@@ -1,0 +1,31 @@
+/* Open files and directories. */
+#ifndef FS_FUSE_HANDLES_H
+#define FS_FUSE_HANDLES_H
+
+#include "fs/fuse/state.h"
+
+/* Only the fields of the inode's form are set. */
+struct fs_handle {
+    LIST_ENTRY(fs_handle) among_all;
+    struct gguf_buf entries;
+    struct fs_draft *draft;
+    struct gguf_view *view;
+    const struct fs_stream *stream;
+    void *reader;
+};
+
+static inline struct fs_handle *fs_handle_of(const struct fuse_file_info *file)
+{
+    return (struct fs_handle *)(uintptr_t)file->fh;
+}
+
+/* Fill in `file`. `former` is as for fs_draft_open. */
+int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, const struct fs_node *former,
+                   struct fuse_file_info *file, struct gguf_error *err);
+/* Saves nothing. */
+void fs_handle_close(struct fs_mount *mount, struct fs_handle *handle);
+
+/* Answer a read with as much of that range as `whole` has. */
+void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes);
+
+#endif

@@ -1,0 +1,144 @@
+/* Finding and listing names: the tree's, less those that are hidden, and the extras.
+ *
+ * No entry is cached. Names come and go through ctl and metadata.json, model.gguf is a new inode
+ * after each commit, and a message must be delivered before the next writer opens its FIFO. */
+#include <limits.h>
+
+#include "fs/fuse/fifos.h"
+#include "fs/fuse/handles.h"
+#include "fs/fuse/inodes.h"
+#include "fs/fuse/ops.h"
+#include "fs/fuse/scratch.h"
+
+/* Gives a reference. `node` is {0} if the tree lacks the name. */
+static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *name,
+                     const struct fs_node *node, struct fs_inode **out)
+{
+    int rc = 0;
+    pthread_mutex_lock(&mount->lock);
+    struct fs_inode *inode = fs_inode_find(mount, dir, name);
+    if (!node->kind ? !inode || !inode->is_extra : fs_absence_hides(mount, dir, name))
+        rc = -ENOENT;
+    else if (!node->kind ||
+             (inode && !inode->is_scratch && inode->version == fs_node_version(node)))
+        inode->n_refs++;
+    else if (!(inode = fs_inode_new(mount, dir, name, node)))
+        rc = -ENOMEM;
+    pthread_mutex_unlock(&mount->lock);
+    *out = inode;
+    return rc;
+}
+
+static void reply_entry(fuse_req_t req, struct fs_inode *inode,
+                        const struct fuse_entry_param *entry)
+{
+    struct fs_mount *mount = fs_mount_of(req);
+    if (fuse_reply_entry(req, entry) != 0)
+        fs_inode_unref(mount, inode, 1);
+}
+
+void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
+{
+    struct fs_mount *mount = fs_mount_of(req);
+    struct fs_inode *dir = fs_inode_of(req, dir_id);
+    struct fs_inode *inode = dir == mount->root ? fs_fifos_find_alias(mount, name) : NULL;
+    if (inode) {
+        struct fuse_entry_param entry = fs_inode_describe(mount, inode, NULL);
+        entry.attr.st_mode |= S_IRUSR;
+        entry.attr_timeout = 1;
+        reply_entry(req, inode, &entry);
+        return;
+    }
+    struct gguf_error err = {""};
+    struct fs_node node = {0};
+    int rc =
+        strlen(name) > NAME_MAX ? -ENAMETOOLONG : fs_inode_resolve(mount, dir, name, &node, &err);
+    if (rc == 0 || rc == -ENOENT)
+        rc = get_inode(mount, dir, name, &node, &inode);
+    if (rc == 0 && inode->form == FS_FIFO && (rc = fs_fifos_attach(mount, inode, &node, &err)) < 0)
+        fs_inode_unref(mount, inode, 1);
+    if (rc == 0) {
+        struct fuse_entry_param entry = fs_inode_describe(mount, inode, node.kind ? &node : NULL);
+        reply_entry(req, inode, &entry);
+    } else {
+        fs_reply_outcome(req, dir, name, rc, &err);
+    }
+    fs_node_release(&node);
+}
+
+void fs_op_forget(fuse_req_t req, fuse_ino_t id, uint64_t n_lookups)
+{
+    fs_inode_unref(fs_mount_of(req), fs_inode_of(req, id), n_lookups);
+    fuse_reply_none(req);
+}
+
+void fs_op_readlink(fuse_req_t req, fuse_ino_t id)
+{
+    char path[PATH_MAX];
+    fs_fifos_drain(fs_mount_of(req));
+    fs_fifos_link_path(fs_mount_of(req), fs_inode_of(req, id), path);
+    fuse_reply_readlink(req, path);
+}
+
+static void add_entry(fuse_req_t req, struct gguf_buf *entries, const char *name, mode_t type)
+{
+    /* Numbers are given at lookup; this one means "unknown". */
+    struct stat status = {.st_ino = UINT32_MAX, .st_mode = type};
+    size_t n_bytes = fuse_add_direntry(req, NULL, 0, name, NULL, 0);
+    char *entry = gguf_buf_grow(entries, n_bytes);
+    if (entry)
+        fuse_add_direntry(req, entry, n_bytes, name, &status, (off_t)entries->n_bytes);
+}
+
+static void add_entries(fuse_req_t req, struct fs_inode *dir, const struct fs_listing *listing,
+                        struct gguf_buf *entries)
+{
+    struct fs_mount *mount = fs_mount_of(req);
+    add_entry(req, entries, ".", S_IFDIR);
+    add_entry(req, entries, "..", S_IFDIR);
+    pthread_mutex_lock(&mount->lock);
+    const char *name = listing->names.bytes;
+    for (size_t i = 0; i < listing->forms.n_bytes; i++, name += strlen(name) + 1) {
+        const struct fs_inode *inode = fs_inode_find(mount, dir, name);
+        char form = listing->forms.bytes[i];
+        /* Whether a FIFO is a symlink is not known before its lookup. */
+        mode_t type = form == FS_DIRECTORY ? S_IFDIR : form == FS_FIFO ? 0 : S_IFREG;
+        if (!(inode && inode->is_extra) && !fs_absence_hides(mount, dir, name))
+            add_entry(req, entries, name, type);
+    }
+    for (const struct fs_inode *extra = LIST_FIRST(&mount->extras); extra;
+         extra = LIST_NEXT(extra, among_extras))
+        if (extra->parent == dir)
+            add_entry(req, entries, extra->name, S_IFREG);
+    pthread_mutex_unlock(&mount->lock);
+}
+
+static int list(fuse_req_t req, struct fs_inode *dir, struct gguf_buf *entries,
+                struct gguf_error *err)
+{
+    struct fs_node node;
+    struct fs_listing listing = {0};
+    gguf_buf_free(entries);
+    int rc = fs_inode_resolve(fs_mount_of(req), dir, NULL, &node, err);
+    if (rc == 0)
+        rc = fs_node_list(&node, &listing, err);
+    if (rc == 0)
+        add_entries(req, dir, &listing, entries);
+    fs_listing_free(&listing);
+    fs_node_release(&node);
+    return rc < 0 ? rc : gguf_buf_check(entries, err);
+}
+
+/* A listing is made whole at its start, so that removing entries meanwhile skips none. */
+void fs_op_readdir(fuse_req_t req, fuse_ino_t id, size_t max_bytes, off_t offset,
+                   struct fuse_file_info *file)
+{
+    struct fs_inode *dir = fs_inode_of(req, id);
+    struct gguf_buf *entries = &fs_handle_of(file)->entries;
+    struct gguf_error err = {""};
+    int rc = offset == 0 || entries->n_bytes == 0 ? list(req, dir, entries, &err) : 0;
+    if (rc < 0)
+        fs_reply_outcome(req, dir, NULL, rc, &err);
+    else
+        fs_reply_part(req, gguf_buf_str(entries), offset, max_bytes);
+}

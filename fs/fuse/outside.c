@@ -1,0 +1,107 @@
+/* A descriptor that the daemon opened in its own mount would make unmounting fail, and kill -9
+ * during the open would leave a process waiting for itself. So a short-lived child opens it, in a
+ * mount namespace of its own, and passes it back: it pins only that copy of the mount. */
+#include "fs/fuse/outside.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A rename that holds the root's lock and waits for the FIFO's directory would block the child. */
+enum {
+    PATIENCE_SECONDS = 10
+};
+
+/* The device, with a descriptor attached. It points into itself. */
+struct parcel {
+    dev_t device;
+    struct iovec part;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message;
+};
+
+static void prepare(struct parcel *parcel)
+{
+    *parcel = (struct parcel){
+        .part = {&parcel->device, sizeof parcel->device},
+        .message = {.msg_iov = &parcel->part,
+                    .msg_iovlen = 1,
+                    .msg_control = parcel->control,
+                    .msg_controllen = sizeof parcel->control},
+    };
+}
+
+static _Noreturn void run_child(const char *path, int socket_fd)
+{
+    /* Above all /dev/fuse, so that the daemon's death ends the requests of the open. */
+    if (dup2(socket_fd, STDIN_FILENO) < 0 || close_range(STDERR_FILENO + 1, ~0U, 0) != 0 ||
+        (unshare(CLONE_NEWNS) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0))
+        _exit(1);
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0 || !S_ISFIFO(status.st_mode))
+        _exit(1);
+    struct parcel parcel;
+    prepare(&parcel);
+    parcel.device = status.st_dev;
+    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
+    *header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &fd, sizeof fd);
+    _exit(sendmsg(STDIN_FILENO, &parcel.message, MSG_NOSIGNAL) < 0);
+}
+
+static int receive(int socket_fd, pid_t child, dev_t *device)
+{
+    struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
+    setsockopt(socket_fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    struct parcel parcel;
+    prepare(&parcel);
+    ssize_t n_bytes = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &parcel.message, MSG_CMSG_CLOEXEC));
+    if (n_bytes < 0)
+        kill(child, SIGKILL);
+    /* Its namespace must be gone before anyone unmounts. */
+    TEMP_FAILURE_RETRY(waitpid(child, NULL, n_bytes < 0 ? WNOHANG : 0));
+    int fd = -1;
+    const struct cmsghdr *header = n_bytes > 0 ? CMSG_FIRSTHDR(&parcel.message) : NULL;
+    if (header)
+        memcpy(&fd, CMSG_DATA(header), sizeof fd);
+    *device = parcel.device;
+    return fd;
+}
+
+int fs_outside_open(const char *path, dev_t *device)
+{
+    int sockets[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
+        return -1;
+    pid_t child = fork();
+    if (child == 0)
+        run_child(path, sockets[1]);
+    close(sockets[1]);
+    int fd = child < 0 ? -1 : receive(sockets[0], child, device);
+    close(sockets[0]);
+    return fd;
+}
+
+bool fs_outside_is_mounted(dev_t device)
+{
+    FILE *table = fopen(FS_MOUNT_TABLE, "re");
+    if (!table)
+        return true;
+    char wanted[32], listed[32];
+    snprintf(wanted, sizeof wanted, "%u:%u", major(device), minor(device));
+    bool is_listed = false;
+    while (!is_listed && fscanf(table, "%*s %*s %31s%*[^\n]", listed) == 1)
+        is_listed = strcmp(listed, wanted) == 0;
+    fclose(table);
+    return is_listed;
+}

@@ -1,0 +1,280 @@
+/* The life of a mount: checking the place, mounting, the loop and its watcher, and the end. */
+#include "fs/fuse/session.h"
+
+#include <libgen.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "fs/fuse/fifos.h"
+#include "fs/fuse/inodes.h"
+#include "fs/fuse/ops.h"
+#include "fs/fuse/outside.h"
+#include "fs/fuse/scratch.h"
+#include "fs/fuse/streams.h"
+#include "gguf/store/store.h"
+
+/* A worker that waits for a commit or a FIFO is replaced by another, up to the first number. */
+enum {
+    MAX_WORKERS = 1024,
+    MAX_IDLE_WORKERS = 12
+};
+
+struct session {
+    struct fs_mount mount; /* first: the handlers see only this */
+    const struct fs_session_plan *plan;
+    struct fuse_session *fuse;
+    int table_fd;
+    atomic_bool is_ending;
+};
+
+static void start(void *context, struct fuse_conn_info *connection)
+{
+    const struct session *session = context;
+    connection->max_read = FS_MAX_READ_BYTES;
+    connection->want |= connection->capable & FUSE_CAP_SPLICE_WRITE;
+    /* The bytes of an inode that is cached never change, so reads need not ask. */
+    connection->want &= ~(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
+    if (session->plan->on_ready)
+        session->plan->on_ready(session->plan->context);
+}
+
+static const struct fuse_lowlevel_ops operations = {
+    .init = start,
+    .lookup = fs_op_lookup,
+    .forget = fs_op_forget,
+    .getattr = fs_op_getattr,
+    .setattr = fs_op_setattr,
+    .readlink = fs_op_readlink,
+    .mknod = fs_op_mknod,
+    .mkdir = fs_op_mkdir,
+    .unlink = fs_op_unlink,
+    .rmdir = fs_op_rmdir,
+    .symlink = fs_op_symlink,
+    .rename = fs_op_rename,
+    .link = fs_op_link,
+    .open = fs_op_open,
+    .read = fs_op_read,
+    .write = fs_op_write,
+    .flush = fs_op_flush,
+    .release = fs_op_release,
+    .fsync = fs_op_fsync,
+    .opendir = fs_op_open,
+    .readdir = fs_op_readdir,
+    .releasedir = fs_op_release,
+    .statfs = fs_op_statfs,
+    .setxattr = fs_op_setxattr,
+    .getxattr = fs_op_getxattr,
+    .listxattr = fs_op_listxattr,
+    .removexattr = fs_op_removexattr,
+    .create = fs_op_create,
+};
+
+/* libfuse's log has no context. What it says while starting becomes part of our one sentence. */
+static struct gguf_error complaint;
+
+static void keep_complaint(enum fuse_log_level level, const char *format, va_list arguments)
+{
+    (void)level;
+    vsnprintf(complaint.message, sizeof complaint.message, format, arguments);
+}
+
+static const char *said_by_libfuse(void)
+{
+    complaint.message[strcspn(complaint.message, "\n")] = '\0';
+    bool has_prefix = gguf_str_starts(gguf_str_of(complaint.message), "fuse: ");
+    return complaint.message + (has_prefix ? strlen("fuse: ") : 0);
+}
+
+static int find_folder(const char *given, char **absolute, struct gguf_error *err)
+{
+    struct statvfs disk;
+    struct stat status;
+    /* Unlike stat, this is never answered from the kernel's cache. */
+    if (statvfs(given, &disk) != 0 && errno == ENOTCONN)
+        return gguf_fail(err, -ENOTCONN,
+                         "%s is still the mount of a process that has died; clear it with "
+                         "fusermount3 -u %s",
+                         given, given);
+    if (stat(given, &status) != 0 && errno == ENOENT)
+        return gguf_fail(err, -ENOENT, "there is no directory %s to mount on; make it with mkdir",
+                         given);
+    if (!(*absolute = realpath(given, NULL)))
+        return gguf_fail_errno(err, "cannot mount on %s", given);
+    if (!S_ISDIR(status.st_mode))
+        return gguf_fail(err, -ENOTDIR, "%s is not a directory; the call is ggufs MODEL DIR",
+                         given);
+    return 0;
+}
+
+static int check_device(struct gguf_error *err)
+{
+    static const char other_way[] = "ggufs ls, cat, put and run work without it";
+    if (access("/dev/fuse", R_OK | W_OK) == 0)
+        return 0;
+    if (errno == ENOENT)
+        return gguf_fail(err, -ENODEV,
+                         "there is no /dev/fuse, so run modprobe fuse, or start the container with "
+                         "--device /dev/fuse --cap-add SYS_ADMIN; %s",
+                         other_way);
+    return gguf_fail(err, -EACCES, "this user may not open /dev/fuse, whose usual mode is 666; %s",
+                     other_way);
+}
+
+static int new_fuse(struct session *session, struct gguf_error *err)
+{
+    const struct fs_options *options = session->plan->options;
+    struct gguf_buf text = {0};
+    char *list = NULL, *source = realpath(session->plan->model_path, NULL);
+    gguf_buf_printf(&text, "subtype=ggufs,default_permissions,max_read=%d", FS_MAX_READ_BYTES);
+    int rc = fuse_opt_add_opt(&list, gguf_buf_str(&text).bytes);
+    for (size_t i = 0; i <= options->n_other; i++) {
+        struct fs_setting setting = {"fsname", source ? source : session->plan->model_path};
+        if (i > 0)
+            setting = options->other[i - 1];
+        gguf_buf_cut(&text, 0);
+        gguf_buf_puts(&text, setting.name);
+        if (strcmp(setting.value, "true") != 0)
+            gguf_buf_printf(&text, "=%s", setting.value);
+        rc |= fuse_opt_add_opt_escaped(&list, gguf_buf_str(&text).bytes);
+    }
+    struct fuse_args arguments = FUSE_ARGS_INIT(3, ((char *[]){"ggufs", "-o", list, NULL}));
+    if (rc != 0 || text.failed)
+        rc = gguf_fail_memory(err);
+    else if (!(session->fuse =
+                   fuse_session_new(&arguments, &operations, sizeof operations, session)))
+        rc = gguf_fail(err, FS_SESSION_BAD_OPTION, "%s; see ggufs --help", said_by_libfuse());
+    fuse_opt_free_args(&arguments);
+    gguf_buf_free(&text);
+    free(source);
+    free(list);
+    return rc;
+}
+
+static int open_mount(struct fs_mount *mount, const struct fs_session_plan *plan,
+                      struct gguf_error *err)
+{
+    int rc = fs_tree_open(plan->model_path, plan->options, &mount->tree, err);
+    if (rc < 0)
+        return rc;
+    mount->tree->prints_errors = plan->prints_errors;
+    if (stat(plan->model_path, &mount->model) != 0)
+        return gguf_fail_errno(err, "cannot examine %s", plan->model_path);
+    char path[PATH_MAX];
+    if (realpath(plan->options->overlay ? plan->options->overlay : plan->model_path, path))
+        mount->disk_fd = open(dirname(path), O_PATH | O_CLOEXEC);
+
+    struct gguf_store_status status;
+    gguf_store_status(mount->tree->store, &status);
+    mount->is_read_only = status.read_only_reason.message[0] != '\0';
+    if (mount->is_read_only && !plan->options->read_only)
+        fprintf(stderr, "ggufs: %s\n", status.read_only_reason.message);
+    if (status.interruption.message[0])
+        fprintf(stderr, "ggufs: %s\n", status.interruption.message);
+    rc = fs_inodes_open(mount, err);
+    return rc < 0 ? rc : fs_fifos_open(mount, err);
+}
+
+static void close_mount(struct fs_mount *mount)
+{
+    fs_fifos_close(mount);
+    while (!LIST_EMPTY(&mount->handles))
+        fs_handle_close(mount, LIST_FIRST(&mount->handles));
+    fs_absences_free(mount);
+    fs_inodes_close(mount);
+    fs_tree_close(mount->tree);
+    if (mount->disk_fd >= 0)
+        close(mount->disk_fd);
+    free(mount->folder);
+}
+
+/* Does what no request asks for. */
+static void *watch(void *context)
+{
+    struct session *session = context;
+    struct fs_mount *mount = &session->mount;
+    struct pollfd sources[] = {
+        {.fd = mount->tree->wake_fd, .events = POLLIN},
+        {.fd = fs_fifos_descriptor(mount), .events = POLLIN},
+        {.fd = session->table_fd, .events = POLLPRI},
+    };
+    while (!session->is_ending) {
+        eventfd_t n_wakes;
+        if (poll(sources, GGUF_COUNT(sources), -1) < 0)
+            continue;
+        if (sources[0].revents && eventfd_read(sources[0].fd, &n_wakes) == 0)
+            fs_streams_retry(mount, false);
+        if (sources[1].revents)
+            fs_fifos_drain(mount);
+        if (sources[2].revents)
+            fs_fifos_check_mount(mount);
+    }
+    return NULL;
+}
+
+static int loop(struct session *session, struct gguf_error *err)
+{
+    struct fuse_loop_config *config = fuse_loop_cfg_create();
+    if (!config)
+        return gguf_fail_memory(err);
+    fuse_loop_cfg_set_max_threads(config, MAX_WORKERS);
+    fuse_loop_cfg_set_idle_threads(config, MAX_IDLE_WORKERS);
+    pthread_t watcher;
+    int rc = -pthread_create(&watcher, NULL, watch, session);
+    if (rc == 0) {
+        rc = fuse_session_loop_mt(session->fuse, config); /* a signal's number is no failure */
+        session->is_ending = true;
+        fs_tree_wake(session->mount.tree);
+        pthread_join(watcher, NULL);
+        fs_streams_retry(&session->mount, true);
+    }
+    fuse_loop_cfg_destroy(config);
+    return rc < 0 ? gguf_fail(err, rc, "cannot serve the mount: %s", strerror(-rc)) : 0;
+}
+
+static int serve(struct session *session, struct gguf_error *err)
+{
+    if (fuse_set_signal_handlers(session->fuse) != 0)
+        return gguf_fail(err, -EIO, "%s", said_by_libfuse());
+    int rc;
+    if (fuse_session_mount(session->fuse, session->mount.folder) == 0) {
+        fuse_set_log_func(NULL);
+        session->table_fd = open(FS_MOUNT_TABLE, O_RDONLY | O_CLOEXEC);
+        rc = loop(session, err);
+        close(session->table_fd);
+        fuse_session_unmount(session->fuse);
+    } else {
+        rc =
+            gguf_fail(err, -EIO, "cannot mount on %s: %s", session->plan->folder,
+                      complaint.message[0] ? said_by_libfuse() : "fusermount3 refused, as it says");
+    }
+    fuse_remove_signal_handlers(session->fuse);
+    return rc;
+}
+
+int fs_session_run(const struct fs_session_plan *plan, struct gguf_error *err)
+{
+    struct session session = {
+        .mount = {.disk_fd = -1,
+                  .edit_lock = PTHREAD_MUTEX_INITIALIZER,
+                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                  .parked_lock = PTHREAD_MUTEX_INITIALIZER},
+        .plan = plan,
+    };
+    fuse_set_log_func(keep_complaint);
+    int rc = new_fuse(&session, err);
+    if (rc == 0)
+        rc = find_folder(plan->folder, &session.mount.folder, err);
+    if (rc == 0)
+        rc = check_device(err);
+    if (rc == 0)
+        rc = open_mount(&session.mount, plan, err);
+    if (rc == 0)
+        rc = serve(&session, err);
+    if (session.fuse)
+        fuse_session_destroy(session.fuse);
+    close_mount(&session.mount);
+    return rc;
+}
