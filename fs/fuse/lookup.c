@@ -44,8 +44,6 @@ void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
     struct fs_inode *inode = dir == mount->root ? fs_fifos_find_alias(mount, name) : NULL;
     if (inode) {
         struct fuse_entry_param entry = fs_inode_describe(mount, inode, NULL);
-        entry.attr.st_mode |= S_IRUSR;
-        entry.attr_timeout = 1;
         reply_entry(req, inode, &entry);
         return;
     }

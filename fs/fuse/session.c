@@ -166,6 +166,7 @@ static int open_mount(struct fs_mount *mount, const struct fs_session_plan *plan
     if (realpath(plan->options->overlay ? plan->options->overlay : plan->model_path, path))
         mount->disk_fd = open(dirname(path), O_PATH | O_CLOEXEC);
 
+    mount->is_shared = fs_options_find(plan->options, "allow_other") != NULL;
     struct gguf_store_status status;
     gguf_store_status(mount->tree->store, &status);
     mount->is_read_only = status.read_only_reason.message[0] != '\0';

@@ -58,6 +58,7 @@ struct fs_mount {
     struct stat model; /* as it was mounted */
     int disk_fd;       /* names the file system that takes the edits */
     bool is_read_only;
+    bool is_shared; /* allow_other */
     struct fs_fifos *fifos;
 
     pthread_mutex_t edit_lock; /* held from resolving a node to committing its edit */

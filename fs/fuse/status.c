@@ -76,14 +76,16 @@ static void measure(struct fs_mount *mount, struct fs_inode *inode, const struct
 static mode_t mode_of(const struct fs_mount *mount, const struct fs_inode *inode)
 {
     mode_t readers = S_IRUSR | (mount->model.st_mode & (S_IRGRP | S_IROTH));
-    mode_t writers = readers >> 1;
+    mode_t writers = mount->is_shared ? readers >> 1 : S_IWUSR;
     if (inode->edits_model)
         writers = mount->is_read_only ? 0 : writers & (S_IWUSR | mount->model.st_mode);
     if (inode->form == FS_DIRECTORY)
         return S_IFDIR | S_IWUSR | readers | writers | readers >> 2;
-    /* Whoever read a FIFO would steal its messages. */
+    if (inode->is_link)
+        return S_IFLNK | ACCESSPERMS;
+    /* Once the daemon reads a FIFO, anyone else who did would steal messages. */
     if (inode->form == FS_FIFO)
-        return inode->is_link ? S_IFLNK | ACCESSPERMS : S_IFIFO | writers;
+        return S_IFIFO | writers | (inode->is_attached ? 0 : S_IRUSR);
     return S_IFREG | readers | (inode->takes_writes ? writers : 0);
 }
 
