@@ -82,12 +82,13 @@ def samples():
     return SAMPLES
 
 
-def converted_model(type_name):
-    path = CACHE / f"SmolLM2-135M-Instruct-{type_name}.gguf"
+def converted_model(name, script, *arguments):
+    path = CACHE / f"{name}.gguf"
     with running.locked(CACHE / "convert.lock"):
         if not path.exists():
-            script = ROOT / "examples/convert.py"
-            done = running.run(sys.executable, script, path, "--type", type_name, check=False)
+            done = running.run(
+                sys.executable, ROOT / script, path, *arguments, check=False, timeout=600
+            )
             if done.returncode != 0:
                 missing(f"the real model could not be had: {done.stderr.decode()[-500:]}")
     return path
@@ -96,13 +97,18 @@ def converted_model(type_name):
 @pytest.fixture(scope="session")
 def real_model():
     """SmolLM2-135M-Instruct in Q8_0. Every test shares it: mount it `ro`, or copy it."""
-    return converted_model("Q8_0")
+    return converted_model("SmolLM2-135M-Instruct-Q8_0", "examples/convert.py")
 
 
 @pytest.fixture(scope="session")
 def real_model_f16():
     """The same in F16, for llama-quantize."""
-    return converted_model("F16")
+    return converted_model("SmolLM2-135M-Instruct-F16", "examples/convert.py", "--type", "F16")
+
+
+@pytest.fixture(scope="session")
+def real_gpt2():
+    return converted_model("gpt2-F32", "tests/tools/models/real_gpt2.py")
 
 
 def pytest_unconfigure(config):

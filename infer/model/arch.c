@@ -11,7 +11,7 @@
 #define GEMMA3 GEMMA, .has_head_norms = true, .has_local_rope = true, .window_period = 6
 
 static const struct infer_arch architectures[] = {
-    {"llama", LLAMA},
+    {"llama", LLAMA, .rotates_whole_heads = true},
     {"mistral3", LLAMA, .has_temperature = true},
     {"granite", LLAMA, .has_multipliers = true},
     {"smollm3", LLAMA, .rope_gap = 4},

@@ -33,6 +33,7 @@ struct infer_arch {
     float default_logit_cap;
 
     bool uses_layer_norm;
+    bool rotates_whole_heads;
     bool scales_embedding;  /* by the square root of the width */
     bool has_head_norms;    /* on queries and keys */
     bool normalizes_values; /* and scores are not scaled, since the norms' weights do that */

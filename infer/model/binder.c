@@ -154,6 +154,15 @@ static size_t layer_of(struct gguf_str name)
     return end > start && *end == '.' ? layer : INFER_NO_LAYER;
 }
 
+/* Tensors that llama.cpp has a use for and we do not: scales beside FP4 weights, the heads of
+ * rerankers and embedders, and shared experts where we expect none. */
+static bool is_foreign(struct gguf_str name)
+{
+    return gguf_str_ends(name, "scale") || gguf_str_ends(name, ".bias") ||
+           gguf_str_ends(name, "_shexp.weight") || gguf_str_starts(name, "cls.") ||
+           gguf_str_starts(name, "dense_");
+}
+
 void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_blocks)
 {
     for (size_t i = 0; i < binder->snapshot->n_tensors && binder->rc == 0; i++) {
@@ -161,15 +170,16 @@ void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_
         size_t layer = layer_of(name);
         if (binder->is_taken[i] || (layer >= n_layers && layer < n_blocks))
             continue;
-        if (layer >= n_blocks && layer != INFER_NO_LAYER)
-            refuse(binder, -EBADMSG,
-                   "tensor %s lies past the %zu layers that block_count gives; correct that key",
-                   gguf_quote(name).text, n_blocks);
-        else
+        if (is_foreign(name))
             refuse(binder, -ENOTSUP,
-                   "ggufs does not know what tensor %s does in this architecture, and will not run "
-                   "the model without it; give model.gguf to a program that does",
+                   "ggufs cannot run a model that has tensor %s; give model.gguf to a program that "
+                   "can, such as llama.cpp",
                    gguf_quote(name).text);
+        else
+            refuse(binder, -EBADMSG,
+                   "tensor %s has no use in this architecture with %zu layers; correct block_count "
+                   "or the tensor's name, or rm it under the option overlay",
+                   gguf_quote(name).text, n_blocks);
     }
     if (binder->rc == 0)
         binder->rc = gguf_buf_check(binder->recipe, binder->err);

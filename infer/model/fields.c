@@ -36,7 +36,9 @@ static size_t count_of(struct infer_fields *fields, const char *field,
     if (count >= range.least && count <= range.most)
         return count;
     char complaint[96];
-    (void)snprintf(complaint, sizeof complaint, "must be a whole number from %zu to %zu",
+    (void)snprintf(complaint, sizeof complaint,
+                   range.least == range.most ? "must be %zu"
+                                             : "must be a whole number from %zu to %zu",
                    range.least, range.most);
     infer_field_refuse(fields, field, complaint);
     return range.least;

@@ -40,7 +40,8 @@ void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch,
 {
     const char *count =
         is_local && arch->has_local_heads ? "rope.dimension_count_swa" : "rope.dimension_count";
-    size_t n_rotated = infer_field_count(fields, count, d_head, (struct infer_range){0, d_head});
+    struct infer_range allowed = {arch->rotates_whole_heads ? d_head : 0, d_head};
+    size_t n_rotated = infer_field_count(fields, count, d_head, allowed);
     if (n_rotated % 2 != 0)
         infer_field_refuse(fields, count, "must be even");
     keys->n_pairs = n_rotated / 2;

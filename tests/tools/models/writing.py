@@ -37,39 +37,46 @@ def type_of(plan, name, weights):
     return next(kind for kind in choices if dims[0] % kind.n_elements == 0)
 
 
-def fill(name, dims, kind, seed):
+def fill(plan, name, kind, seed):
     """Sized so that activations and logits stay near 1."""
     generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    dims = plan.tensors[name]
     n_elements = math.prod(dims)
     if name.endswith(".bias"):
         return blocks.random(generator, kind, n_elements, 0.3)
     if len(dims) > 1 or "gate_inp_shexp" in name:
         return blocks.random(generator, kind, n_elements, max(dims[0], 1) ** -0.5)
     low, high = (-0.3, -0.01) if name.endswith("ssm_a") else (0.6, 1.4)
-    return blocks.from_floats(kind, generator.uniform(low, high, n_elements))
+    # Gemma 4 leaves it to this weight to scale the scores.
+    scale = dims[0] ** -0.5 if plan.shape.architecture == "gemma4" and "k_norm" in name else 1
+    return blocks.from_floats(kind, scale * generator.uniform(low, high, n_elements))
+
+
+def header(plan, weights, order="<"):
+    encoder = Encoder(3, order)
+    parts = [b"GGUF", encoder.value("u32", 3), encoder.count(len(plan.tensors))]
+    parts.append(encoder.count(len(plan.keys)))
+    parts += [encoder.value("string", key) + encoder.tagged(*v) for key, v in plan.keys.items()]
+    offset = 0
+    for name, dims in plan.tensors.items():
+        kind = type_of(plan, name, weights)
+        n_bytes = math.prod(dims) // kind.n_elements * kind.n_bytes
+        parts.append(encoder.tensor_info(Tensor(name, b"", dims, kind.type_id), n_bytes, offset))
+        offset += n_bytes + -n_bytes % ALIGNMENT
+    return b"".join(parts)
 
 
 def write(path, plan, weights="F32", *, order="<", seed=1, values=None):
     """`values` gives the floats of some tensors, by name. Return the path."""
-    encoder = Encoder(3, order)
-    kinds = {name: type_of(plan, name, weights) for name in plan.tensors}
-    header = [b"GGUF", encoder.value("u32", 3), encoder.count(len(kinds))]
-    header.append(encoder.count(len(plan.keys)))
-    header += [encoder.value("string", key) + encoder.tagged(*v) for key, v in plan.keys.items()]
-    offset = 0
-    for name, kind in kinds.items():
-        dims = plan.tensors[name]
-        n_bytes = math.prod(dims) // kind.n_elements * kind.n_bytes
-        header.append(encoder.tensor_info(Tensor(name, b"", dims, kind.type_id), n_bytes, offset))
-        offset += n_bytes + -n_bytes % ALIGNMENT
     with path.open("wb") as file:
-        file.writelines(header)
+        file.write(header(plan, weights, order))
         file.write(bytes(-file.tell() % ALIGNMENT))
-        for name, kind in kinds.items():
+        for name in plan.tensors:
+            kind = type_of(plan, name, weights)
             if values and name in values:
                 data = blocks.from_floats(kind, values[name])
             else:
-                data = fill(name, plan.tensors[name], kind, seed)
+                data = fill(plan, name, kind, seed)
             file.write(data if order == "<" else blocks.swapped(kind, data))
             file.write(bytes(-file.tell() % ALIGNMENT))
     return path

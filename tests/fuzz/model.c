@@ -1,0 +1,74 @@
+/* Any header gives a message, or a model that loads, runs and can be cut back. The input is the
+ * header; this program's own bytes are the weights. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "gguf/file.h"
+#include "infer/model/model.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
+
+#define N_TOKENS 3
+
+static struct gguf_file *file;
+static struct infer_compute *compute;
+
+static void set_up(void)
+{
+    int rc = gguf_file_open(&(const char *){"/proc/self/exe"}, 1, &file, NULL);
+    assert(rc == 0);
+    gguf_file_set_data_offset(file, 0);
+    rc = infer_compute_new(1, NULL, &compute, NULL);
+    assert(rc == 0);
+}
+
+static void run(struct infer_model *model)
+{
+    const struct infer_model_facts *facts = infer_model_facts(model);
+    const int32_t tokens[N_TOKENS] = {0, (int32_t)facts->n_vocab - 1, 0};
+    struct infer_past *past = infer_past_new(model);
+    float *logits = calloc(N_TOKENS * facts->n_vocab, sizeof *logits);
+    for (size_t n_logits = 2; n_logits > 0; n_logits--) {
+        struct gguf_error err;
+        struct infer_piece piece = {past, tokens, N_TOKENS, n_logits};
+        bool fits = infer_past_length(past) + N_TOKENS <= facts->max_positions;
+        int rc = infer_model_step(model, compute, &piece, 1, logits, &err);
+        assert((rc == 0) == fits);
+        infer_past_cut(past, N_TOKENS - 1);
+    }
+    free(logits);
+    infer_past_free(past);
+}
+
+static void load(struct gguf_snapshot *snapshot)
+{
+    struct gguf_error err = {0};
+    struct infer_model *model;
+    int probed = infer_model_probe(snapshot, NULL, &err);
+    assert(probed == 0 || err.message[0]);
+    int rc = infer_model_load(compute, snapshot, &model, &err);
+    assert(rc == probed);
+    if (rc < 0)
+        return;
+    bool keeps_pasts;
+    rc = infer_model_update(model, snapshot, &keeps_pasts, &err);
+    assert(rc == 0 && keeps_pasts);
+    run(model);
+    infer_model_free(model);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
+{
+    if (!file)
+        set_up();
+    struct gguf_shard shard = {.file = file};
+    if (gguf_header_parse((struct gguf_str){(const char *)bytes, n_bytes}, &shard.header, NULL) < 0)
+        return 0;
+    struct gguf_snapshot *snapshot;
+    if (gguf_snapshot_new(&shard, 1, true, &snapshot, NULL) == 0) {
+        load(snapshot);
+        gguf_snapshot_unref(snapshot);
+    }
+    gguf_header_unref(shard.header);
+    return 0;
+}

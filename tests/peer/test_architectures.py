@@ -1,0 +1,119 @@
+"""Every architecture and weight type gives llama.cpp's logits."""
+
+import random
+import string
+
+import gguf
+import numpy as np
+import pytest
+
+from tools import models
+from tools.stepping import Stepper, distance, llama_logits
+
+TEXT = " ".join(random.Random(1).choices(string.ascii_lowercase, k=200))
+# They end within and at the edges of windows and of cache blocks; the rest goes through OpenBLAS.
+BATCHES = (1, 2, 29, 1, 1, 30)
+# Our cache is F16 and the reference's is F32. Without one of its mechanisms a model is off by 0.02
+# or more.
+CLOSE = 0.004
+
+YARN = {"rope.scaling.type": "yarn", "rope.scaling.original_context_length": 64}
+VARIANTS = {
+    "mixtral": ("llama", {"n_experts": 4}),
+    "tied": ("llama", {"is_tied": True}),
+    "odd sizes": ("llama", {"width": 60, "ffn": 70, "n_heads": 6, "head_size": 10, "n_vocab": 348}),
+    "ignored window": ("llama", {"window": 16}),
+    "linear": ("llama", {"keys": {"rope.scaling.type": "linear", "rope.scaling.factor": 4.0}}),
+    "old linear": ("llama", {"keys": {"rope.scale_linear": 2.0}}),
+    "no scaling": ("llama", {"keys": {"rope.scaling.type": "none", "rope.scaling.factor": 4.0}}),
+    "yarn": ("llama", {"keys": YARN | {"rope.scaling.factor": 16.0}}),
+    "yarn halves": ("qwen2", {"keys": YARN | {"rope.scaling.factor": 4.0}}),
+    "yarn betas": ("mistral3", {"keys": {"rope.scaling.yarn_beta_fast": 2.0}}),
+    "granite unrotated": ("granite", {"keys": {"rope.scaling.finetuned": False}}),
+    "gemma3 scaled": ("gemma3", {"keys": {"rope.scaling.factor": 8.0}}),
+    "gemma3 period": ("gemma3", {"keys": {"attention.sliding_window_pattern": 3}}),
+    "gemma3 global": ("gemma3", {"window": 0}),
+    "gemma4 plain": ("gemma4", {"n_shared_kv": 0, "layer_input": 0}),
+    "gemma4 experts": ("gemma4", {"n_shared_kv": 0, "layer_input": 0, "n_experts": 6}),
+    "qwen35 recurrent last": ("qwen35", {"n_layers": 5}),
+}
+
+
+def assert_like_llama(llama, model, folder, context=512):
+    tokens, expected = llama_logits(llama, model, TEXT, folder, context)
+    with Stepper(model) as ours:
+        ours.set_context(0, context)
+        errors = distance(ours.all_logits(tokens, BATCHES), expected)
+    # A near tie between two experts may fall either way, and then a token is off.
+    has_experts = any("_exps" in tensor.name for tensor in gguf.GGUFReader(model).tensors)
+    assert np.quantile(errors, 0.95 if has_experts else 1) < CLOSE
+
+
+@pytest.mark.parametrize("architecture", models.ARCHITECTURES)
+def test_architecture(llama, tmp_path, architecture):
+    assert_like_llama(llama, models.tiny(tmp_path / "m.gguf", architecture), tmp_path)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variant(llama, tmp_path, variant):
+    architecture, options = VARIANTS[variant]
+    assert_like_llama(llama, models.tiny(tmp_path / "m.gguf", architecture, **options), tmp_path)
+
+
+def test_llama3_factors_and_biases(llama, tmp_path):
+    plan = models.blueprint("llama")
+    plan.add(None, rope_freqs=[8])
+    for layer in range(2):
+        plan.add_biases(layer, "attn_q", "attn_k", "attn_v", "attn_output")
+        plan.add_biases(layer, "ffn_gate", "ffn_up", "ffn_down")
+    assert_like_llama(llama, models.write(tmp_path / "m.gguf", plan), tmp_path)
+
+
+@pytest.mark.parametrize("context", [256, 512])
+def test_long_rope_follows_the_context(llama, tmp_path, context):
+    keys = {"rope.scaling.original_context_length": 256, "rope.scaling.attn_factor": 1.2}
+    plan = models.blueprint("phi3", keys=keys)
+    plan.add(None, rope_factors_long=[6], rope_factors_short=[6])
+    assert_like_llama(llama, models.write(tmp_path / "m.gguf", plan), tmp_path, context)
+
+
+@pytest.mark.parametrize(("architecture", "n_layers"), [("gemma2", 46), ("gemma3", 62)])
+def test_the_27b_models_scale_scores_by_their_width(llama, tmp_path, architecture, n_layers):
+    plan = models.blueprint(architecture, n_layers=n_layers, head_size=8, ffn=16)
+    # Quiet branches, or so many layers would magnify the oracle's F16 table for GELU.
+    quiet = {name: np.full(64, 0.1) for name in plan.tensors if ".post_" in name}
+    assert_like_llama(llama, models.write(tmp_path / "m.gguf", plan, values=quiet), tmp_path)
+
+
+def test_gemma4_keys_serve_as_values(llama, tmp_path):
+    plan = models.blueprint("gemma4", n_shared_kv=0)
+    del plan.tensors["blk.2.attn_v.weight"], plan.tensors["blk.5.attn_v.weight"]
+    assert_like_llama(llama, models.write(tmp_path / "m.gguf", plan), tmp_path)
+
+
+# The oracle is older than Q2_0, whose decoding test_dequantize.py checks.
+@pytest.mark.parametrize("weights", [name for name in models.TYPES if name != "Q2_0"])
+def test_weight_type(llama, tmp_path, weights):
+    """Rounding activations takes us about as far from the decoded weights' logits as llama.cpp."""
+    model = models.tiny(tmp_path / "m.gguf", "llama", weights, n_layers=1)
+    llama.run("quantize", "--allow-requantize", model, tmp_path / "f32.gguf", "F32", 1)
+    tokens, expected = llama_logits(llama, tmp_path / "f32.gguf", TEXT, tmp_path)
+    # From 32 tokens on it would decode the weights for BLAS and round nothing.
+    theirs = distance(llama_logits(llama, model, TEXT, tmp_path, 512, "-ub", 16)[1], expected)
+    with Stepper(model, build="build") as stepper:
+        ours = distance(stepper.all_logits(tokens, BATCHES), expected)
+    assert ours.mean() < 1.5 * theirs.mean() + CLOSE
+    assert ours.max() < 2 * theirs.max() + CLOSE
+
+
+@pytest.mark.parametrize("fixture", ["real_model_f16", "real_gpt2"])
+def test_real_weights(llama, tmp_path, request, fixture):
+    model = request.getfixturevalue(fixture)
+    text = "The history of Paris begins with a small settlement on an island in the Seine, where"
+    tokens, expected = llama_logits(llama, model, text, tmp_path)
+    with Stepper(model, build="build") as stepper:
+        ours = stepper.all_logits(tokens, (3, 1))
+    # A shift of all logits means nothing, and GPT-2's lie far from zero.
+    centred = [logits - logits.mean(axis=-1, keepdims=True) for logits in (ours, expected)]
+    assert distance(*centred).max() < CLOSE
+    assert np.array_equal(ours.argmax(axis=-1), expected.argmax(axis=-1))

@@ -1,0 +1,65 @@
+"""Logits from our model, step by step, and from llama.cpp."""
+
+import subprocess
+
+import gguf
+import numpy as np
+
+from tools.running import TIMEOUT, program
+
+
+class Stepper:
+    """A loaded model with four pasts, numbered from 0."""
+
+    def __init__(self, model, *, threads=1, isa="auto", build="build/asan", **process_options):
+        command = [program(f"{build}/tests/tools/stepper"), model, str(threads), isa]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **process_options
+        )
+        self.n_vocab = int(self._ask([], 1)[0])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.communicate(timeout=TIMEOUT)
+        assert self._process.returncode == 0
+
+    def _ask(self, words, n_floats):
+        self._process.stdin.write(" ".join(map(str, [*words, "\n"])).encode())
+        self._process.stdin.flush()
+        return np.frombuffer(self._process.stdout.read(4 * n_floats), np.float32, n_floats)
+
+    def step(self, *pieces):
+        """Each piece is (past, tokens, n_logits)."""
+        words = ["s", len(pieces)]
+        for past, tokens, n_logits in pieces:
+            words += [past, n_logits, len(tokens), *tokens]
+        n_rows = sum(piece[2] for piece in pieces)
+        return self._ask(words, n_rows * self.n_vocab).reshape(n_rows, self.n_vocab)
+
+    def cut(self, past, n_tokens):
+        return int(self._ask(["c", past, n_tokens], 1)[0])
+
+    def set_context(self, past, n_context):
+        self._ask(["x", past, n_context], 0)
+
+    def all_logits(self, tokens, sizes=(), past=0):
+        """Logits after every token, in batches of the given sizes and then one for the rest."""
+        batches = np.split(np.array(tokens), np.cumsum(sizes, dtype=int))
+        return np.concatenate([self.step((past, part, len(part))) for part in batches if len(part)])
+
+
+def llama_logits(llama, model, text, folder, context=512, *arguments):
+    """The tokens of `text`, and llama.cpp's logits after each."""
+    results = folder / "results.gguf"
+    flags = "-c", context, "-t", 1, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--fit", "off"
+    llama.run("results", "-m", model, "-p", text, "-o", results, *flags, *arguments)
+    tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(results).tensors}
+    tokens = tensors["tokens"].ravel().tolist()
+    return tokens, np.array(tensors["logits"]).reshape(len(tokens), -1)
+
+
+def distance(ours, theirs):
+    """For each token, the error's root mean square as a share of the logits' spread."""
+    return np.sqrt(np.mean((ours - theirs) ** 2, axis=-1)) / theirs.std(axis=-1)
