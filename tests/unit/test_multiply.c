@@ -61,22 +61,27 @@ static double plain_dot(const float *a, const float *b, size_t n, double *size)
     return sum;
 }
 
+/* An error may be `tolerance` of the terms' magnitudes, and five standard deviations of the noise
+ * of rounding the activations to multiples of `step`. */
 static void check_all_sets(const struct weights *weights, const float *x, size_t n_tokens,
-                           double tolerance)
+                           double tolerance, double step)
 {
     size_t n = n_tokens * weights->n_rows, width = weights->width;
     double(*expected)[2] = calloc(n, sizeof *expected);
     assert_non_null(expected);
-    for (size_t i = 0; i < n; i++)
-        expected[i][0] = plain_dot(weights->values + i % weights->n_rows * width,
-                                   x + i / weights->n_rows * width, width, &expected[i][1]);
+    for (size_t i = 0; i < n; i++) {
+        const float *row = weights->values + i % weights->n_rows * width;
+        double size, noise = step * sqrt(plain_dot(row, row, width, &size) / 12);
+        expected[i][0] = plain_dot(row, x + i / weights->n_rows * width, width, &size);
+        expected[i][1] = tolerance * size + 5 * noise;
+    }
     struct infer_compute *compute;
     for (size_t set = 0; (compute = compute_for_set(set, 1)); set++) {
         float *out = multiply(compute, matrix_of(compute, weights, 0, weights->n_rows, INFER_PACKED),
                               x, n_tokens);
         for (size_t i = 0; i < n; i++)
             check_near(compute, weights->snapshot->tensors->type->name, out[i], expected[i][0],
-                       tolerance * expected[i][1]);
+                       expected[i][1]);
         free(out);
         infer_compute_free(compute);
     }
@@ -98,7 +103,7 @@ static void each_type_equals_its_decoded_weights(void **state)
             continue;
         struct weights weights = weights_new(id, odd_width(type), 37, GGUF_LITTLE, -1);
         float *x = exact_tokens(3, weights.width);
-        check_all_sets(&weights, x, 3, 2e-6);
+        check_all_sets(&weights, x, 3, 2e-6, 0);
         free(x);
         weights_free(&weights);
     }
@@ -120,7 +125,7 @@ static void extreme_codes_do_not_overflow(void **state)
         const struct gguf_type *type = gguf_type_find(id);
         for (size_t i = 0; type && type->block_elems > 1 && i < GGUF_COUNT(fills); i++) {
             struct weights weights = weights_new(id, 256, 8, GGUF_LITTLE, fills[i]);
-            check_all_sets(&weights, x[0], 4, 0.5 / 31); /* the codes are 31 or more */
+            check_all_sets(&weights, x[0], 4, 0.5 / 31, 0); /* the codes are 31 or more */
             weights_free(&weights);
         }
     }
@@ -132,17 +137,17 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
     static const struct {
         uint32_t id;
         size_t width, n_rows;
-        double tolerance;
+        double step; /* a pair adds up to at most 2, and a run of eight seldom to over 6 */
     } cases[] = {
-        {GGUF_Q4_0, 256, 33, 3e-3}, {GGUF_F16, 1031, 3, 2e-6},  {GGUF_F32, 5, 290, 2e-6},
-        {GGUF_BF16, 32, 1, 2e-6},   {GGUF_TQ2_0, 1280, 2, 2e-6},
+        {GGUF_Q4_0, 256, 33, 2. / 127}, {GGUF_Q8_0, 288, 3, 6. / 251}, {GGUF_Q4_K, 256, 3, 2. / 127},
+        {GGUF_F16, 1031, 3, 0}, {GGUF_F32, 5, 290, 0}, {GGUF_BF16, 32, 1, 0}, {GGUF_TQ2_0, 1280, 2, 0},
     };
     for (size_t i = 0; i < GGUF_COUNT(cases); i++) {
         size_t n_tokens = INFER_BLAS_TOKENS + 3;
         struct weights weights =
             weights_new(cases[i].id, cases[i].width, cases[i].n_rows, GGUF_LITTLE, -1);
         float *x = random_floats(n_tokens * weights.width);
-        check_all_sets(&weights, x, n_tokens, cases[i].tolerance);
+        check_all_sets(&weights, x, n_tokens, 2e-6, cases[i].step);
         free(x);
         weights_free(&weights);
     }
