@@ -91,7 +91,7 @@ def test_overlay_moves_between_hosts(tmp_path, foreign, ggufs):
     ],
 )
 def test_same_text_is_generated(tmp_path, foreign, ggufs, architecture, weights, order):
-    model = models.tiny(tmp_path / "m.gguf", architecture, weights, order=order)
+    model = models.tiny(tmp_path / "m.gguf", architecture, weights, order=order, is_tied=False)
     command = "run", "-o", "temperature=0,max_tokens=16,ignore_eos=true", model, "a b c d e f"
     expected = ggufs(*command).stdout
     assert len(set(expected)) > 3
