@@ -1,0 +1,210 @@
+/* Taking one shard to its next state: make the head, check the model that results, record the way
+ * back, write, and only then let readers see it. */
+#include <stdlib.h>
+
+#include "gguf/backing.h"
+#include "gguf/store/commit.h"
+#include "gguf/store/delta.h"
+#include "gguf/store/overlay.h"
+#include "gguf/store/state.h"
+
+struct advance {
+    struct gguf_store *store;
+    const struct gguf_target *target;
+    struct gguf_commit commit;
+    struct gguf_head old, new, original;
+    struct gguf_snapshot *snapshot;
+    struct gguf_ledger ledger;
+};
+
+static int head_of(const struct gguf_shard *shard, struct gguf_head *out, struct gguf_error *err)
+{
+    *out = (struct gguf_head){.header = gguf_header_ref(shard->header)};
+    return shard->odd_padding.bytes ? gguf_head_set_padding(out, shard->odd_padding, err) : 0;
+}
+
+int gguf_store_original_head(const struct gguf_store *store, const struct gguf_entry *base,
+                             struct gguf_head *out, struct gguf_error *err)
+{
+    if (store->overlay)
+        return head_of(&store->original->shards[base->shard], out, err);
+    int rc = gguf_delta_apply(base->delta, store->snapshot->shards[base->shard].header, out, err);
+    return rc < 0 ? gguf_store_fail_ledger(store, rc, err) : 0;
+}
+
+static int make_heads(struct advance *advance, struct gguf_error *err)
+{
+    const struct gguf_store *store = advance->store;
+    const struct gguf_target *target = advance->target;
+    const struct gguf_shard *shard = &store->snapshot->shards[target->shard];
+    int rc = store->overlay
+                 ? head_of(shard, &advance->old, err)
+                 : gguf_commit_read_head(&advance->commit, shard->header, &advance->old, err);
+    if (rc < 0)
+        return rc;
+    if (target->head)
+        return gguf_head_copy(target->head, &advance->new, err);
+    if (store->overlay)
+        return gguf_head_encode(target->outline, &advance->new, err);
+    return gguf_commit_fit(&advance->commit, target->outline, store->options.spare, &advance->new,
+                           err);
+}
+
+static int make_snapshot(struct advance *advance, struct gguf_error *err)
+{
+    const struct gguf_snapshot *old = advance->store->snapshot;
+    const struct gguf_target *target = advance->target;
+    if (advance->new.header->alignment != advance->old.header->alignment)
+        return gguf_fail(err, -EPERM, "the edit would change " GGUF_KEY_ALIGNMENT "; leave it be");
+    struct gguf_shard *shards = calloc(old->n_shards, sizeof *shards);
+    if (!shards)
+        return gguf_fail_memory(err);
+    memcpy(shards, old->shards, old->n_shards * sizeof *shards);
+    shards[target->shard] = gguf_head_shard(&advance->new, shards[target->shard]);
+    int rc = gguf_snapshot_new(shards, old->n_shards,
+                               advance->store->options.salvage || target->is_partial,
+                               &advance->snapshot, err);
+    free(shards);
+    return rc;
+}
+
+static int make_base(struct advance *advance, struct gguf_buf *out, struct gguf_error *err)
+{
+    const struct gguf_store *store = advance->store;
+    const struct gguf_entry *base = NULL;
+    for (size_t i = 0; i < store->ledger.n_bases; i++)
+        if (store->ledger.bases[i].shard == advance->target->shard)
+            base = &store->ledger.bases[i];
+    int rc = base ? gguf_store_original_head(store, base, &advance->original, err)
+                  : gguf_head_copy(&advance->old, &advance->original, err);
+    if (rc < 0 || gguf_head_equal(&advance->new, &advance->original))
+        return rc;
+    return store->overlay ? gguf_delta_make(advance->original.header, &advance->new, out, err)
+                          : gguf_delta_make(advance->new.header, &advance->original, out, err);
+}
+
+static int make_ledger(struct advance *advance, struct gguf_error *err)
+{
+    const struct gguf_store *store = advance->store;
+    const struct gguf_shard *shards = advance->snapshot->shards;
+    size_t n_shards = advance->snapshot->n_shards;
+    struct gguf_buf base = {0}, step = {0};
+    struct gguf_ledger_change change = {
+        .model = {gguf_hash_headers(shards, n_shards), store->ledger.model.data},
+        .path = gguf_str_of(store->overlay ? ""
+                                           : gguf_backing_path(gguf_file_backing(shards[0].file))),
+        .shard = advance->target->shard,
+        .group = advance->target->group,
+    };
+    int rc = make_base(advance, &base, err);
+    if (rc >= 0 && change.group != 0)
+        rc = gguf_delta_make(advance->new.header, &advance->old, &step, err);
+    if (rc >= 0 && store->ledger.record.n_bytes == 0)
+        rc = gguf_hash_data(shards, n_shards, &change.model.data, err);
+    change.base = gguf_buf_str(&base);
+    change.step = gguf_buf_str(&step);
+    if (rc >= 0)
+        rc = gguf_ledger_next(&store->ledger,
+                              store->overlay ? GGUF_OVERLAY_MAGIC : GGUF_HISTORY_MAGIC, &change,
+                              &advance->ledger, err);
+    gguf_buf_free(&base);
+    gguf_buf_free(&step);
+    return rc;
+}
+
+static void show_progress(void *context, const struct gguf_progress *progress)
+{
+    struct gguf_store *store = context;
+    pthread_mutex_lock(&store->lock);
+    store->status.progress = *progress;
+    pthread_mutex_unlock(&store->lock);
+    if (store->options.on_progress)
+        store->options.on_progress(store->options.progress_context, progress);
+}
+
+static int write_model(struct advance *advance, struct gguf_error *err)
+{
+    struct gguf_store *store = advance->store;
+    const struct gguf_ledger *old = &store->ledger, *new = &advance->ledger;
+    bool has_history = !store->options.no_history;
+    advance->commit.on_progress = show_progress;
+    advance->commit.progress_context = store;
+    int rc = has_history ? make_ledger(advance, err) : 0;
+    if (rc >= 0 && has_history)
+        rc = gguf_history_write(&store->history, new, err);
+    if (rc >= 0 && !gguf_head_equal(&advance->old, &advance->new))
+        rc = gguf_commit_write(&advance->commit, &advance->new, err);
+    if (rc >= 0)
+        gguf_history_drop(&store->history, old, new);
+    if (rc >= 0 && new->n_bases + new->n_steps == 0)
+        gguf_history_drop(&store->history, new, NULL);
+    /* After an error of the disk, either state may be the one that lasts. */
+    if (rc < 0 && rc != -EIO && !advance->commit.is_uncertain)
+        gguf_history_drop(&store->history, new, old);
+    return rc;
+}
+
+static int write_overlay(struct advance *advance, struct gguf_error *err)
+{
+    advance->commit.progress.way = GGUF_WAY_OVERLAY;
+    int rc = make_ledger(advance, err);
+    return rc < 0 ? rc : gguf_overlay_write(advance->store->overlay, &advance->ledger, err);
+}
+
+/* What the store had is left in `advance`, to be released. */
+static void publish(struct advance *advance)
+{
+    struct gguf_store *store = advance->store;
+    struct gguf_snapshot *snapshot = store->snapshot;
+    struct gguf_ledger ledger = store->ledger;
+    store->ledger = advance->ledger;
+    pthread_mutex_lock(&store->lock);
+    store->snapshot = advance->snapshot;
+    if (advance->commit.progress.way != GGUF_WAY_NONE)
+        store->status.progress = advance->commit.progress;
+    pthread_mutex_unlock(&store->lock);
+    advance->snapshot = snapshot;
+    advance->ledger = ledger;
+}
+
+/* After a failed sync the page cache no longer tells what is on disk. */
+static void stop_writing(struct advance *advance, struct gguf_error *err)
+{
+    struct gguf_store_status *status = &advance->store->status;
+    pthread_mutex_lock(&advance->store->lock);
+    gguf_error_set(&status->read_only_reason,
+                   "an edit of %s failed at the disk, so no more are made; mount it again",
+                   advance->commit.path);
+    if (advance->commit.is_uncertain)
+        gguf_error_set(&status->interruption,
+                       "%s may hold an interrupted edit, which other programs refuse; mount it "
+                       "again to finish that or take it back",
+                       advance->commit.path);
+    pthread_mutex_unlock(&advance->store->lock);
+    if (advance->commit.is_uncertain && err)
+        gguf_error_set(err, "%s; the next mount finishes the edit or takes it back", err->message);
+}
+
+int gguf_store_advance(struct gguf_store *store, const struct gguf_target *target,
+                       struct gguf_error *err)
+{
+    struct advance advance = {.store = store, .target = target};
+    int rc = gguf_commit_begin(&advance.commit, store->snapshot->shards[target->shard].file, err);
+    if (rc >= 0)
+        rc = make_heads(&advance, err);
+    if (rc >= 0)
+        rc = make_snapshot(&advance, err);
+    if (rc >= 0)
+        rc = store->overlay ? write_overlay(&advance, err) : write_model(&advance, err);
+    if (rc >= 0)
+        publish(&advance);
+    else if (rc == -EIO || advance.commit.is_uncertain)
+        stop_writing(&advance, err);
+    gguf_commit_end(&advance.commit);
+    gguf_head_clear(&advance.old);
+    gguf_head_clear(&advance.new);
+    gguf_head_clear(&advance.original);
+    gguf_snapshot_unref(advance.snapshot);
+    gguf_ledger_clear(&advance.ledger);
+    return rc;
+}

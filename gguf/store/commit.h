@@ -1,0 +1,62 @@
+/* Giving one file a new head, by the cheapest way that is safe. The caller holds the lock. */
+#ifndef GGUF_STORE_COMMIT_H
+#define GGUF_STORE_COMMIT_H
+
+#include <sys/stat.h>
+
+#include "gguf/file.h"
+#include "gguf/store/head.h"
+#include "gguf/store/store.h"
+
+struct gguf_commit {
+    struct gguf_file *file;
+    struct gguf_backing *backing;
+    const char *path;
+    int fd, folder;
+    uint64_t owner;
+    struct stat status;
+    uint64_t block_bytes;
+    long file_system;
+    struct gguf_buf old_bytes; /* the head on disk, once it was read */
+    enum gguf_way mover;       /* how the data can be moved, once that was asked */
+    struct gguf_progress progress;
+    gguf_progress_fn *on_progress; /* optional */
+    void *progress_context;
+    /* After a failure: the file may not be the old one, and may be marked. */
+    bool is_uncertain;
+};
+
+/* Fails with -ESTALE if the file has changed. End it in any case. */
+int gguf_commit_begin(struct gguf_commit *commit, struct gguf_file *file, struct gguf_error *err);
+void gguf_commit_end(struct gguf_commit *commit);
+
+/* Read the head on disk, which must have this header. */
+int gguf_commit_read_head(struct gguf_commit *commit, struct gguf_header *header,
+                          struct gguf_head *out, struct gguf_error *err);
+/* Encode an outline so that the data stays, or else moves by whole blocks and leaves at least
+ * `spare` bytes of room. */
+int gguf_commit_fit(struct gguf_commit *commit, const struct gguf_outline *outline, uint64_t spare,
+                    struct gguf_head *out, struct gguf_error *err);
+int gguf_commit_write(struct gguf_commit *commit, const struct gguf_head *head,
+                      struct gguf_error *err);
+
+/* Finish on disk an edit that was interrupted, if there is one. */
+int gguf_commit_recover(struct gguf_file *file, struct gguf_error *err);
+/* Remove what a crash left beside a file that holds no interrupted edit. */
+void gguf_commit_sweep(struct gguf_file *file);
+/* -ENOSPC unless the file's folder has room for n_bytes. */
+int gguf_commit_check_space(struct gguf_backing *backing, uint64_t n_bytes, struct gguf_error *err);
+
+/* The ways. A shift returns 1, with the reason in the progress, if it left the job to a rewrite. */
+int gguf_commit_in_place(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err);
+int gguf_commit_shift(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err);
+int gguf_commit_clone(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err);
+int gguf_commit_rewrite(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err);
+bool gguf_commit_can_clone(struct gguf_commit *commit);
+/* Why the data cannot be shifted, or NULL. */
+const char *gguf_commit_shift_obstacle(struct gguf_commit *commit);
+
+/* Describe errno as the failure to write `what`, with the remedy. */
+int gguf_commit_fail(const struct gguf_commit *commit, const char *what, struct gguf_error *err);
+
+#endif

@@ -1,0 +1,80 @@
+/* Sealing and opening records. */
+#include "gguf/store/record.h"
+
+#include <sys/random.h>
+#include <xxhash.h>
+
+#define VERSION 1
+#define NUMBER_BYTES 8
+
+uint64_t gguf_hash(struct gguf_str bytes, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes.bytes, bytes.n_bytes, seed);
+}
+
+uint64_t gguf_random(void)
+{
+    uint64_t number = 0;
+    while (getrandom(&number, sizeof number, 0) < 0 && errno == EINTR)
+        continue;
+    return number;
+}
+
+void gguf_record_start(struct gguf_buf *out, const char *magic)
+{
+    gguf_buf_append(out, magic, GGUF_RECORD_MAGIC_BYTES);
+    gguf_record_put_number(out, VERSION);
+}
+
+void gguf_record_put_number(struct gguf_buf *out, uint64_t number)
+{
+    gguf_buf_put_uint(out, number, NUMBER_BYTES, GGUF_LITTLE);
+}
+
+void gguf_record_put_string(struct gguf_buf *out, struct gguf_str string)
+{
+    gguf_record_put_number(out, string.n_bytes);
+    gguf_buf_put(out, string);
+}
+
+int gguf_record_seal(struct gguf_buf *out, struct gguf_error *err)
+{
+    gguf_record_put_number(out, gguf_hash(gguf_buf_str(out), 0));
+    return gguf_buf_check(out, err);
+}
+
+static struct gguf_str take(struct gguf_fields *fields, uint64_t n_bytes)
+{
+    fields->failed |= n_bytes > fields->rest.n_bytes;
+    if (fields->failed)
+        return (struct gguf_str){"", 0};
+    struct gguf_str taken = {fields->rest.bytes, n_bytes};
+    fields->rest = (struct gguf_str){taken.bytes + n_bytes, fields->rest.n_bytes - n_bytes};
+    return taken;
+}
+
+uint64_t gguf_fields_number(struct gguf_fields *fields)
+{
+    struct gguf_str bytes = take(fields, NUMBER_BYTES);
+    return fields->failed ? 0 : gguf_load_uint(bytes.bytes, NUMBER_BYTES, GGUF_LITTLE);
+}
+
+struct gguf_str gguf_fields_string(struct gguf_fields *fields)
+{
+    return take(fields, gguf_fields_number(fields));
+}
+
+int gguf_record_open(struct gguf_str bytes, const char *magic, struct gguf_fields *out,
+                     struct gguf_error *err)
+{
+    if (bytes.n_bytes < GGUF_RECORD_MAGIC_BYTES + 2 * NUMBER_BYTES ||
+        !gguf_str_starts(bytes, magic))
+        return gguf_fail_damaged(err);
+    struct gguf_str sealed = {bytes.bytes, bytes.n_bytes - NUMBER_BYTES};
+    *out = (struct gguf_fields){.rest = sealed};
+    take(out, GGUF_RECORD_MAGIC_BYTES);
+    if (gguf_fields_number(out) != VERSION)
+        return gguf_fail(err, -EBADMSG, "was written by another version of ggufs");
+    uint64_t checksum = gguf_load_uint(sealed.bytes + sealed.n_bytes, NUMBER_BYTES, GGUF_LITTLE);
+    return checksum == gguf_hash(sealed, 0) ? 0 : gguf_fail_damaged(err);
+}
