@@ -175,11 +175,15 @@ void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_
                    "ggufs cannot run a model that has tensor %s; give model.gguf to a program that "
                    "can, such as llama.cpp",
                    gguf_quote(name).text);
-        else
+        else if (layer >= n_blocks && layer != INFER_NO_LAYER)
             refuse(binder, -EBADMSG,
-                   "tensor %s has no use in this architecture with %zu layers; correct block_count "
-                   "or the tensor's name, or rm it under the option overlay",
+                   "tensor %s lies past the %zu layers that block_count gives; correct that key",
                    gguf_quote(name).text, n_blocks);
+        else
+            refuse(binder, -ENOEXEC,
+                   "tensor %s has no use in this architecture, unless it is newer than ggufs; if "
+                   "llama.cpp refuses it too, correct its name or rm it under the option overlay",
+                   gguf_quote(name).text);
     }
     if (binder->rc == 0)
         binder->rc = gguf_buf_check(binder->recipe, binder->err);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "gguf/check/check.h"
 #include "infer/model/step.h"
 
 struct infer_model {
@@ -43,8 +44,11 @@ int infer_model_probe(const struct gguf_snapshot *snapshot, struct infer_model_f
 void infer_model_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
 {
     struct gguf_error err;
-    if (snapshot->n_missing_shards == 0 && infer_model_probe(snapshot, NULL, &err) == -EBADMSG)
-        gguf_findings_add(findings, GGUF_ERROR, "%s", err.message);
+    if (snapshot->n_missing_shards > 0 || !gguf_is_language_model(snapshot))
+        return;
+    int rc = infer_model_probe(snapshot, NULL, &err);
+    if (rc == -EBADMSG || rc == -ENOEXEC)
+        gguf_findings_add(findings, rc == -EBADMSG ? GGUF_ERROR : GGUF_WARNING, "%s", err.message);
 }
 
 /* Take over `hp`, which fits the weights. */

@@ -16,6 +16,14 @@ class Llama:
 
     def complete(self, model, prompt, n_tokens, *arguments, **options):
         """The finished process of a greedy run without a chat template or an echo."""
+        # Under load it may exit before its logging thread has written all the text.
+        for _ in range(5):
+            done = self._complete(model, prompt, n_tokens, *arguments, **options)
+            if done.returncode != 0 or done.stdout.endswith(b"\n\n"):
+                break
+        return done
+
+    def _complete(self, model, prompt, n_tokens, *arguments, **options):
         return self.run(
             "completion",
             *("-m", model, "-p", prompt, "-n", n_tokens, "-c", 256, "-t", 1, "--temp", 0),
@@ -26,7 +34,7 @@ class Llama:
 
     def loads(self, model):
         """Whether it loads the whole model and generates a token."""
-        return self.complete(model, "a", 1, check=False).returncode == 0
+        return self._complete(model, "a", 1, check=False).returncode == 0
 
     def tokenize(self, model, text):
         """With special tokens parsed and no BOS."""

@@ -51,7 +51,10 @@ class Stepper:
 
 
 def llama_logits(llama, model, text, folder, context=512, *arguments):
-    """The tokens of `text`, and llama.cpp's logits after each."""
+    """The tokens of `text`, and llama.cpp's logits after each.
+
+    llama-results aborts unless the count of all logits is a multiple of 4.
+    """
     results = folder / "results.gguf"
     flags = "-c", context, "-t", 1, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--fit", "off"
     llama.run("results", "-m", model, "-p", text, "-o", results, *flags, *arguments)

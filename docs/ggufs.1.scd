@@ -1,0 +1,143 @@
+ggufs(1)
+
+# NAME
+
+ggufs - mount a GGUF model as a directory
+
+# SYNOPSIS
+
+*ggufs* [*-f*] [*-o* _option_,...] _model_ _dir_++
+*ggufs* _command_ [*-o* _option_,...] _model_ [_argument_...]++
+*mount -t fuse.ggufs* _model_ _dir_
+
+# DESCRIPTION
+
+In a mounted model, metadata keys are text files that any editor can change,
+tensors are raw byte files, shards appear as one file, and a prompt written to
+a FIFO is answered on the CPU. _model_ is recognised by its content and may be
+any shard or piece of a set.
+
+*ggufs* returns once the mount answers; with *-f* it stays in the foreground.
+*fusermount3 -u* _dir_ ends the mount. When a save returns, the change is on
+disk. After a crash the model is the old one or the new one.
+
+# COMMANDS
+
+These need no FUSE. Each takes *-o*, *--help* and *--version*.
+
+*ls* _model_ [_path_]
+	List a directory of the tree.
+
+*cat* _model_ _path_...
+	Print files of the tree.
+
+*put* _model_ _path_
+	Save standard input as a key or as _metadata.json_.
+
+*rm* _model_ _path_...
+	Remove keys, or under an overlay tensors.
+
+*ctl* _model_ *undo*|*revert*|*compact*
+	Take back the last save, restore the original file, or remove spare room.
+
+*check* _model_
+	Say what is wrong with the model and how to mend it.
+
+*run* _model_ [_prompt_]
+	Print the answer to _prompt_, or to standard input.
+
+*tokenize* _model_
+	Print the token ids of standard input.
+
+*render* _model_
+	Put the JSON on standard input, {"messages": [...]}, through the chat
+	template.
+
+*perplexity* _model_ _file_
+	Score the model on a text.
+
+*bench* _model_
+	Measure the speed of prompts and of decoding.
+
+# OPTIONS
+
+*ro*, *rw*
+	Allow no edits, or allow them if the model can be written (the default).
+
+*overlay*=_file_
+	Keep edits in _file_ and never write the model.
+
+*in_place*
+	Allow edits to a file that is named after its digest, such as a blob in the
+	Hugging Face or Ollama cache.
+
+*no_history*
+	Edit without keeping what *undo* and *revert* need.
+
+*spare*=_bytes_
+	The least room to reserve whenever the header moves. The default is 1024.
+
+*byteorder*=*host*|*file*|*little*|*big*
+	The order of _tensors/_ and _model.gguf_.
+
+*shard_size*=_size_
+	Fill _export/shards/_ with shards of 500M, 4G and so on.
+
+*salvage*
+	Open a damaged model so that it can be repaired.
+
+*direct_io*
+	Read tensors past the page cache. They cannot then be mapped shared.
+
+A mount also takes libfuse's options, such as *allow_other*.
+
+The options for inference are also the files in _infer/options/_, and *--help*
+describes each: *temperature*, *top_k*, *top_p*, *min_p*, *repeat_penalty*,
+*repeat_last_n*, *seed*, *max_tokens*, *stop*, *system*, *raw*, *ignore_eos*,
+*context*, *threads*, *draft* and *isa*.
+
+# THE TREE
+
+_metadata/_, _metadata.json_
+	The keys: a text file each, and all of them as one transaction.
+
+_tensors/_, _npy/_
+	Each tensor's bytes, and the same for numpy.load.
+
+_model.gguf_, _export/_
+	The whole model as one file; in either byte order, as shards, and without
+	tensors.
+
+_info/_
+	Summary, tables of tensors and tokens, problems and changes.
+
+_ctl_, _errors_
+	Takes *undo*, *revert* and *compact*; says why something failed.
+
+_infer/_
+	Write to the FIFO _prompt_ or _chat_, then read _response_.
+
+# FILES
+
+_$XDG_STATE_HOME/ggufs_
+	The history of edits; by default _~/.local/state/ggufs_.
+
+# EXIT STATUS
+
+0 for success, 1 for a failure or when *check* finds an error, 2 for a wrong
+call.
+
+# EXAMPLE
+
+```
+ggufs model.gguf mnt
+vim mnt/metadata/tokenizer.chat_template
+echo 'What is the capital of France?' > mnt/infer/prompt
+cat mnt/infer/response
+fusermount3 -u mnt
+```
+
+# SEE ALSO
+
+*fusermount3*(1), *mount.fuse3*(8), and the pages in _docs/_ of the source,
+which the Debian package puts in _/usr/share/doc/ggufs_.

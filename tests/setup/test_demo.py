@@ -1,0 +1,38 @@
+"""What `make demo` runs."""
+
+import os
+import sys
+
+from tools import models
+from tools.paths import GGUFS, ROOT
+from tools.running import run
+
+
+def demo(*arguments, **environment):
+    environment = os.environ | {"GGUFS": str(GGUFS), "PYTHON": sys.executable} | environment
+    shown = run(ROOT / "examples/demo.sh", *arguments, env=environment).stdout
+    return shown.decode(errors="replace")
+
+
+def test_it_ends_with_a_question_and_its_answer(real_model):
+    *steps, question, answer = demo().split("\n$ ")
+    assert "capital of France?" in question
+    assert "Paris" in answer
+    assert any("general.name" in step and "My model" in step for step in steps[-3:])
+
+
+def test_a_users_model_is_left_unchanged(tmp_path):
+    model = models.tiny(tmp_path / "my model.gguf")
+    before = model.read_bytes(), model.stat().st_mtime_ns
+    assert "My model" in demo(model)
+    assert (model.read_bytes(), model.stat().st_mtime_ns) == before
+    assert list(tmp_path.iterdir()) == [model]
+
+
+def test_without_a_network_it_says_that_its_text_is_noise(tmp_path):
+    empty = str(tmp_path)
+    shown = demo(XDG_CACHE_HOME=empty, HF_HOME=empty, HF_HUB_CACHE=empty, HF_HUB_OFFLINE="1")
+    assert "Its text is noise" in shown
+    command, answer = shown.split("\n$ ")[-1].split("\n", 1)
+    assert command == "cat mnt/infer/response"
+    assert answer.strip()
