@@ -1,0 +1,38 @@
+"""`make bench [BENCH="SECTION ..."] [PEER=path/to/llama-bench]`; see docs/performance.md."""
+
+import importlib
+import sys
+import time
+
+# A section is a function in a module of this folder.
+SECTIONS = {
+    "speed": ("engine", "speed"),
+    "depth": ("engine", "depth"),
+    "large": ("engine", "large"),
+    "shapes": ("engine", "shapes"),
+    "types": ("engine", "types"),
+    "conversations": ("serving", "conversations"),
+    "start": ("serving", "start"),
+    "memory": ("serving", "memory"),
+    "crowding": ("serving", "crowding"),
+    "draft": ("draft", "main"),
+    "tokenizing": ("tokenizing", "main"),
+    "mount": ("mount", "main"),
+    "read": ("read", "main"),
+    "edit": ("edit", "main"),
+}
+
+
+def main(names):
+    for name in names:
+        if name not in SECTIONS:
+            sys.exit(f"bench: there is no section {name!r}; choose from {', '.join(SECTIONS)}")
+    for name in names or SECTIONS:
+        module, function = SECTIONS[name]
+        print(f"## {name}\n", flush=True)
+        began = time.monotonic()
+        getattr(importlib.import_module(f"bench.{module}"), function)()
+        print(f"\n({time.monotonic() - began:.0f} s)\n", flush=True)
+
+
+main(sys.argv[1:])

@@ -1,0 +1,169 @@
+"""Prompt and decode speed on generated models, in turns with the peer."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+
+from bench import chart
+from bench.contenders import N_THREADS, Work, limits, mounted, our_rate, peer, warmed
+from tools import models
+from tools.models.blueprints import Blueprint
+from tools.models.writing import type_of
+from tools.paths import BUILD
+
+SMALL, MEDIUM = "SmolLM2-135M", "Llama-3.2-1B"
+ENOUGH_BANDWIDTH = 0.85  # a decode row that reaches this share is met, whatever its ratio
+
+
+@dataclass
+class Row:
+    shape: str
+    weights: str
+    targets: dict  # the least ratio for each phase that is run; None where it is only reported
+    work: Work = field(default_factory=Work)
+    n_rounds: int = 5
+
+    @property
+    def name(self):
+        depth = f", depth {self.work.depth:,}" if self.work.depth else ""
+        return f"{self.shape} {self.weights}{depth}"
+
+
+def both(prompt, decode):
+    return {"prompt": prompt, "decode": decode}
+
+
+def demands(row):
+    """The operations of the matrices for a prompt's token, and the bytes for a decoded one."""
+    plan = Blueprint(models.REAL[row.shape])
+    shape, n_operations, n_bytes = plan.shape, 0, 0
+    for name, dims in plan.tensors.items():
+        if name == "token_embd.weight" and not shape.is_tied:
+            continue
+        n_weights = math.prod(dims) * (shape.n_chosen / shape.n_experts if "_exps" in name else 1)
+        kind = type_of(plan, name, row.weights)
+        n_bytes += n_weights / kind.n_elements * kind.n_bytes
+        # After the last attention, only the last token goes on.
+        is_late = name.startswith(f"blk.{shape.n_layers - 1}.") and (
+            "ffn" in name or "attn_output" in name
+        )
+        n_operations += 2 * n_weights * (name.startswith("blk.") and not is_late)
+    position_bytes = shape.n_layers * shape.n_kv_heads * shape.head_size * 2 * 2
+    return n_operations, n_bytes + row.work.depth * position_bytes
+
+
+def drop_slower_flags(samples, margin):
+    """`samples` has the peer's rates in one phase, by flags."""
+    best = max(map(max, samples.values()))
+    for flags in [flags for flags, rates in samples.items() if max(rates) < best * (1 - margin)]:
+        del samples[flags]
+
+
+def race(row):
+    """Our rates and the peer's, by phase and round. Its clearly slower flags drop out after the
+    first round, and all but the best after the second."""
+    model = models.benchmark(row.shape, row.weights)
+    flag_sets = peer().flag_sets if peer() else []
+    ours = {phase: [] for phase in row.targets}
+    theirs = {phase: {flags: [] for flags in flag_sets} for phase in row.targets}
+    for index in range(row.n_rounds):
+        with mounted(model) as mount:
+            talk = warmed(mount)
+            for phase, rates in ours.items():
+                rates.append(our_rate(talk, row.work, phase))
+        for flags in flag_sets:
+            if phases := [phase for phase in theirs if flags in theirs[phase]]:
+                for phase, rate in peer().rates(model, flags, row.work, phases).items():
+                    theirs[phase][flags].append(rate)
+        for samples in filter(None, theirs.values()):
+            drop_slower_flags(samples, 0.05 if index == 0 else 0)
+    return ours, {phase: max(samples.values(), default=[]) for phase, samples in theirs.items()}
+
+
+def cells(ours, theirs, target, share, is_saturated):
+    """The columns of one phase, and its ratio."""
+    rate, used = f"{statistics.median(ours):,.1f}", f"{share:.0%}" if share else ""
+    if not theirs:
+        return [rate, "", "", "", used], None
+    ratio = statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+    verdict = ""
+    if target:
+        outcome = "met" if ratio >= target else "met by bandwidth" if is_saturated else "short"
+        verdict = f"{target}x: {outcome}"
+    return [rate, f"{statistics.median(theirs):,.1f}", f"**{ratio:.2f}x**", verdict, used], ratio
+
+
+def print_row(columns):
+    print("|", " | ".join(columns), "|", flush=True)
+
+
+def table(rows):
+    """Print the rows as they finish, and return their ratios by name and phase."""
+    peer()
+    bandwidth, peak = limits()
+    print(f"{N_THREADS} threads: {bandwidth / 1e9:.1f} GB/s, {peak / 1e9:.0f} int8 GOPS\n")
+    heads = {"prompt": "Of peak", "decode": "Of bandwidth"}
+    columns = ["Model"]
+    for phase in rows[0].targets:
+        columns += [f"{phase.title()} tokens/s", "Peer", "Ratio", "Target", heads[phase]]
+    print_row(columns)
+    print("|---" + "|--:" * (len(columns) - 1) + "|")
+    ratios = {}
+    for row in rows:
+        ours, theirs = race(row)
+        n_operations, n_bytes = demands(row)
+        is_integer = peak and row.weights != "F16"
+        costs = both(n_operations / peak if is_integer else 0, n_bytes / bandwidth)
+        columns, ratios[row.name] = [row.name], {}
+        for phase, target in row.targets.items():
+            share = statistics.median(ours[phase]) * costs[phase]
+            is_saturated = phase == "decode" and share >= ENOUGH_BANDWIDTH
+            more, ratio = cells(ours[phase], theirs[phase], target, share, is_saturated)
+            columns += more
+            ratios[row.name][phase] = ratio
+        print_row(columns)
+    return ratios
+
+
+def speed():
+    brief = Work(n_repeats=2)
+    ratios = table(
+        [
+            Row(MEDIUM, "Q4_K_M", both(1.7, 1.5)),
+            Row(MEDIUM, "Q4_0", both(1.8, 1.35)),
+            Row(MEDIUM, "Q8_0", both(1.8, 1.1)),
+            Row(MEDIUM, "F16", both(1.1, 1.0)),
+            Row(SMALL, "Q4_K_M", both(1.8, 1.6), brief),
+            Row(SMALL, "Q4_0", both(1.8, 1.6), brief),
+            Row(SMALL, "Q8_0", both(1.8, 1.25), brief),
+            Row(SMALL, "F16", both(1.1, 1.0), brief),
+        ]
+    )
+    if peer():
+        print(f"\nchart: {chart.draw(ratios, BUILD / 'performance.svg')}")
+
+
+def depth():
+    table(
+        [
+            Row(SMALL, "Q4_K_M", {"decode": 1.3}, Work(depth=2048)),
+            Row(MEDIUM, "Q4_K_M", {"decode": 1.3}, Work(depth=2048), 3),
+            Row(SMALL, "Q4_K_M", {"decode": None}, Work(depth=8192), 1),
+        ]
+    )
+
+
+def large():
+    table([Row("Llama-3.1-8B", "Q4_K_M", both(None, None), Work(128, 16), 3)])
+
+
+def shapes():
+    names = "Qwen3-0.6B", "Gemma-3-270M", "Qwen3.5-0.8B"
+    rows = [Row(name, "Q4_K_M", both(1.0, 1.0), n_rounds=3) for name in names]
+    # Experts are packed when they are first chosen.
+    table([*rows, Row("MoE-1B-A400M", "Q4_K_M", both(1.0, 1.0), Work(n_repeats=2), 3)])
+
+
+def types():
+    names = "Q4_1", "Q5_1", "Q2_K", "Q3_K", "Q5_K", "IQ4_NL", "IQ4_XS", "MXFP4"
+    table([Row("Qwen3-0.6B", name, both(1.0, 1.0), Work(256, 32), 3) for name in names])
