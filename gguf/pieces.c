@@ -54,7 +54,7 @@ static bool parse_counter(const char *path, const char *at, bool has_keyword,
         .after = gguf_str_of(at + width),
         .counts_in_letters = n_letters > 0,
         .width = (int)width,
-        .is_explicit = has_keyword || n_letters == 1,
+        .is_explicit = has_keyword || n_letters == 1 || (n_digits > 1 && at[0] == '0'),
     };
     for (size_t i = 0; i < width; i++)
         out->counter =
@@ -158,6 +158,23 @@ static int fail_missing(const struct piece_name *name, uint64_t counter, const c
     return -ENOENT;
 }
 
+/* Without a total in the name, piece 1 may be the first or the second. */
+static int check_start(const struct piece_name *name, const char *first_path,
+                       struct gguf_error *err)
+{
+    if (!name->is_explicit || name->n_pieces > 0 || starts_as_gguf(first_path))
+        return 0;
+    char *missing = format_name(name, 0);
+    if (!missing)
+        return gguf_fail_memory(err);
+    gguf_error_set(err,
+                   "%s does not start a model, so it is damaged or the piece %s is missing; "
+                   "download that into the same folder",
+                   first_path, basename(missing));
+    free(missing);
+    return -ENOENT;
+}
+
 static void find_short_piece(struct gguf_pieces *pieces)
 {
     off_t smallest = INT64_MAX, largest = 0;
@@ -210,6 +227,8 @@ int gguf_pieces_find(const char *path, struct gguf_pieces *out, struct gguf_erro
         return name.is_explicit && name.counter > first ? fail_missing(&name, first, path, err) : 0;
 
     int rc = collect(&name, first, out, err);
+    if (rc == 0 && first == 1 && out->n_paths > 1)
+        rc = check_start(&name, out->paths[0], err);
     if (rc < 0)
         return rc;
     bool is_reached = name.counter - first < out->n_paths;

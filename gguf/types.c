@@ -58,24 +58,24 @@ const char *gguf_type_retired_name(uint32_t id)
     return id < GGUF_N_TYPE_IDS ? retired_names[id] : NULL;
 }
 
-/* Adjacent 2-byte or 4-byte words, eight bytes at a time: whole F16 and F32 tensors come here.
+typedef uint16_t halves __attribute__((vector_size(16)));
+typedef uint32_t singles __attribute__((vector_size(16)));
+
+/* Adjacent 2-byte or 4-byte words, a vector at a time: whole F16 and F32 tensors come here.
  * Returns how many words that covered. */
-static size_t swap_adjacent(uint8_t *words, size_t width, size_t n_words)
+static inline size_t swap_adjacent(uint8_t *words, size_t width, size_t n_words)
 {
-    const uint64_t low_bytes = 0x00ff00ff00ff00ff;
-    size_t n_chunks = n_words * width / 8;
+    halves chunk;
+    size_t n_chunks = n_words * width / sizeof chunk;
+#pragma GCC unroll 4
     for (size_t i = 0; i < n_chunks; i++) {
-        uint64_t chunk;
-        memcpy(&chunk, words + 8 * i, 8);
-        if (width == 2) {
-            chunk = (chunk & low_bytes) << 8 | (chunk >> 8 & low_bytes);
-        } else {
-            chunk = __builtin_bswap64(chunk);
-            chunk = chunk << 32 | chunk >> 32;
-        }
-        memcpy(words + 8 * i, &chunk, 8);
+        memcpy(&chunk, words + i * sizeof chunk, sizeof chunk);
+        chunk = chunk << 8 | chunk >> 8;
+        if (width == 4)
+            chunk = (halves)((singles)chunk << 16 | (singles)chunk >> 16);
+        memcpy(words + i * sizeof chunk, &chunk, sizeof chunk);
     }
-    return n_chunks * 8 / width;
+    return n_chunks * sizeof chunk / width;
 }
 
 /* Inlined with a constant width, each word is a load, a swap and a store. */

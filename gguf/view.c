@@ -8,6 +8,8 @@
 
 /* Elements decoded at a time: few reads, and the floats still fit the second-level cache. */
 #define DECODE_ELEMS 65536
+/* Bytes swapped at a time, for the same reasons. */
+#define SWAP_BYTES 131072
 
 enum source {
     SOURCE_MEMORY,
@@ -196,7 +198,7 @@ static int read_swapped(const struct extent *extent, uint64_t offset, char *byte
         char block[GGUF_MAX_BLOCK_BYTES];
         size_t skip = offset % block_bytes;
         bool is_partial = skip > 0 || n_bytes < block_bytes;
-        size_t n_blocks = is_partial ? 1 : n_bytes / block_bytes;
+        size_t n_blocks = is_partial ? 1 : GGUF_MIN(n_bytes, SWAP_BYTES) / block_bytes;
         size_t n_done = GGUF_MIN(n_blocks * block_bytes - skip, n_bytes);
         int rc = read_blocks(extent, offset / block_bytes, n_blocks, true,
                              is_partial ? block : bytes, err);
