@@ -203,7 +203,7 @@ static int collect(const struct piece_name *name, uint64_t first, struct gguf_pi
     out->paths = calloc(n_found, sizeof *out->paths);
     if (!out->paths)
         return gguf_fail_memory(err);
-    for (; out->n_paths < n_found; out->n_paths++)
+    for (out->n_paths = 0; out->n_paths < n_found; out->n_paths++)
         if (!(out->paths[out->n_paths] = format_name(name, first + out->n_paths)))
             return gguf_fail_memory(err);
     if (n_found != name->n_pieces && !(out->next_path = format_name(name, first + n_found)))

@@ -154,7 +154,7 @@ def test_setting_the_type_mends_a_wrong_width(tmp_path, mount, llama):
 
 def test_an_unknown_array_is_made_by_retyping_its_lines(tmp_path, mount):
     mounted = mount(write(tmp_path / "m.gguf", [ARCHITECTURE], [A]), "spare=0")
-    (mounted / "metadata/list").write_text("1\n-2\n")
-    os.setxattr(mounted / "metadata/list", TYPE, b"i16[]")
-    assert mounted.model.read_bytes() == craft([ARCHITECTURE, ("list", "i16[]", [1, -2])], [A])
-    assert names(mounted / "metadata") == ["general.architecture", "list"]
+    (mounted / "metadata/my.list").write_text("1\n-2\n")
+    os.setxattr(mounted / "metadata/my.list", TYPE, b"i16[]")
+    assert mounted.model.read_bytes() == craft([ARCHITECTURE, ("my.list", "i16[]", [1, -2])], [A])
+    assert names(mounted / "metadata") == ["general.architecture", "my.list"]
