@@ -64,6 +64,11 @@ static bool is_blank(struct gguf_str text)
 static int parse_line(struct gguf_form form, struct gguf_str line, struct gguf_buf *payload,
                       struct gguf_error *err)
 {
+    /* Taken as text, the line ends of a Mac spreadsheet would join all elements into one. */
+    if (is_string(form) && memchr(line.bytes, '\r', line.n_bytes))
+        return gguf_fail(err, -EBADMSG,
+                         "it holds a bare carriage return; end lines with LF or CRLF, and write "
+                         "\\r for the character");
     if (is_string(form))
         return gguf_line_put_string(payload, line, err);
     if (is_array(form)) {

@@ -90,13 +90,13 @@ def test_changes_are_listed_until_they_are_reverted(tmp_path, mount):
     with mount(model) as mounted:
         assert (mounted / "info/changes").read_text() == ""
         (mounted / "metadata/gone").unlink()
-        for name, text in ("size", "2"), ("same", "2"), ("same", "1"), ("my.new", "text"):
+        for name, text in ("size", "2"), ("same", "2"), ("same", "1"), ("my.note", "text"):
             (mounted / "metadata" / name).write_text(text)
         (mounted / "tensors/b").rename(mounted / "tensors/c")
     mounted = mount(model)
     assert (mounted / "info/changes").read_text().splitlines() == [
         "changed\tsize\tu32 1\tu32 2",
-        "added\tmy.new\t\tstring 'text'",
+        "added\tmy.note\t\tstring 'text'",
         "removed\tgone\tf32[] of 2\t",
         "renamed tensor\tc\t'b'\t'c'",
     ]

@@ -94,6 +94,7 @@ static const struct {
     {"string[]", MARK "a\r\n\r\nb ", "string[] a\n\nb\\x20\n"},
     {"string[]", "\\\\\\n\\r\t\\x41\x01\xff\n", "string[] \\\\\\n\\r\\tA\\x01\\xff\n"},
     {"string[]", "a\nC:\\dir\n", "!line 2: a backslash"},
+    {"string[]", "a\rb\r", "!line 1: it holds a bare carriage return"},
     {"string[]", "", "string[] "},
     {"i32[]", " 1\r\n-2\r\n\r\n", "i32[] 1\n-2\n"},
     {"i32[]", "1\n\n2\n", "!line 2: it is blank"},
