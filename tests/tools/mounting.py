@@ -33,12 +33,13 @@ def processes_serving(path):
 class Mount(os.PathLike):
     """`ggufs -o OPTIONS MODEL PATH`. `mount / "metadata/general.name"` is a path in it."""
 
-    def __init__(self, model, path, *options, binary=GGUFS, **process_options):
+    def __init__(self, model, path, *options, binary=GGUFS, through=(), **process_options):
+        """`through` is a command that runs the rest, such as setpriv."""
         self.model = Path(model)
         self.path = Path(path).absolute()
         self.path.mkdir(parents=True, exist_ok=True)
         flags = ["-o", ",".join(map(str, options))] if options else []
-        started = run(binary, *flags, model, self.path, **process_options)
+        started = run(*through, binary, *flags, model, self.path, **process_options)
         self.stderr = started.stderr.decode()
         # The oldest is the daemon. A descriptor names it safely even once its id is reused.
         self.pid = min(processes_serving(self.path))
