@@ -53,6 +53,22 @@ static int load(struct fs_draft *draft, bool writes, bool empties, struct gguf_e
     return rc;
 }
 
+static uint64_t newest_generation(struct fs_mount *mount)
+{
+    struct gguf_snapshot *snapshot = gguf_store_snapshot(mount->tree->store);
+    uint64_t generation = snapshot->generation;
+    gguf_snapshot_unref(snapshot);
+    return generation;
+}
+
+/* The release of `: > KEY` may arrive before or after the next open. The caller holds the lock. */
+static uint64_t step_of_emptying(const struct fs_inode *inode, uint64_t generation)
+{
+    if (inode->emptier)
+        return inode->emptier->undo_step;
+    return inode->emptied_generation >= generation ? inode->emptied_step : 0;
+}
+
 int fs_draft_open(struct fs_mount *mount, struct fs_inode *inode, int flags,
                   const struct fs_node *former, struct fs_draft **out, struct gguf_error *err)
 {
@@ -65,13 +81,16 @@ int fs_draft_open(struct fs_mount *mount, struct fs_inode *inode, int flags,
         draft->original = fs_node_copy(former);
     draft->has_replaced = former != NULL;
     bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC);
+    uint64_t generation = newest_generation(mount);
 
     pthread_mutex_lock(&mount->lock);
     inode->n_refs++;
     inode->n_drafts++;
     draft->may_create = inode->is_extra && !inode->is_scratch;
-    /* The release of `: > KEY` may arrive after the next open, which must start empty. */
-    bool empties = (flags & O_TRUNC) || (writes && inode->emptier);
+    uint64_t emptied_step = writes && (flags & O_APPEND) ? step_of_emptying(inode, generation) : 0;
+    if (emptied_step && !former)
+        draft->undo_step = emptied_step;
+    bool empties = (flags & O_TRUNC) || emptied_step;
     bool was_scratch = inode->is_scratch;
     if (empties && was_scratch) {
         fs_text_free(mount, &inode->scratch);
@@ -246,7 +265,7 @@ int fs_draft_resize(struct fs_draft *draft, uint64_t n_bytes, struct gguf_error 
     return rc;
 }
 
-/* ---- Saving. All but the last two run between fs_edit_begin and fs_edit_end. ---- */
+/* ---- Saving. The static functions run between fs_edit_begin and fs_edit_end. ---- */
 
 static int append_to(const struct fs_node *node, struct gguf_str more, struct gguf_error *err)
 {
@@ -327,6 +346,7 @@ static int commit(struct fs_draft *draft, struct gguf_error *err)
     draft->n_saved = draft->text.n_bytes;
     pthread_mutex_lock(&mount->lock);
     draft->inode->replaces_hidden = false;
+    draft->inode->emptied_step = 0;
     fs_inode_set_extra(mount, draft->inode, false);
     pthread_mutex_unlock(&mount->lock);
     return 0;
@@ -360,15 +380,32 @@ static bool is_emptier(const struct fs_draft *draft)
     return result;
 }
 
+static void save_unwatched(struct fs_draft *draft)
+{
+    struct fs_mount *mount = draft->mount;
+    struct fs_inode *inode = draft->inode;
+    struct gguf_error err = {""};
+    if (commit(draft, &err) < 0)
+        fs_inode_report(mount, inode, NULL, &err);
+    uint64_t generation = newest_generation(mount);
+    pthread_mutex_lock(&mount->lock);
+    if (inode->emptier == draft) {
+        inode->emptier = NULL;
+        inode->emptied_step = draft->undo_step;
+        inode->emptied_generation = generation;
+    }
+    pthread_mutex_unlock(&mount->lock);
+}
+
 /* A shell flushes between opening and writing, so only now is it known that no text will come. */
 void fs_draft_finish(struct fs_draft *draft)
 {
-    struct gguf_error err = {""};
     pthread_mutex_lock(&draft->lock);
     if (draft->is_dirty || is_emptier(draft)) {
         bool is_locked = fs_edit_begin(draft->mount, draft->inode);
-        if ((draft->is_dirty || is_emptier(draft)) && commit(draft, &err) < 0)
-            fs_inode_report(draft->mount, draft->inode, NULL, &err);
+        /* A later open may have taken over meanwhile. */
+        if (draft->is_dirty || is_emptier(draft))
+            save_unwatched(draft);
         fs_edit_end(draft->mount, is_locked);
     }
     pthread_mutex_unlock(&draft->lock);

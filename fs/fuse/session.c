@@ -78,7 +78,8 @@ static struct gguf_error complaint;
 static void keep_complaint(enum fuse_log_level level, const char *format, va_list arguments)
 {
     (void)level;
-    vsnprintf(complaint.message, sizeof complaint.message, format, arguments);
+    size_t n_said = strlen(complaint.message);
+    vsnprintf(complaint.message + n_said, sizeof complaint.message - n_said, format, arguments);
 }
 
 static const char *said_by_libfuse(void)
@@ -123,33 +124,36 @@ static int check_device(struct gguf_error *err)
                      other_way);
 }
 
+/* libfuse reads the escapes. */
+static void put_option(struct gguf_buf *list, const char *name, const char *value)
+{
+    const char *parts[] = {name, "=", value};
+    for (size_t i = 0; i < (strcmp(value, "true") == 0 ? 1 : GGUF_COUNT(parts)); i++)
+        for (const char *at = parts[i]; *at; at++)
+            gguf_buf_printf(list, "%s%c", *at == ',' || *at == '\\' ? "\\" : "", *at);
+    gguf_buf_putc(list, ',');
+}
+
 static int new_fuse(struct session *session, struct gguf_error *err)
 {
     const struct fs_options *options = session->plan->options;
-    struct gguf_buf text = {0};
-    char *list = NULL, *source = realpath(session->plan->model_path, NULL);
-    gguf_buf_printf(&text, "subtype=ggufs,default_permissions,max_read=%d", FS_MAX_READ_BYTES);
-    int rc = fuse_opt_add_opt(&list, gguf_buf_str(&text).bytes);
-    for (size_t i = 0; i <= options->n_other; i++) {
-        struct fs_setting setting = {"fsname", source ? source : session->plan->model_path};
-        if (i > 0)
-            setting = options->other[i - 1];
-        gguf_buf_cut(&text, 0);
-        gguf_buf_puts(&text, setting.name);
-        if (strcmp(setting.value, "true") != 0)
-            gguf_buf_printf(&text, "=%s", setting.value);
-        rc |= fuse_opt_add_opt_escaped(&list, gguf_buf_str(&text).bytes);
-    }
-    struct fuse_args arguments = FUSE_ARGS_INIT(3, ((char *[]){"ggufs", "-o", list, NULL}));
-    if (rc != 0 || text.failed)
-        rc = gguf_fail_memory(err);
-    else if (!(session->fuse =
-                   fuse_session_new(&arguments, &operations, sizeof operations, session)))
+    struct gguf_buf list = {0};
+    char source[PATH_MAX];
+    if (realpath(session->plan->model_path, source))
+        put_option(&list, "fsname", source);
+    /* mount(8) passes on relatime and its like. libfuse refuses them, and no such time is kept. */
+    for (size_t i = 0; i < options->n_other; i++)
+        if (!gguf_str_ends(gguf_str_of(options->other[i].name), "atime"))
+            put_option(&list, options->other[i].name, options->other[i].value);
+    gguf_buf_printf(&list, "subtype=ggufs,default_permissions,max_read=%d", FS_MAX_READ_BYTES);
+    struct fuse_args arguments = FUSE_ARGS_INIT(3, ((char *[]){"ggufs", "-o", list.bytes, NULL}));
+    int rc = gguf_buf_check(&list, err);
+    if (rc == 0)
+        session->fuse = fuse_session_new(&arguments, &operations, sizeof operations, session);
+    if (rc == 0 && !session->fuse)
         rc = gguf_fail(err, FS_SESSION_BAD_OPTION, "%s; see ggufs --help", said_by_libfuse());
     fuse_opt_free_args(&arguments);
-    gguf_buf_free(&text);
-    free(source);
-    free(list);
+    gguf_buf_free(&list);
     return rc;
 }
 

@@ -50,6 +50,10 @@ struct fs_inode {
     bool replaces_hidden; /* it was created over a hidden file and has not been saved */
     size_t n_drafts;
     struct fs_draft *emptier; /* opened with O_TRUNC and has written nothing */
+    /* Of an emptying that nothing has followed, else 0. An empty string reads as a newline and a
+     * number stays, yet `: > KEY; cat FILE >> KEY` must save just that file. */
+    uint64_t emptied_step;
+    uint64_t emptied_generation;
 };
 
 struct fs_mount {

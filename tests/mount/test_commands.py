@@ -17,7 +17,7 @@ from tools.saving import contents, eventually, shell
 
 @pytest.fixture
 def model(tmp_path):
-    return models.tiny(tmp_path / "m.gguf", n_layers=1, keys={"test.small": ("u16", 7)})
+    return models.tiny(tmp_path / "m.gguf", n_layers=1, keys={"general.small": ("u16", 7)})
 
 
 def values(model):
@@ -44,18 +44,18 @@ def test_ls_and_cat_show_what_the_mount_shows(ggufs, mount, model):
 
 def test_put_rm_and_ctl(ggufs, model, llama):
     original, before = model.read_bytes(), values(model)
-    ggufs("put", model, "metadata/test.small", input="\ufeff 0x10\r\n")
+    ggufs("put", model, "metadata/general.small", input="\ufeff 0x10\r\n")
     ggufs("put", model, "/metadata/nodot%2Fx", input="any name\n")
     ggufs("put", model, "metadata/tokenizer.chat_template", input=models.CHATML * 100)
     edited = before | {
-        "test.small": (["UINT16"], 16),
+        "general.small": (["UINT16"], 16),
         "nodot/x": (["STRING"], "any name"),
         "tokenizer.chat_template": (["STRING"], models.CHATML * 100),
     }
     assert values(model) == edited
     assert llama.loads(model)
-    ggufs("rm", model, "metadata/test.small", "metadata/nodot%2Fx")
-    assert set(edited) - set(values(model)) == {"test.small", "nodot/x"}
+    ggufs("rm", model, "metadata/general.small", "metadata/nodot%2Fx")
+    assert set(edited) - set(values(model)) == {"general.small", "nodot/x"}
     ggufs("put", model, "ctl", input="UNDO\r\n")
     assert values(model) == edited
     ggufs("ctl", model, "revert")
@@ -65,7 +65,7 @@ def test_put_rm_and_ctl(ggufs, model, llama):
 def test_put_of_metadata_json_is_one_step(ggufs, model):
     original = model.read_bytes()
     keys = json.loads(ggufs("cat", model, "metadata.json").stdout)
-    del keys["test.small"]
+    del keys["general.small"]
     keys |= {"a": {"type": "i8[]", "value": [1, -1]}, "general.name": "Renamed"}
     ggufs("put", model, "metadata.json", input=json.dumps(keys))
     assert list(values(model)) == list(keys)
@@ -75,14 +75,16 @@ def test_put_of_metadata_json_is_one_step(ggufs, model):
 
 
 def test_cat_may_be_piped_into_put(model):
-    script = "$G cat $F metadata/test.small | sed s/7/8/ | $G put $F metadata/test.small"
+    script = "$G cat $F metadata/general.small | sed s/7/8/ | $G put $F metadata/general.small"
     shell(script, G=GGUFS, F=model)
-    assert values(model)["test.small"] == (["UINT16"], 8)
+    assert values(model)["general.small"] == (["UINT16"], 8)
 
 
 def test_a_closed_standard_error_is_not_the_model(model):
     original = model.read_bytes()
-    done = shell("echo x | $G put $F metadata/test.small >&- 2>&-", G=GGUFS, F=model, check=False)
+    done = shell(
+        "echo x | $G put $F metadata/general.small >&- 2>&-", G=GGUFS, F=model, check=False
+    )
     assert (done.returncode, model.read_bytes()) == (1, original)
 
 
@@ -108,7 +110,7 @@ def test_a_closed_standard_error_is_not_the_model(model):
         ("cat m.gguf metadata", 1, "is a directory"),
         ("cat m.gguf infer/response", 1, "use ggufs run"),
         ("ls m.gguf model.gguf", 1, "is a file"),
-        ("put m.gguf metadata/test.small", 1, "'many'"),
+        ("put m.gguf metadata/general.small", 1, "'many'"),
         ("put m.gguf info/summary", 1, "can only be read"),
         ("put -o ro m.gguf metadata/general.name", 1, "read-only"),
         ("rm m.gguf tensors/output.weight", 1, "overlay"),
@@ -130,12 +132,12 @@ def test_without_dev_fuse_it_says_what_still_works(model, tmp_path):
         pytest.skip("this user may not make namespaces")
     without = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs none /dev && exec "$@"', "sh", GGUFS]
     assert_sentence(run(*without, model, tmp_path, check=False), 1, "there is no /dev/fuse")
-    assert run(*without, "cat", model, "metadata/test.small").stdout == b"7\n"
+    assert run(*without, "cat", model, "metadata/general.small").stdout == b"7\n"
 
 
 def test_help_names_every_command(ggufs):
     text = ggufs("--help").stdout.decode()
-    for command in "ls cat put rm ctl check run tokenize render perplexity bench".split():
+    for command in ["ls", "cat", "put", "rm", "ctl", "check", "run", "tokenize", "render", "perplexity", "bench"]:
         assert f"ggufs {command} MODEL" in text
         assert f"ggufs {command} MODEL" in ggufs(command, "--help").stdout.decode()
     assert ggufs("--version").stdout.startswith(b"ggufs ")
@@ -145,14 +147,16 @@ def test_in_the_foreground_it_prints_failures_and_ends_on_ctrl_c(model, tmp_path
     folder = tmp_path / "mnt"
     folder.mkdir()
     heed_sigint = ["env", "--default-signal=INT"]
-    with subprocess.Popen([*heed_sigint, GGUFS, "-f", model, folder], stderr=-1) as daemon:
+    with subprocess.Popen(
+        [*heed_sigint, GGUFS, "-f", model, folder], stderr=subprocess.PIPE
+    ) as daemon:
         try:
             eventually(lambda: is_mounted(folder))
-            shell("echo many > $M/metadata/test.small", M=folder, check=False)
+            shell("echo many > $M/metadata/general.small", M=folder, check=False)
         finally:
             daemon.send_signal(signal.SIGINT)
         assert daemon.wait(TIMEOUT) == 0
-        assert daemon.stderr.read().startswith(b"ggufs: metadata/test.small: ")
+        assert daemon.stderr.read().startswith(b"ggufs: metadata/general.small: ")
     assert not is_mounted(folder)
 
 
@@ -160,11 +164,11 @@ def test_odd_and_relative_paths(mount, model, tmp_path):
     shutil.copy(model, tmp_path / "a, b=\\ü.gguf")
     folder = tmp_path / "my mount, ü"
     mounted = mount("a, b=\\ü.gguf", "overlay=edits", path=folder, cwd=tmp_path)
-    (mounted / "metadata/test.small").write_text("8")
+    (mounted / "metadata/general.small").write_text("8")
     (mounted / "infer/options/max_tokens").write_text("0")
     assert mounted.ask("a") == "\n"
     mounted.unmount()
-    saved = run(GGUFS, "cat", "-o", "overlay=edits", model, "metadata/test.small", cwd=tmp_path)
+    saved = run(GGUFS, "cat", "-o", "overlay=edits", model, "metadata/general.small", cwd=tmp_path)
     assert saved.stdout == b"8\n"
 
 
@@ -185,14 +189,16 @@ def test_mount_t_fuse_ggufs(model, tmp_path):
     script = """mount -t tmpfs none /usr/local/sbin; ln -s $G /usr/local/sbin/ggufs; cd $T
         mount -t fuse.ggufs -o $1 m.gguf mnt; trap 'umount mnt' EXIT
         findmnt -no FSTYPE,SOURCE $T/mnt; cat mnt/infer/options/top_k
-        echo 8 > mnt/metadata/test.small || echo refused"""
+        echo 8 > mnt/metadata/general.small || echo refused"""
     listed = f"fuse.ggufs {model}\n3\n"
     for options, outcome in ("ro,noatime,nofail,user", "refused\n"), ("defaults,relatime", ""):
         environment = os.environ | {"G": str(GGUFS), "T": str(tmp_path)}
-        done = run("unshare", "-m", "sh", "-ec", script, "sh", f"{options},top_k=3", env=environment)
+        done = run(
+            "unshare", "-m", "sh", "-ec", script, "sh", f"{options},top_k=3", env=environment
+        )
         assert done.stdout.decode() == listed + outcome
     eventually(lambda: not processes_serving(tmp_path / "mnt"))
-    assert values(model)["test.small"] == (["UINT16"], 8)
+    assert values(model)["general.small"] == (["UINT16"], 8)
 
 
 def test_tools_that_walk_a_tree_finish_and_make_sense(mount, model, tmp_path):
@@ -207,7 +213,7 @@ def test_tools_that_walk_a_tree_finish_and_make_sense(mount, model, tmp_path):
     files = [path for path in mounted.path.rglob("*") if path.is_file()]
     assert sorted(output("find $M -type f")) == sorted(map(str, files))
     assert len(output("find . -xtype p")) == 4
-    assert "./metadata.json" in output("grep -rl test.small .")
+    assert "./metadata.json" in output("grep -rl general.small .")
     assert int(output("du -sb .")[0]) >= sum(path.stat().st_size for path in files)
     used = int(output("df -B1 --output=used .")[1])
     assert 0 <= used - model.stat().st_size < 4096

@@ -81,7 +81,9 @@ def test_2000_echos_are_2000_jobs(mounted):
 
 
 def test_no_response_is_stale(mounted):
-    script = "cd $M/infer; for i in $(seq 2000); do echo $i > prompt; read a < response; echo $a; done"
+    script = (
+        "cd $M/infer; for i in $(seq 2000); do echo $i > prompt; read a < response; echo $a; done"
+    )
     expected = [SCRIPT[i % 10 + 1 :] for i in range(1, 2001)]
     assert shell(script, M=mounted).stdout.decode().splitlines() == expected
 

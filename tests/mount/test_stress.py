@@ -25,7 +25,7 @@ from tools.talking import Talk, reciting
 SECONDS = float(os.environ.get("GGUFS_STRESS_SECONDS", 4))
 N_ROUNDS = 4
 SCRIPT = "0123456789"
-KEYS = ["test.truncated", "test.renamed", "test.backed_up", "test.unlinked"]
+KEYS = ["general.truncated", "general.renamed", "general.backed_up", "general.unlinked"]
 
 
 def value_of(n_bytes):
@@ -41,8 +41,10 @@ def assert_whole(text, n_values):
 class Crowd:
     """Each method is one turn of one user."""
 
-    def __init__(self, mounted):
+    def __init__(self, mounted, shell):
         self.mounted = mounted
+        # A fork from here would hold other threads' FIFOs open, and so delay their messages.
+        self.shell = shell
         reader = gguf.GGUFReader(mounted / "model.gguf")
         self.tensors = {tensor.name: tensor.data.tobytes() for tensor in reader.tensors}
         self.data = bytes(reader.data[reader.data_offset :])
@@ -69,7 +71,7 @@ class Crowd:
         assert_whole(first[: -len(self.data)], (3, 4))
 
     def read_keys(self, chance):
-        assert (self.mounted / "metadata" / KEYS[0]).name in os.listdir(self.mounted / "metadata")
+        assert KEYS[0] in os.listdir(self.mounted / "metadata")
         assert_whole((self.mounted / "metadata" / chance.choice(KEYS[:2])).read_bytes(), (1,))
         assert_whole((self.mounted / "metadata.json").read_bytes(), (3, 4))
         name = chance.choice(["summary", "changes", "problems", "tensors.tsv", "tokens.tsv"])
@@ -111,17 +113,15 @@ class Crowd:
         assert talk.ask(f"{'a ' * chance.randrange(30)}{digit}") == SCRIPT[digit + 1 :]
 
     def abandon(self, chance):
-        """End a conversation under its job and its reader."""
+        """End a conversation under its job, before or after its waiting reader is killed."""
         talk = Talk(self.mounted, "brief")
         talk.begin_endless()
-        with subprocess.Popen(["cat"], stdin=(response := (talk / "response").open()), stdout=-1) as cat:
-            response.close()
-            assert cat.stdout.read(1) == b"0"
-            if chance.random() < 0.5:
-                talk.folder.rmdir()
-            cat.kill()
-        with contextlib.suppress(FileNotFoundError):
-            talk.folder.rmdir()
+        talk.send("a")
+        signal = chance.choice(["INT", "KILL"])
+        print(f"timeout -s {signal} 0.05 cat {talk / 'response'} >&2; echo", file=self.shell.stdin)
+        time.sleep(chance.random() * 0.1)
+        talk.folder.rmdir()
+        self.shell.stdout.readline()
 
     def users(self):
         names = "read_tensor read_tensor map_model map_model read_keys save save_by_renaming"
@@ -169,11 +169,13 @@ def test_everything_at_once(tmp_path, mount, build):
     model = shutil.copy(original, tmp_path / "m.gguf")
     logs = {f"{tool}_OPTIONS": f"log_path={tmp_path}/finding" for tool in ("ASAN", "UBSAN", "TSAN")}
     mounted = mount(model, "threads=2", binary=binary, env=os.environ | logs)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     try:
-        crowd, turns, held = Crowd(mounted), collections.Counter(), []
-        for seed in range(N_ROUNDS):
-            turns += crowd.run(SECONDS / N_ROUNDS, seed)
-            held.append(holdings(mounted.pid))
+        with subprocess.Popen(["sh"], **pipes, text=True, bufsize=1) as shell:
+            crowd, turns, held = Crowd(mounted, shell), collections.Counter(), []
+            for seed in range(N_ROUNDS):
+                turns += crowd.run(SECONDS / N_ROUNDS, seed)
+                held.append(holdings(mounted.pid))
         print(f"\n{build}: {dict(turns)}\n(MiB, files, descriptors) after each round: {held}")
         (mounted / "ctl").write_text("revert")
         mounted.unmount()

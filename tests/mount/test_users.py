@@ -22,8 +22,8 @@ stranger() {{ be {STRANGER} "$@"; }}
 trap 'umount -l home/mnt 2> /dev/null || true' EXIT
 """
 ASK = "echo 1 > home/mnt/infer/prompt; cat home/mnt/infer/response"
-READ = "cat home/mnt/metadata/test.key"
-EDIT = "echo new > home/mnt/metadata/test.key"
+READ = "cat home/mnt/metadata/general.key"
+EDIT = "echo new > home/mnt/metadata/general.key"
 
 
 @pytest.fixture
@@ -37,7 +37,9 @@ def place():
         shutil.copy(GGUFS, folder / "ggufs")
         for path in "dev", "home", "home/mnt":
             (folder / path).mkdir(0o755)
-        reciting(folder / "home/m.gguf", b"123", keys={"test.key": ("string", "old")}).chmod(0o644)
+        reciting(folder / "home/m.gguf", b"123", keys={"general.key": ("string", "old")}).chmod(
+            0o644
+        )
         run("chown", "-R", f"{NOBODY}:{NOBODY}", folder / "home")
         yield folder
 
@@ -57,7 +59,7 @@ def outcome(user, command):
 def test_a_user_mounts_edits_prompts_and_unmounts(place, may_unshare):
     script = f"""nobody 'ggufs home/m.gguf home/mnt; {EDIT}; seq 9000 > home/mnt/metadata/test.long
         {ASK}; test -p home/mnt/infer/prompt; fusermount3 -u home/mnt
-        ggufs ctl home/m.gguf undo; ggufs cat home/m.gguf metadata/test.key'"""
+        ggufs ctl home/m.gguf undo; ggufs cat home/m.gguf metadata/general.key'"""
     through = "" if may_unshare else program("build/tests/tools/without_unshare")
     assert play(place, script, through) == ["23", "new"]
     assert (place / "home/m.gguf").stat().st_uid == NOBODY
@@ -73,14 +75,19 @@ def test_a_model_that_the_user_may_not_write_is_read_only(place):
     os.chown(place / "home/m.gguf", 0, 0)
     original = (place / "home/m.gguf").read_bytes()
     script = "nobody 'ggufs home/m.gguf home/mnt 2> home/said'\n"
-    script += outcome("nobody", EDIT) + outcome("nobody", "rm -f home/mnt/metadata/test.key")
+    script += outcome("nobody", EDIT) + outcome("nobody", "rm -f home/mnt/metadata/general.key")
     assert play(place, script + outcome("nobody", ASK)) == ["refused", "refused", "23"]
     assert "overlay" in (place / "home/said").read_text()
     assert (place / "home/m.gguf").read_bytes() == original
 
 
 def test_a_model_that_the_user_may_not_read_is_refused(place):
-    said = " ".join(play(place, "chmod 600 home/m.gguf\n" + outcome("stranger", "ggufs home/m.gguf home/mnt 2>&1")))
+    said = " ".join(
+        play(
+            place,
+            "chmod 600 home/m.gguf\n" + outcome("stranger", "ggufs home/m.gguf home/mnt 2>&1"),
+        )
+    )
     assert "m.gguf" in said and said.endswith("refused")
 
 
@@ -94,8 +101,10 @@ def test_a_model_that_the_user_may_not_read_is_refused(place):
 )
 def test_allow_other_follows_the_model_s_mode(place, mode, expected):
     script = f"chmod {mode} home/m.gguf; ggufs -o allow_other home/m.gguf home/mnt\n"
-    others = ["rm -f home/mnt/metadata/test.key", "echo revert > home/mnt/ctl"]
-    others += ["cp home/mnt/metadata.json home/mnt/infer/x; mv -f home/mnt/infer/x home/mnt/metadata.json"]
+    others = ["rm -f home/mnt/metadata/general.key", "echo revert > home/mnt/ctl"]
+    others += [
+        "cp home/mnt/metadata.json home/mnt/infer/x; mv -f home/mnt/infer/x home/mnt/metadata.json"
+    ]
     for command in READ, ASK, EDIT, *others:
         script += outcome("stranger", command)
     assert play(place, script) == expected

@@ -33,7 +33,7 @@ def contents(path):
 
 def eventually(condition):
     """For what no event announces, such as the release that follows a close."""
-    deadline = time.monotonic() + TIMEOUT / 4
+    deadline = time.monotonic() + TIMEOUT / 8
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
