@@ -39,9 +39,9 @@ def time_cat(path):
 
 
 def time_mounted(model, path, *options):
-    """The first read on a new mount, and the second."""
+    """The first three reads on a new mount. In the second the kernel marks each page as active."""
     with Mount(model, model.parent / "mnt", "ro", *options) as mounted:
-        return time_cat(mounted / path), time_cat(mounted / path)
+        return [time_cat(mounted / path) for _ in range(3)]
 
 
 def report(what, ratios, target):
@@ -50,15 +50,17 @@ def report(what, ratios, target):
 
 def against_backing(model):
     for path in "tensors/w", "model.gguf":
-        first, repeat, direct = [], [], []
+        first, second, third, direct = [], [], [], []
         for _ in range(N_ROUNDS):
             backing = time_cat(model)
             times = time_mounted(model, path)
             first.append(times[0] / backing)
-            repeat.append(times[1] / backing)
+            second.append(times[1] / backing)
+            third.append(times[2] / backing)
             direct.append(time_mounted(model, path, "direct_io")[0] / time_cat(model))
         report(f"{path}, first read", first, 3)
-        report(f"{path}, repeat", repeat, 1.6)
+        report(f"{path}, second read", second, 1.6)
+        report(f"{path}, third read", third, 1.6)
         report(f"{path}, first read with direct_io", direct, 1.6)
 
 
