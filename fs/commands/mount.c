@@ -1,5 +1,6 @@
 /* ggufs MODEL DIR: mount, and unless -f is given return once the mount answers. */
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -51,6 +52,11 @@ static int wait_until_ready(pid_t daemon, int ready_fd, struct gguf_error *err)
 
 static int run_mount(const struct fs_call *call, struct gguf_error *err)
 {
+    /* A daemon should give back what its busiest moment took. By default each worker's arena keeps
+     * that, and after one large header so does the heap. */
+    mallopt(M_ARENA_MAX, 2);
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 4 << 20);
     if (call->foreground)
         return serve(call, NULL, err);
 

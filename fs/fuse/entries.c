@@ -76,7 +76,7 @@ void fs_op_create(fuse_req_t req, fuse_ino_t dir_id, const char *name, mode_t mo
         struct fuse_entry_param entry = fs_inode_describe(mount, inode, NULL);
         if (fuse_reply_create(req, &entry, file) == 0)
             return;
-        fs_handle_close(mount, fs_handle_of(file));
+        fs_handle_unref(mount, fs_handle_of(file));
     }
     fs_inode_unref(mount, inode, 1);
 }

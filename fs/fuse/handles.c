@@ -44,6 +44,7 @@ int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, const struct 
         free(handle);
         return rc;
     }
+    handle->n_refs = 1;
     file->fh = (uintptr_t)handle;
     file->keep_cache = inode->form == FS_BYTES && !mount->tree->options->direct_io;
     file->direct_io = inode->form != FS_DIRECTORY && !file->keep_cache;
@@ -54,8 +55,10 @@ int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, const struct 
     return 0;
 }
 
-void fs_handle_close(struct fs_mount *mount, struct fs_handle *handle)
+void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle)
 {
+    if (--handle->n_refs > 0)
+        return;
     pthread_mutex_lock(&mount->lock);
     LIST_REMOVE(handle, among_all);
     pthread_mutex_unlock(&mount->lock);
@@ -76,7 +79,7 @@ void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     else if (fuse_reply_open(req, file) != 0)
-        fs_handle_close(mount, fs_handle_of(file));
+        fs_handle_unref(mount, fs_handle_of(file));
 }
 
 void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes)
@@ -99,11 +102,8 @@ static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t of
     source.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK | FUSE_BUF_FD_RETRY;
     source.buf[0].fd = span.fd;
     source.buf[0].pos = (off_t)span.file_offset;
-    /* The view may be closed as soon as the reply is out. */
-    gguf_file_ref(file);
     fuse_reply_data(req, &source, 0);
     gguf_file_unpin(file, &span);
-    gguf_file_unref(file);
     return 0;
 }
 
@@ -142,9 +142,12 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
                 struct fuse_file_info *file)
 {
     struct fs_inode *inode = fs_inode_of(req, id);
-    const struct fs_handle *handle = fs_handle_of(file);
+    struct fs_mount *mount = fs_mount_of(req);
+    struct fs_handle *handle = fs_handle_of(file);
     struct gguf_error err = {""};
     int rc = 0;
+    /* The file may be released as soon as the reply is out, while its data is still pinned. */
+    handle->n_refs++;
     if (handle->view)
         rc = read_view(req, handle->view, offset, n_bytes, &err);
     else if (handle->draft)
@@ -155,6 +158,7 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
         fuse_reply_buf(req, NULL, 0);
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
+    fs_handle_unref(mount, handle);
 }
 
 /* Commands run in the write, because shells ignore a failed close. */
@@ -212,6 +216,6 @@ void fs_op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     struct fs_handle *handle = fs_handle_of(file);
     if (handle->draft)
         fs_draft_finish(handle->draft);
-    fs_handle_close(fs_mount_of(req), handle);
+    fs_handle_unref(fs_mount_of(req), handle);
     fuse_reply_err(req, 0);
 }

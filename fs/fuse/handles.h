@@ -7,6 +7,7 @@
 /* Only the fields of the inode's form are set. */
 struct fs_handle {
     LIST_ENTRY(fs_handle) among_all;
+    atomic_uint n_refs;
     struct gguf_buf entries;
     struct fs_draft *draft;
     struct gguf_view *view;
@@ -22,8 +23,8 @@ static inline struct fs_handle *fs_handle_of(const struct fuse_file_info *file)
 /* Fill in `file`. `former` is as for fs_draft_open. */
 int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, const struct fs_node *former,
                    struct fuse_file_info *file, struct gguf_error *err);
-/* Saves nothing. */
-void fs_handle_close(struct fs_mount *mount, struct fs_handle *handle);
+/* The last closes it, and saves nothing. */
+void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle);
 
 /* Answer a read with as much of that range as `whole` has. */
 void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes);

@@ -186,7 +186,7 @@ static void close_mount(struct fs_mount *mount)
 {
     fs_fifos_close(mount);
     while (!LIST_EMPTY(&mount->handles))
-        fs_handle_close(mount, LIST_FIRST(&mount->handles));
+        fs_handle_unref(mount, LIST_FIRST(&mount->handles));
     fs_absences_free(mount);
     fs_inodes_close(mount);
     fs_tree_close(mount->tree);

@@ -137,7 +137,8 @@ def test_without_dev_fuse_it_says_what_still_works(model, tmp_path):
 
 def test_help_names_every_command(ggufs):
     text = ggufs("--help").stdout.decode()
-    for command in ["ls", "cat", "put", "rm", "ctl", "check", "run", "tokenize", "render", "perplexity", "bench"]:
+    commands = "ls cat put rm ctl check run tokenize render perplexity bench"
+    for command in commands.split():
         assert f"ggufs {command} MODEL" in text
         assert f"ggufs {command} MODEL" in ggufs(command, "--help").stdout.decode()
     assert ggufs("--version").stdout.startswith(b"ggufs ")

@@ -22,8 +22,8 @@ from tools.paths import GGUFS
 from tools.running import program
 from tools.talking import Talk, reciting
 
-SECONDS = float(os.environ.get("GGUFS_STRESS_SECONDS", 4))
-N_ROUNDS = 4
+SECONDS = float(os.environ.get("GGUFS_STRESS_SECONDS", 5))
+N_ROUNDS = 5
 SCRIPT = "0123456789"
 KEYS = ["general.truncated", "general.renamed", "general.backed_up", "general.unlinked"]
 
@@ -149,10 +149,12 @@ class Crowd:
             return sum(pool.map(act, enumerate(self.users())), collections.Counter())
 
 
-def holdings(pid):
-    """Mebibytes and descriptors. libfuse keeps a pipe for each worker, however many there are."""
+def holdings(pid, state_home):
+    """Mebibytes besides the undo history, which has its own bound; descriptors without the pipes
+    that libfuse keeps for each worker; and all descriptors."""
     process = Path(f"/proc/{pid}")
     memory = int(re.search(r"RssAnon:\s*(\d+)", (process / "status").read_text())[1]) / 1024
+    memory -= sum(path.stat().st_size for path in state_home.glob("ggufs/*")) / 2**20
     targets = []
     for link in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
@@ -162,7 +164,7 @@ def holdings(pid):
 
 @pytest.mark.timeout(SECONDS + 1000)
 @pytest.mark.parametrize("build", ["plain", "asan", "tsan"])
-def test_everything_at_once(tmp_path, mount, build):
+def test_everything_at_once(tmp_path, mount, state_home, build):
     binary = GGUFS if build == "plain" else program(f"build/{build}/ggufs")
     keys = {name: ("string", value_of(1)) for name in KEYS}
     original = reciting(tmp_path / "original.gguf", SCRIPT.encode(), keys=keys)
@@ -175,7 +177,7 @@ def test_everything_at_once(tmp_path, mount, build):
             crowd, turns, held = Crowd(mounted, shell), collections.Counter(), []
             for seed in range(N_ROUNDS):
                 turns += crowd.run(SECONDS / N_ROUNDS, seed)
-                held.append(holdings(mounted.pid))
+                held.append(holdings(mounted.pid, state_home))
         print(f"\n{build}: {dict(turns)}\n(MiB, files, descriptors) after each round: {held}")
         (mounted / "ctl").write_text("revert")
         mounted.unmount()
@@ -184,4 +186,5 @@ def test_everything_at_once(tmp_path, mount, build):
     assert Path(model).read_bytes() == original.read_bytes()
     assert held[-1][1] <= held[0][1] + 2 and held[-1][2] <= held[0][2] + 24
     # The sanitizers keep freed memory; AddressSanitizer reports a leak at the exit instead.
-    assert build != "plain" or held[-1][0] <= held[0][0] + 16
+    # The first round is a warm-up.
+    assert build != "plain" or held[-1][0] <= held[1][0] + 16
