@@ -138,7 +138,20 @@ static struct gguf_placement abandon_shift(struct gguf_commit *commit,
     return outcome.placement;
 }
 
-static int move_data(struct gguf_commit *commit, const struct gguf_journal *journal, int mode,
+/* The new blocks are claimed at once, while a full disk or quota can still be backed out of. */
+static int insert_blocks(int fd, uint64_t offset, uint64_t n_bytes)
+{
+    if (gguf_io.fallocate(fd, FALLOC_FL_INSERT_RANGE, offset, n_bytes) < 0)
+        return -1;
+    if (gguf_io.fallocate(fd, 0, offset, n_bytes) == 0)
+        return 0;
+    int saved_errno = errno;
+    gguf_io.fallocate(fd, FALLOC_FL_COLLAPSE_RANGE, offset, n_bytes);
+    errno = saved_errno;
+    return -1;
+}
+
+static int move_data(struct gguf_commit *commit, const struct gguf_journal *journal, bool grows,
                      uint64_t distance, struct gguf_error *err)
 {
     struct gguf_marker marker = gguf_journal_marker(journal);
@@ -153,7 +166,9 @@ static int move_data(struct gguf_commit *commit, const struct gguf_journal *jour
     }
     struct gguf_placement placement = {.offset = journal->new_head.n_bytes};
     gguf_file_pause(commit->file);
-    if (gguf_io.fallocate(fd, mode, journal->shift_offset, distance) < 0) {
+    uint64_t offset = journal->shift_offset;
+    if ((grows ? insert_blocks(fd, offset, distance)
+               : gguf_io.fallocate(fd, FALLOC_FL_COLLAPSE_RANGE, offset, distance)) < 0) {
         rc = gguf_commit_fail(commit, "", err);
         placement = abandon_shift(commit, journal);
     }
@@ -175,8 +190,7 @@ static int shift_leased(struct gguf_commit *commit, struct gguf_str head, struct
                            second_marker ? second_marker + GGUF_MARKER_BYTES : 0, err);
     if (rc < 0)
         return rc;
-    rc = move_data(commit, &journal, grows ? FALLOC_FL_INSERT_RANGE : FALLOC_FL_COLLAPSE_RANGE,
-                   distance, err);
+    rc = move_data(commit, &journal, grows, distance, err);
     if (rc >= 0 &&
         gguf_journal_settle(&journal, commit->fd, head, GGUF_MARKER_BYTES, head.n_bytes) < 0) {
         rc = gguf_commit_fail(commit, "", err);
