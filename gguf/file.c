@@ -154,8 +154,8 @@ static int read_piece(struct gguf_backing *backing, uint64_t offset, void *bytes
         return fd;
     int rc = 0;
     if (gguf_io_read(fd, offset, bytes, n_bytes) < 0)
-        rc = gguf_fail(err, -EIO, "cannot read %s: %s", gguf_backing_path(backing),
-                       strerror(errno));
+        rc =
+            gguf_fail(err, -EIO, "cannot read %s: %s", gguf_backing_path(backing), strerror(errno));
     /* Afterwards, so that it vouches for what was read; it also explains a short read. */
     if (gguf_backing_check(backing, err) < 0)
         rc = -EIO;

@@ -56,6 +56,10 @@ static int make_snapshot(struct advance *advance, struct gguf_error *err)
     const struct gguf_target *target = advance->target;
     if (advance->new.header->alignment != advance->old.header->alignment)
         return gguf_fail(err, -EPERM, "the edit would change " GGUF_KEY_ALIGNMENT "; leave it be");
+    /* Only a file without data may lack padding. */
+    if (gguf_head_size(&advance->new) != advance->new.header->data_offset &&
+        gguf_file_data_size(old->shards[target->shard].file) > 0)
+        return gguf_store_fail_ledger(advance->store, gguf_fail_damaged(err), err);
     struct gguf_shard *shards = calloc(old->n_shards, sizeof *shards);
     if (!shards)
         return gguf_fail_memory(err);
@@ -91,8 +95,8 @@ static int make_ledger(struct advance *advance, struct gguf_error *err)
     struct gguf_buf base = {0}, step = {0};
     struct gguf_ledger_change change = {
         .model = {gguf_hash_headers(shards, n_shards), store->ledger.model.data},
-        .path = gguf_str_of(store->overlay ? ""
-                                           : gguf_backing_path(gguf_file_backing(shards[0].file))),
+        .path =
+            gguf_str_of(store->overlay ? "" : gguf_backing_path(gguf_file_backing(shards[0].file))),
         .shard = advance->target->shard,
         .group = advance->target->group,
     };

@@ -49,8 +49,7 @@ int gguf_commit_fail(const struct gguf_commit *commit, const char *what, struct 
 {
     int code = gguf_errno_code();
     bool is_full = code == -ENOSPC || code == -EDQUOT;
-    return gguf_fail(err, code, "cannot write %s%s: %s; %s", what,
-                     commit->path, strerror(-code),
+    return gguf_fail(err, code, "cannot write %s%s: %s; %s", what, commit->path, strerror(-code),
                      is_full ? "free some space" : "check its folder and its disk");
 }
 

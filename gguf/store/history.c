@@ -43,8 +43,8 @@ static int fail_file(const struct gguf_history *history, const char *name, int c
                      history->path.bytes, name, err ? err->message : "");
 }
 
-int gguf_history_fail(const struct gguf_history *history, const struct gguf_ledger *ledger, int code,
-                      struct gguf_error *err)
+int gguf_history_fail(const struct gguf_history *history, const struct gguf_ledger *ledger,
+                      int code, struct gguf_error *err)
 {
     return fail_file(history, name_of(ledger->model, ledger->path).text, code, err);
 }

@@ -27,7 +27,7 @@ int gguf_history_write(const struct gguf_history *history, const struct gguf_led
 void gguf_history_drop(const struct gguf_history *history, const struct gguf_ledger *ledger,
                        const struct gguf_ledger *kept);
 /* Go on from a message such as "is damaged" about this ledger. */
-int gguf_history_fail(const struct gguf_history *history, const struct gguf_ledger *ledger, int code,
-                      struct gguf_error *err);
+int gguf_history_fail(const struct gguf_history *history, const struct gguf_ledger *ledger,
+                      int code, struct gguf_error *err);
 
 #endif

@@ -107,8 +107,8 @@ static size_t drop_old_steps(struct gguf_entry *steps, size_t n_steps)
     return n_steps - first;
 }
 
-static size_t list_entries(const struct gguf_ledger *ledger, const struct gguf_ledger_change *change,
-                           struct gguf_entry *entries)
+static size_t list_entries(const struct gguf_ledger *ledger,
+                           const struct gguf_ledger_change *change, struct gguf_entry *entries)
 {
     size_t n_bases = 0, n_steps = 0, last_group = gguf_ledger_last_group(ledger);
     for (size_t i = 0; i < ledger->n_bases && ledger->bases[i].shard < change->shard; i++)

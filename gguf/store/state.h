@@ -38,7 +38,7 @@ struct gguf_target {
     size_t shard;
     const struct gguf_outline *outline;
     const struct gguf_head *head;
-    uint64_t group; /* 0 for an undo */
+    uint64_t group;  /* 0 for an undo */
     bool is_partial; /* one of several, and the whole was checked */
 };
 /* With commit_lock held: record it, write it and publish it. */

@@ -10,8 +10,9 @@
 const char *gguf_way_name(enum gguf_way way)
 {
     static const char *const names[] = {
-        [GGUF_WAY_NONE] = "none",   [GGUF_WAY_IN_PLACE] = "in place", [GGUF_WAY_CLONE] = "clone",
-        [GGUF_WAY_SHIFT] = "shift", [GGUF_WAY_REWRITE] = "rewrite",   [GGUF_WAY_OVERLAY] = "overlay",
+        [GGUF_WAY_NONE] = "none",       [GGUF_WAY_IN_PLACE] = "in place",
+        [GGUF_WAY_CLONE] = "clone",     [GGUF_WAY_SHIFT] = "shift",
+        [GGUF_WAY_REWRITE] = "rewrite", [GGUF_WAY_OVERLAY] = "overlay",
     };
     return names[way];
 }
@@ -73,7 +74,7 @@ static bool changes_anything(const struct gguf_edit *edit)
         if (!gguf_str_equal(edit->keys[i].name, base->keys[i].name) ||
             !gguf_value_equal(&edit->keys[i].value, &base->keys[i].value))
             return true;
-    for (size_t i = 0; i < edit->n_tensors; i++)
+    for (size_t i = 0; edit->tensors && i < edit->n_tensors; i++)
         if (!gguf_str_equal(edit->tensors[i].name, old->tensors[i].name))
             return true;
     return false;
@@ -96,8 +97,9 @@ static int commit_locked(struct gguf_store *store, const struct gguf_edit *edit,
                          "-o overlay=FILE, remove it there and copy model.gguf");
     struct gguf_outline outline;
     struct gguf_key *keys = NULL;
-    struct gguf_target target = {
-        .shard = edit->shard, .outline = &outline, .group = group ? group : gguf_store_new_group(store)};
+    struct gguf_target target = {.shard = edit->shard,
+                                 .outline = &outline,
+                                 .group = group ? group : gguf_store_new_group(store)};
     rc = gguf_edit_outline(edit, &outline, &keys, err);
     if (rc >= 0)
         rc = gguf_store_advance(store, &target, err);
@@ -138,7 +140,8 @@ static int plan_undo(const struct gguf_store *store, struct gguf_head *heads,
     for (size_t i = ledger->n_steps; rc >= 0 && i-- > first;) {
         const struct gguf_entry *step = &ledger->steps[i];
         struct gguf_head later = heads[step->shard];
-        const struct gguf_header *from = later.header ? later.header : store->snapshot->shards[step->shard].header;
+        const struct gguf_header *from =
+            later.header ? later.header : store->snapshot->shards[step->shard].header;
         rc = gguf_delta_apply(step->delta, from, &heads[step->shard], err);
         gguf_head_clear(&later);
         if (rc < 0)

@@ -100,7 +100,8 @@ static int traced_fallocate(int fd, int mode, off_t offset, off_t n_bytes)
     if (is_faulty() || real.fallocate(fd, mode, offset, n_bytes) < 0)
         return -1;
     const char *shift = mode == FALLOC_FL_INSERT_RANGE ? "insert" : "collapse";
-    printf("%s %ju %jd %jd\n", mode == 0 ? "allocate" : shift, inode_of(fd, ""), (intmax_t)offset, (intmax_t)n_bytes);
+    printf("%s %ju %jd %jd\n", mode == 0 ? "allocate" : shift, inode_of(fd, ""), (intmax_t)offset,
+           (intmax_t)n_bytes);
     return 0;
 }
 

@@ -4,8 +4,8 @@ import errno
 import os
 
 import pytest
-
 from crash.scenes import SCENES, Refusals, Stage
+
 from tools.disks import FLUSH_LOG, FLUSH_NOTHING, loop_disk
 
 CASES = [

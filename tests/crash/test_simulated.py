@@ -1,9 +1,9 @@
 """Each disk call of each way to commit, and of recovery, is failed or followed by a power cut."""
 
 import pytest
-
 from crash.power import Folders, crashes
 from crash.scenes import SCENES, Refusals, Stage
+
 from tools.disks import folder_on
 
 

@@ -4,10 +4,11 @@ import contextlib
 import fcntl
 import os
 import struct
+import time
 
 import pytest
 
-from tools.running import run
+from tools.running import TIMEOUT, run
 
 # What makes each, and the least size that it takes.
 KINDS = {
@@ -48,6 +49,10 @@ class Disk:
         finally:
             os.close(root)
         run("umount", self.path)
+        # A mount namespace that was made meanwhile keeps the dead file system for a moment.
+        deadline = time.monotonic() + TIMEOUT
+        while run("losetup", "-j", self.image).stdout:
+            assert time.monotonic() < deadline, "something holds the loop device"
         run("mount", "-o", "loop", self.image, self.path)
 
     def fill(self):
