@@ -6,6 +6,7 @@
 #include "gguf/store/commit.h"
 #include "gguf/store/delta.h"
 #include "gguf/store/overlay.h"
+#include "gguf/store/record.h"
 #include "gguf/store/state.h"
 
 struct advance {
