@@ -20,7 +20,7 @@ echo 0 >"$talk/options/temperature"
 echo 32 >"$talk/options/max_tokens"
 
 ask() {
-    echo 'What is the capital of France?' >"$talk/prompt"
+    echo 'What is the capital of France? Answer in one word.' >"$talk/prompt"
     cat "$talk/response"
     grep stop_reason "$talk/stats"
 }

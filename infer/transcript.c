@@ -65,7 +65,8 @@ static int settle_role(json_t *message, size_t number, struct gguf_error *err)
 
 int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf_error *err)
 {
-    if (gguf_str_trim(infer_skip_mark(json)).n_bytes == 0)
+    if (json.n_bytes <= INFER_MAX_MESSAGE_BYTES &&
+        gguf_str_trim(infer_skip_mark(json)).n_bytes == 0)
         json = gguf_str_of("[]");
     json_t *root = NULL;
     int rc = infer_transcript_parse(json, &root, err);

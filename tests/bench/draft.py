@@ -1,13 +1,11 @@
 """What the option `draft` gains when the real model rewrites a text, and costs when it does not."""
 
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
+from bench.real import real_model
 from tools.mounting import Mount
-from tools.paths import CACHE, ROOT
-from tools.running import run
 from tools.talking import Talk
 
 N_ROUNDS = 7
@@ -51,9 +49,7 @@ def compare(talk, name, message):
 
 
 def main():
-    model = CACHE / "SmolLM2-135M-Instruct-Q8_0.gguf"
-    if not model.exists():
-        run(sys.executable, ROOT / "examples/convert.py", model, timeout=None)
+    model = real_model("Q8_0")
     print(f"decode rate with the default draft over that without, {model.stem}")
     with (
         tempfile.TemporaryDirectory() as folder,

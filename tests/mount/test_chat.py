@@ -1,5 +1,6 @@
 """Templates, the conversation, and edits that show in the next answer."""
 
+import contextlib
 import errno
 import json
 
@@ -35,7 +36,7 @@ def spelled(*turns):
 def assert_prompt_was(talk, text):
     """The raw text has the same tokens, since it finds them all in the cache."""
     n_tokens = talk.stats()["prompt_tokens"]
-    talk.ask(text, raw=True)
+    talk.ask(text + "\n", raw=True)
     talk.set(raw=False)
     stats = talk.stats()
     assert (stats["prompt_tokens"], stats["reused_tokens"]) == (n_tokens, n_tokens - 1)
@@ -158,10 +159,14 @@ def test_bad_conversation_file_fails_the_write_and_changes_nothing(reciter):
         ("[" * 100_000 + "\n", "depth"),
         (" " * (2**24 + 1), "16 MiB"),
     ]:
-        with (talk / "conversation.json").open("wb", buffering=0) as file, pytest.raises(OSError):
+        # A shell sees a failed write, but not a failed close.
+        file = (talk / "conversation.json").open("wb", buffering=0)
+        with pytest.raises(OSError):
             rest = saved.encode()
             while rest:
                 rest = rest[file.write(rest) :]
+        with contextlib.suppress(OSError):
+            file.close()
         assert cause in reciter.errors().splitlines()[-1]
         assert len(talk.messages()) == 2
 

@@ -109,8 +109,12 @@ def test_reuse_changes_no_answer(mounted):
 
 def test_speculation_changes_no_answer(mounted):
     talk, n_drafted, n_accepted = Talk(mounted, max_tokens=250), 0, 0
-    # A choice between two makes phrases recur, but not for certain.
-    for options in [{"temperature": 0}, {"temperature": 0.1, "top_k": 2}]:
+    # A choice between two, or a reward for repeating, makes phrases recur, but not for certain.
+    for options in [
+        {"temperature": 0},
+        {"temperature": 0.1, "top_k": 2},
+        {"repeat_penalty": 0.125},
+    ]:
         for prompt in [words(40, 2), "a b c " * 20]:
             plain = talk.ask(prompt, draft=0, **options)
             assert talk.stats()["drafted_tokens"] == 0
