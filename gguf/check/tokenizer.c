@@ -68,7 +68,7 @@ static void check_length(const struct vocabulary *vocabulary, const char *key)
     bool is_short = array.n_elements < vocabulary->n_tokens;
     gguf_findings_add(vocabulary->exam->findings, is_short ? GGUF_ERROR : GGUF_WARNING,
                       "%s has %" PRIu64 " elements but tokenizer.ggml.tokens has %zu, %s; give "
-                                        "them the same length, a line for each token",
+                      "them the same length, a line for each token",
                       key, array.n_elements, vocabulary->n_tokens,
                       is_short ? "which llama.cpp refuses" : "so they may be out of step");
 }
