@@ -119,11 +119,17 @@ static int read_view(fuse_req_t req, const struct gguf_view *view, uint64_t offs
     int rc = splice_view(req, view, offset, n_bytes, err);
     if (rc != -ENOTSUP)
         return rc;
-    char *bytes = malloc(n_bytes);
-    rc = bytes ? gguf_view_read(view, offset, bytes, n_bytes, err) : gguf_fail_memory(err);
+    /* The kernel copies much faster from the start of a page. aligned_alloc would map new memory
+     * for every request. */
+    const size_t page_bytes = 4096;
+    char *memory = malloc(n_bytes + page_bytes);
+    if (!memory)
+        return gguf_fail_memory(err);
+    char *bytes = memory + -(uintptr_t)memory % page_bytes;
+    rc = gguf_view_read(view, offset, bytes, n_bytes, err);
     if (rc == 0)
         fuse_reply_buf(req, bytes, n_bytes);
-    free(bytes);
+    free(memory);
     return rc;
 }
 
