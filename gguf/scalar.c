@@ -245,10 +245,7 @@ static int parse_whole_decimal(const char *text, uint64_t *out)
     long n_digits = (long)(n_whole + n_fraction);
     *out = 0;
     for (long i = 0; i < GGUF_MAX(point, n_digits); i++) {
-        int digit = (i < (long)n_whole ? text[i]
-                     : i < n_digits    ? fraction[i - n_whole]
-                                       : '0') -
-                    '0';
+        int digit = i < n_digits ? text[i + (i >= (long)n_whole)] - '0' : 0; /* past the point */
         if (i >= point && digit != 0)
             return -EDOM;
         if (i < point &&
@@ -375,7 +372,7 @@ static int explain(enum gguf_value_type type, struct gguf_str text, int code,
 int gguf_scalar_parse(enum gguf_value_type type, struct gguf_str text, uint64_t *bits,
                       struct gguf_error *err)
 {
-    struct word word;
+    struct word word = {""};
     int rc = make_word(text, &word) ? parse_word(type, word.text, bits) : -EBADMSG;
     return rc < 0 ? explain(type, gguf_scalar_trim(text), rc, err) : 0;
 }
@@ -395,7 +392,7 @@ static bool ends_mid_character(struct gguf_str text)
 bool gguf_scalar_is_unfinished(enum gguf_value_type type, struct gguf_str text)
 {
     static const char *const endings[] = {"0", ")", "1)", "x1)", "0x1)"};
-    struct word word;
+    struct word word = {""};
     if (!make_word(text, &word))
         return false;
     if (ends_mid_character(text))
@@ -413,7 +410,7 @@ bool gguf_scalar_is_unfinished(enum gguf_value_type type, struct gguf_str text)
     for (size_t i = 0; i < GGUF_COUNT(endings); i++) {
         char longer[sizeof word.text + 8];
         snprintf(longer, sizeof longer, "%s%s", word.text, endings[i]);
-        struct word finished;
+        struct word finished = {""};
         if (make_word(gguf_str_of(longer), &finished) &&
             parse_word(type, finished.text, &bits) != -EBADMSG)
             return true;
@@ -425,7 +422,7 @@ enum gguf_value_type gguf_scalar_guess(struct gguf_str text)
 {
     static const enum gguf_value_type integers[] = {GGUF_VALUE_U32, GGUF_VALUE_I32, GGUF_VALUE_U64,
                                                     GGUF_VALUE_I64};
-    struct word word;
+    struct word word = {""};
     if (!make_word(text, &word))
         return GGUF_VALUE_STRING;
     if (strcmp(word.text, "true") == 0 || strcmp(word.text, "false") == 0)

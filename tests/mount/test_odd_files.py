@@ -284,6 +284,25 @@ def test_any_layout_is_served_as_it_is_in_both_orders(tmp_path, mount, layout):
     assert (mounted / "export/big-endian.gguf").read_bytes() == make(order=">")
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_survives_edits(tmp_path, mount, layout):
+    original = LAYOUTS[layout][0]()
+    model = tmp_path / "model.gguf"
+    model.write_bytes(original)
+    mounted = mount(model)
+
+    def version_and_data(content):
+        return content[:8], content[int((mounted / "info/data_offset").read_text()) :]
+
+    expected = version_and_data(original)
+    for name in "x", "y" * 9000, "z":
+        (mounted / "metadata/general.name").write_text(name)
+        assert version_and_data(model.read_bytes()) == expected
+        assert (mounted / "model.gguf").read_bytes() == model.read_bytes()
+    (mounted / "ctl").write_text("revert")
+    assert model.read_bytes() == original
+
+
 def test_file_without_tensors_or_padding_stays_so(tmp_path, mount):
     model = tmp_path / "vocab.gguf"
     model.write_bytes(craft([ARCHITECTURE]).rstrip(b"\0"))

@@ -9,6 +9,7 @@ from tools import models
 from tools.craft import Tensor
 from tools.paths import ROOT
 from tools.patient import MERGES, SCORES, TOKENS, TYPES, Patient, byte_pair_keys
+from tools.running import run
 from tools.specimens import write_shards
 
 EOS = "tokenizer.ggml.eos_token_id"
@@ -94,6 +95,7 @@ REFUSED = {
     "error: key 'general.name' is there twice": lambda p: p.more_keys.append(
         ("general.name", "string", "x")
     ),
+    "error: key 'general.alignment' is u64": put("general.alignment", "u64", 64),
     "error: a key has an empty name": put("", "u32", 1),
     "error: key 'x' is an array of arrays": put("x", "array[]", [("u8[]", [1])]),
     "error: general.architecture is missing": drop("general.architecture"),
@@ -207,6 +209,34 @@ def test_what_llama_cpp_takes_is_no_finding(tmp_path, findings, behaviour, oddit
     for model in twins(tmp_path, HARMLESS[oddity]):
         assert behaviour(model)
         assert findings(model) == []
+
+
+# The remedy that a finding gives, as a shell command in the mount that names the mended file.
+REMEDIES = {
+    "error: the file is GGUF version 1": "echo model.gguf",
+    "error: the file starts with 'FUGG'": "echo export/little-endian.gguf",
+    "error: general.alignment is 0": "echo 32 > metadata/general.alignment",
+    "error: key 'general.alignment' is u64": (
+        "setfattr -n user.gguf.type -v u32 metadata/general.alignment"
+    ),
+    "error: key 'general.name' is there twice": "rm metadata/general.name#2",
+    "error: a key has an empty name": """sed -i 's/^  "":/  "named":/' metadata.json""",
+    "error: key 'x' is an array of arrays": "rm metadata/x",
+    "error: general.architecture is missing": "echo llama > metadata/general.architecture",
+    "error: .* does not start where": "echo export/shards/*",
+    "error: token 261 is a duplicate of token 260": f"sed -i 262s/.*/▁a/ metadata/{TOKENS}",
+    "warning: general.data_offset is stale": "echo new > metadata/general.name",
+}
+
+
+@pytest.mark.parametrize("finding", REMEDIES)
+def test_remedy_works(tmp_path, mount, findings, behaviour, finding):
+    healthy, spoiled = twins(tmp_path, (REFUSED | LOADED)[finding])
+    mounted = mount(spoiled, "salvage", "shard_size=1G")
+    view = run("sh", "-ec", REMEDIES[finding], cwd=mounted).stdout.decode().strip()
+    mended = mounted / view if view else spoiled
+    assert behaviour(mended) == behaviour(healthy)
+    assert findings(mended) == []
 
 
 def strict_keys():
