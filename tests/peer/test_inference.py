@@ -97,8 +97,8 @@ def test_perplexity_has_llamas_chunks_and_scoring(llama, tmp_path, vocabulary):
 
 def test_real_perplexity_is_llamas(llama, real_model_f16, tmp_path):
     """Quantised weights are in `make bench`: their rounding averages out only over a long text."""
-    (tmp_path / "text").write_text(TEXT)
-    ours, theirs = both_perplexities(llama, real_model_f16, tmp_path / "text", 160, 1)
+    (tmp_path / "text").write_text(TEXT * 3)  # it demands enough for two chunks
+    ours, theirs = both_perplexities(llama, real_model_f16, tmp_path / "text", 256, 1)
     assert ours == pytest.approx(theirs, rel=1e-3)
 
 
