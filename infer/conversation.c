@@ -1,6 +1,7 @@
 /* Conversations: their options, their messages and their queues of jobs. */
 #include <stdlib.h>
 
+#include "gguf/lines.h"
 #include "infer/answer.h"
 #include "infer/options.h"
 #include "infer/state.h"
@@ -188,9 +189,7 @@ static int take_message(struct gguf_str sent, struct gguf_buf *message, struct g
     if (sent.n_bytes > INFER_MAX_MESSAGE_BYTES)
         return gguf_fail(err, -EFBIG, "the message is longer than %zu MiB; send a shorter one",
                          INFER_MAX_MESSAGE_BYTES >> 20);
-    sent = infer_skip_mark(sent);
-    if (gguf_str_ends(sent, "\n"))
-        sent.n_bytes -= gguf_str_ends(sent, "\r\n") ? 2 : 1;
+    sent = gguf_line_chomp(infer_skip_mark(sent));
     size_t n_valid = infer_valid_utf8_bytes(sent);
     if (n_valid < sent.n_bytes)
         return gguf_fail(err, -EILSEQ,

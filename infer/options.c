@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "gguf/lines.h"
 #include "gguf/text.h"
-#include "infer/answer.h"
 #include "infer/compute/compute.h"
 
 enum form {
@@ -166,6 +166,43 @@ static bool is_in_range(const struct option *option, double number)
     return number >= option->min && number <= option->max;
 }
 
+static int fail_number(const struct option *option, struct gguf_str text, struct gguf_error *err)
+{
+    return gguf_fail(err, -ERANGE, "%s cannot be %s; give a %snumber from %.10g to %.10g",
+                     option->info.name, gguf_quote(gguf_str_trim(text)).text,
+                     option->form == WHOLE ? "whole " : "", option->min, option->max);
+}
+
+/* A stray blank that nobody sees would keep a stop string from matching; \x20 means one. */
+static void put_without_final_blanks(struct gguf_buf *out, struct gguf_str text)
+{
+    for (struct gguf_str line; gguf_line_next(&text, &line);) {
+        while (gguf_str_ends(line, " ") || gguf_str_ends(line, "\t"))
+            line.n_bytes--;
+        gguf_buf_put(out, line);
+        gguf_buf_putc(out, '\n');
+    }
+}
+
+static int read_value(const struct option *option, struct gguf_str text,
+                      struct gguf_owned_value *parsed, struct gguf_error *err)
+{
+    struct gguf_buf lines = {0};
+    if (option->form == LINES) {
+        put_without_final_blanks(&lines, text);
+        text = gguf_buf_str(&lines);
+    }
+    int rc = gguf_buf_check(&lines, err);
+    if (rc == 0)
+        rc = gguf_text_parse(gguf_str_of(option->info.name), &blanks[option->form], text, parsed,
+                             err);
+    gguf_buf_free(&lines);
+    /* The parser speaks of keys. */
+    if (rc < 0 && gguf_str_starts(gguf_str_of(err->message), "key "))
+        gguf_error_set(err, "option %s", err->message + strlen("key "));
+    return rc;
+}
+
 static int parse(const struct option *option, struct gguf_str text, struct gguf_buf *payload,
                  struct gguf_error *err)
 {
@@ -177,24 +214,20 @@ static int parse(const struct option *option, struct gguf_str text, struct gguf_
         return 0;
     struct gguf_owned_value parsed = {0};
     double number;
-    int rc = gguf_text_parse(gguf_str_of(name), &blanks[option->form], text, &parsed, err);
-    if (rc < 0)
-        goto out;
-    if (option->form == KERNELS)
+    int rc = read_value(option, text, &parsed, err);
+    if ((option->form == REAL || option->form == WHOLE) && rc != -ENOMEM &&
+        (rc < 0 || !gguf_value_float(&parsed.value, &number) || !is_in_range(option, number)))
+        rc = fail_number(option, text, err);
+    else if (rc == 0 && option->form == KERNELS)
         rc = check_kernels(&parsed.value, err);
-    else if (option->form == TEXT && infer_valid_utf8_bytes(text) < text.n_bytes)
+    else if (rc == 0 && option->form == TEXT && !gguf_is_utf8(text))
         rc = gguf_fail(err, -EBADMSG, "%s is not UTF-8; convert it with iconv -t UTF-8", name);
-    else if (option->form == LINES)
+    else if (rc == 0 && option->form == LINES)
         rc = check_stops(&parsed.value, err);
-    else if (option->form != SWITCH && gguf_value_float(&parsed.value, &number) &&
-             !is_in_range(option, number))
-        rc = gguf_fail(err, -ERANGE, "%s cannot be %s; give a number from %.10g to %.10g", name,
-                       gguf_quote(gguf_str_trim(text)).text, option->min, option->max);
-    if (rc < 0)
-        goto out;
-    gguf_buf_put(payload, parsed.value.payload);
-    rc = gguf_buf_check(payload, err);
-out:
+    if (rc == 0) {
+        gguf_buf_put(payload, parsed.value.payload);
+        rc = gguf_buf_check(payload, err);
+    }
     gguf_buf_free(&parsed.storage);
     return rc;
 }

@@ -66,6 +66,7 @@ def test_model_sets_defaults_and_the_user_overrides_them(mount, tmp_path):
         ("isa", " Portable", "portable"),
         ("context", "0", "1024"),
         ("system", "Be brief.\nBe kind.\r", "Be brief.\nBe kind."),
+        ("stop", "a \t\r\nb\\x20 ", "a\nb\\x20"),
         ("stop", "a\r\n\\n\\n", "a\n\\n\\n"),
     ],
 )
@@ -94,7 +95,8 @@ def test_bad_value_fails_the_echo_and_changes_nothing(mount, model):
         before, path = talk.option(name), talk / "options" / name
         assert run("sh", "-c", 'echo "$1" > "$2"', "-", typed, path, check=False).returncode != 0
         assert talk.option(name) == before
-        assert name in mounted.errors().splitlines()[-1]
+        sentence = mounted.errors().splitlines()[-1]
+        assert name in sentence.split(": ", 1)[1] and "key" not in sentence
 
 
 def test_bad_value_is_refused_before_mounting(ggufs, model, tmp_path):
