@@ -4,6 +4,7 @@ The models are written under TMPDIR, whose file system decides the way; they nee
 """
 
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tools.craft import Encoder, Tensor
+from tools.mounting import Mount
 from tools.paths import GGUFS
 from tools.running import run
 from tools.specimens import ARCHITECTURE
@@ -74,11 +76,12 @@ def time_theirs(model):
 
 
 def peak_bytes(model):
-    """GNU time forks, so that Python's own memory is not counted."""
-    command = GGUFS, "put", model, "metadata/tokenizer.chat_template"
-    n_kib = int(run("/usr/bin/time", "-f", "%M", *command, input=TEMPLATE).stderr)
-    run(GGUFS, "ctl", model, "undo")
-    return n_kib * 1024
+    """Of a mount that makes the edit, and then a copy of the model."""
+    with Mount(model, model.with_name("mnt")) as mounted:
+        (mounted / "metadata/tokenizer.chat_template").write_text(TEMPLATE)
+        (mounted / "ctl").write_text("compact")
+        status = Path(f"/proc/{mounted.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
 
 def main():
@@ -103,4 +106,6 @@ def main():
         growth = median(r[state][1] / r[state][0] for r in rounds)
         print(f"  ggufs, model {state}: {large:.1f} ms, {gain:.0f}x as fast (target: 100x)")
         print(f"    0.22 GB: {small:.1f} ms; ten times the model: {growth:.1f}x (target: 3x)")
-    print(f"  peak memory: {memory[1]:.1f} MB, and {memory[0]:.1f} MB for 0.22 GB")
+    print(
+        f"  peak memory, with a rewrite too: {memory[1]:.1f} MB, and {memory[0]:.1f} MB for 0.22 GB"
+    )

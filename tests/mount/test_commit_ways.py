@@ -159,11 +159,13 @@ def test_bytes_never_move_under_a_mapping_on_overlayfs(ext4, mount, layer):
 
 def test_a_mapping_of_the_mount_is_the_same_after_a_shift(ext4, mount):
     mounted = mount(write_model(ext4 / "m.gguf"))
-    with (mounted / "model.gguf").open("rb") as file:
-        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping:
-            (mounted / TEMPLATE).write_text(LONG)
-            assert last_edit(mounted) == "shift"
-            assert mapping[:] == model_bytes()
+    with (
+        (mounted / "model.gguf").open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping,
+    ):
+        (mounted / TEMPLATE).write_text(LONG)
+        assert last_edit(mounted) == "shift"
+        assert mapping[:] == model_bytes()
 
 
 @pytest.mark.parametrize("kind", ["ext4", "btrfs"])
