@@ -1,5 +1,6 @@
 """Separate conversations, and the promise that batching, reuse and speculation change no answer."""
 
+import collections
 import os
 import random
 
@@ -122,6 +123,33 @@ def test_speculation_changes_no_answer(mounted):
             n_drafted += talk.stats()["drafted_tokens"]
             n_accepted += talk.stats()["accepted_tokens"]
     assert 0 < n_accepted < n_drafted
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_no_history_changes_an_answer(mount, tmp_path, architecture):
+    """Reuse, guesses, cancelled jobs and shared batches, in a random order."""
+    # With so many words, an answer mostly has the same tokens when it comes back in a prompt.
+    model = models.tiny(tmp_path / "m.gguf", architecture, "Q8_0", n_vocab=8000)
+    mounted = mount(model, "threads=1", "ignore_eos", "seed=5", "draft=16")
+    warm, cold, other = Talk(mounted), Talk(mounted, "cold", draft=0), Talk(mounted, "other")
+    rng, text, totals = random.Random(1), "a", collections.Counter()
+    for number in range(40):
+        kept = text.split(" ")[:400]
+        kept = kept[: max(1, len(kept) - rng.choice([0, 0, 0, 1, 3, 10, 40, 150]))]
+        prompt = " ".join([*kept, *words(rng.choice([0, 1, 8, 70]), number).split()])
+        options = {"max_tokens": rng.choice([0, 1, 20, 60]), "context": 0}
+        options |= {"repeat_penalty": rng.choice([1, 0.125, 0.125])}
+        if rng.random() < 0.2:
+            rng.choice([warm, other]).begin_endless(prompt)
+            warm.control("cancel")
+        answer = warm.ask(prompt, **options)
+        totals.update({name: n for name, n in warm.stats().items() if name.endswith("_tokens")})
+        other.control("cancel")
+        cold.control("reset")
+        assert answer == cold.ask(prompt, **options), number
+        text = prompt + answer
+    assert 0 < totals["accepted_tokens"] < totals["drafted_tokens"]
+    assert totals["reused_tokens"] > totals["evaluated_tokens"]
 
 
 def test_guesses_respect_every_reason_to_stop(reciter):
