@@ -27,7 +27,14 @@ static int add_file(struct fs_mount *mount, struct fs_inode *dir, const struct f
 {
     struct fs_node node = fs_node_copy(dir_node);
     bool exists = fs_node_descend(&node, name, NULL) == 0;
-    bool is_key = dir_node->kind->directory.make_file && !fs_name_is_scratch(dir_node, name, flags);
+    bool is_key = !fs_name_is_scratch(dir_node, name, flags);
+    /* A misspelt option, or a file that was moved here, must not vanish in silence. */
+    if (!exists && is_key && !dir_node->kind->directory.make_file) {
+        fs_node_release(&node);
+        return gguf_fail(err, -EPERM,
+                         "there is no such file, and none can be kept here; ls shows the names, "
+                         "and new keys go in metadata/");
+    }
 
     pthread_mutex_lock(&mount->lock);
     int rc = exists ? 0 : fs_scratch_check_room(mount, err);

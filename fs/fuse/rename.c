@@ -24,10 +24,8 @@ struct move {
 
 static bool leads_to_scratch(const struct move *move)
 {
-    const struct fs_directory *directory = &move->dir_node.kind->directory;
-    if (move->target.kind || move->former.kind || !directory->allows_scratch)
-        return false;
-    return !directory->make_file || fs_name_is_scratch(&move->dir_node, move->name, 0);
+    return !move->target.kind && !move->former.kind &&
+           fs_name_is_scratch(&move->dir_node, move->name, 0);
 }
 
 static int save_scratch(struct move *move, struct gguf_error *err)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "fs/fuse/entries.h"
 #include "fs/fuse/inodes.h"
 
 #define MAX_TEXT_MEMORY ((size_t)512 << 20)
@@ -14,36 +15,46 @@ enum {
     ABSENCE_MS = 1000
 };
 
-/* patch writes KEY.oXXXXXX, which only the existence of KEY tells from a key. */
-static bool is_from_patch(const struct fs_node *dir, const char *name)
+static bool matches(const char *name, const char *pattern)
 {
-    if (fnmatch("*.[or]??????", name, 0) != 0)
-        return false;
+    return fnmatch(pattern, name, FNM_CASEFOLD | FNM_EXTMATCH) == 0;
+}
+
+/* Whether the name is that of an editable file with one more suffix. */
+static bool extends_a_file(const struct fs_node *dir, const char *name)
+{
+    const char *dot = strrchr(name, '.');
     char stem[NAME_MAX + 1];
-    snprintf(stem, sizeof stem, "%.*s", (int)(strlen(name) - strlen(".oXXXXXX")), name);
-    size_t index;
-    return fs_names_find(dir, stem, &index, NULL) == 0;
+    snprintf(stem, sizeof stem, "%.*s", dot ? (int)(dot - name) : 0, name);
+    struct fs_node node = fs_node_copy(dir);
+    bool result = fs_node_descend(&node, stem, NULL) == 0 && fs_node_is_editable(&node);
+    fs_node_release(&node);
+    return result;
 }
 
 bool fs_name_is_scratch(const struct fs_node *dir, const char *name, int flags)
 {
     static const char *const patterns[] = {
-        "[!A-Za-z]*", "*[!A-Za-z0-9._-]*",
-        "*.bak",      "*.backup",
-        "*.old",      "*.new",
-        "*.orig",     "*.rej",
-        "*.save",     "*.save.[0-9]*",
-        "*.sw[a-px]", "*.part",
-        "*.tmp",      "*.tmp[!a-z]*",
-        "*.vsctmp",   "*___jb_*___",
+        "[.#]*",
+        "*~",
+        "+([0-9])", /* vim's probe */
+        "tmp",
+        "*.@(bak|backup|old|new|orig|rej|save|sw[a-px]|part|tmp|vsctmp)",
+        "*.@(save|tmp)[!a-z]*",
+        "*___jb_*___", /* JetBrains */
     };
     for (size_t i = 0; i < GGUF_COUNT(patterns); i++)
-        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
+        if (matches(name, patterns[i]))
             return true;
     /* mkstemp opens so. O_EXCL alone means nothing: cp uses it. */
-    bool is_temporary =
-        (flags & O_EXCL) && ((flags & O_ACCMODE) == O_RDWR || is_from_patch(dir, name));
-    return is_temporary || !strchr(name, '.');
+    if ((flags & O_EXCL) && (flags & O_ACCMODE) == O_RDWR)
+        return true;
+    if (!dir->kind->directory.make_file)
+        return extends_a_file(dir, name);
+    /* patch writes KEY.oXXXXXX, which only the existence of KEY tells from a key. */
+    if ((flags & O_EXCL) && matches(name, "*.[or]??????") && extends_a_file(dir, name))
+        return true;
+    return !matches(name, "[a-z]*.*") || matches(name, "*[!a-z0-9._-]*");
 }
 
 /* ---- Memory ---- */

@@ -5,7 +5,7 @@
 
 #include "fs/fuse/state.h"
 
-/* Whether a new file in a directory of keys is an editor's. `flags` are those of open. */
+/* Whether a new file is an editor's. `flags` are those of open. */
 bool fs_name_is_scratch(const struct fs_node *dir, const char *name, int flags);
 
 /* The text of drafts and scratch files, which counts against one limit. */

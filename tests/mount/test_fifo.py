@@ -109,7 +109,7 @@ def test_conversations_come_and_go_without_a_trace(mounted, tmp_path):
     for _ in range(40):
         talk = Talk(mounted, "again")
         assert talk.ask("6") == "789"
-        (talk / "options/left").touch()
+        (talk / "options/.left").touch()
         talk.folder.rmdir()
     assert traces() == at_first
     assert mounted.errors() == ""

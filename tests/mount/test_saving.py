@@ -252,7 +252,11 @@ def test_rm_rf_is_reverted_after_a_remount(mounted, original, mount):
         ("echo 1 > info/summary", "can only be read"),
         ("truncate -s 0 model.gguf", "can only be read"),
         ("rm model.gguf", "fixed part of the tree"),
-        ("echo 1 > x; mv x model.gguf", "cannot be replaced"),
+        ("echo 1 > infer/options/temprature", "ls shows the names"),
+        ("cp errors notes.txt", "none can be kept here"),
+        ("echo 1 > tmp; mv tmp notes.txt", "only metadata/ takes new ones"),
+        ("mv metadata.json keys.json", "only keys and tensors"),
+        ("echo 1 > tmp; mv tmp model.gguf", "cannot be replaced"),
         ("mv model.gguf other.gguf", "only keys and tensors"),
         (f"mv metadata/{NUMBER} tensors/", "new keys go in metadata/"),
         ("mv tensors/output.weight metadata/", "cannot move between directories"),
@@ -283,7 +287,7 @@ def refusal(action, *arguments):
 
 def test_text_in_memory_is_bounded(mounted, original):
     mebibyte = 1 << 20
-    files = [mounted / f"scratch{i}" for i in range(5)]
+    files = [mounted / f"{i}.tmp" for i in range(5)]
     for path in files:
         path.touch()
     for path in files[0], mounted / "metadata" / STRING:
@@ -300,7 +304,7 @@ def test_text_in_memory_is_bounded(mounted, original):
 def test_scratch_files_are_bounded_in_number(mounted):
     for i in range(1024):
         (mounted / f".{i}").touch()
-    assert refusal((mounted / "more").touch) == errno.ENOSPC
+    assert refusal((mounted / ".more").touch) == errno.ENOSPC
     assert "1024 scratch files" in mounted.errors()
     (mounted / ".0").unlink()
-    (mounted / "more").touch()
+    (mounted / ".more").touch()

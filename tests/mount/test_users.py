@@ -103,7 +103,7 @@ def test_allow_other_follows_the_model_s_mode(place, mode, expected):
     script = f"chmod {mode} home/m.gguf; ggufs -o allow_other home/m.gguf home/mnt\n"
     others = ["rm -f home/mnt/metadata/general.key", "echo revert > home/mnt/ctl"]
     others += [
-        "cp home/mnt/metadata.json home/mnt/infer/x; mv -f home/mnt/infer/x home/mnt/metadata.json"
+        "cp home/mnt/metadata.json home/mnt/infer/tmp; mv -f home/mnt/infer/tmp home/mnt/metadata.json"
     ]
     for command in READ, ASK, EDIT, *others:
         script += outcome("stranger", command)
