@@ -92,7 +92,7 @@ static int open_true(struct fs_mount *mount, struct fs_inode *inode, dev_t *devi
     struct gguf_buf path = {0};
     gguf_buf_printf(&path, "%s/%s", mount->folder, alias_of(inode).text);
     set_alias(mount, inode);
-    int fd = path.failed ? -1 : fs_outside_open(path.bytes, device);
+    int fd = path.failed ? -1 : fs_outside_open(mount->fuse, path.bytes, device);
     set_alias(mount, NULL);
     gguf_buf_free(&path);
     return fd;

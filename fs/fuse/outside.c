@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -59,13 +60,28 @@ static _Noreturn void run_child(const char *path, int socket_fd)
     _exit(sendmsg(STDIN_FILENO, &parcel.message, MSG_NOSIGNAL) < 0);
 }
 
-static int receive(int socket_fd, pid_t child, dev_t *device)
+/* The child's requests go unanswered once a signal ends the session, and they wait for a rename
+ * that holds the root's lock, which may itself wait for the FIFO's directory. */
+static bool wait_for_child(struct fuse_session *session, int socket_fd)
 {
-    struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
-    setsockopt(socket_fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    enum {
+        SLICE_MS = 50,
+        MAX_SLICES = 200
+    };
+    struct pollfd source = {.fd = socket_fd, .events = POLLIN};
+    for (int i = 0; i < MAX_SLICES && !fuse_session_exited(session); i++)
+        if (poll(&source, 1, SLICE_MS) > 0)
+            return true;
+    return false;
+}
+
+static int receive(struct fuse_session *session, int socket_fd, pid_t child, dev_t *device)
+{
     struct parcel parcel;
     prepare(&parcel);
-    ssize_t n_bytes = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &parcel.message, MSG_CMSG_CLOEXEC));
+    ssize_t n_bytes = -1;
+    if (wait_for_child(session, socket_fd))
+        n_bytes = recvmsg(socket_fd, &parcel.message, MSG_CMSG_CLOEXEC);
     if (n_bytes < 0)
         kill(child, SIGKILL);
     /* Its namespace must be gone before anyone unmounts. */
@@ -78,7 +94,7 @@ static int receive(int socket_fd, pid_t child, dev_t *device)
     return fd;
 }
 
-int fs_outside_open(const char *path, dev_t *device)
+int fs_outside_open(struct fuse_session *session, const char *path, dev_t *device)
 {
     int sockets[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
@@ -87,7 +103,7 @@ int fs_outside_open(const char *path, dev_t *device)
     if (child == 0)
         run_child(path, sockets[1]);
     close(sockets[1]);
-    int fd = child < 0 ? -1 : receive(sockets[0], child, device);
+    int fd = child < 0 ? -1 : receive(session, sockets[0], child, device);
     close(sockets[0]);
     return fd;
 }

@@ -2,14 +2,13 @@
 #ifndef FS_FUSE_OUTSIDE_H
 #define FS_FUSE_OUTSIDE_H
 
-#include <stdbool.h>
-#include <sys/types.h>
+#include "fs/fuse/state.h"
 
 #define FS_MOUNT_TABLE "/proc/self/mountinfo"
 
 /* Open a FIFO of the mount for reading, without making the mount busy, and say which device the
- * mount is. Other threads must be serving requests. Returns -1 where namespaces are refused. */
-int fs_outside_open(const char *path, dev_t *device);
+ * mount is. Other threads must serve the session. Returns -1 where namespaces are refused. */
+int fs_outside_open(struct fuse_session *session, const char *path, dev_t *device);
 /* Anywhere, so that a bind mount counts. */
 bool fs_outside_is_mounted(dev_t device);
 

@@ -25,7 +25,6 @@ enum {
 struct session {
     struct fs_mount mount; /* first: the handlers see only this */
     const struct fs_session_plan *plan;
-    struct fuse_session *fuse;
     int table_fd;
     atomic_bool is_ending;
 };
@@ -149,8 +148,8 @@ static int new_fuse(struct session *session, struct gguf_error *err)
     struct fuse_args arguments = FUSE_ARGS_INIT(3, ((char *[]){"ggufs", "-o", list.bytes, NULL}));
     int rc = gguf_buf_check(&list, err);
     if (rc == 0)
-        session->fuse = fuse_session_new(&arguments, &operations, sizeof operations, session);
-    if (rc == 0 && !session->fuse)
+        session->mount.fuse = fuse_session_new(&arguments, &operations, sizeof operations, session);
+    if (rc == 0 && !session->mount.fuse)
         rc = gguf_fail(err, FS_SESSION_BAD_OPTION, "%s; see ggufs --help", said_by_libfuse());
     fuse_opt_free_args(&arguments);
     gguf_buf_free(&list);
@@ -229,7 +228,8 @@ static int loop(struct session *session, struct gguf_error *err)
     pthread_t watcher;
     int rc = -pthread_create(&watcher, NULL, watch, session);
     if (rc == 0) {
-        rc = fuse_session_loop_mt(session->fuse, config); /* a signal's number is no failure */
+        rc =
+            fuse_session_loop_mt(session->mount.fuse, config); /* a signal's number is no failure */
         session->is_ending = true;
         fs_tree_wake(session->mount.tree);
         pthread_join(watcher, NULL);
@@ -241,21 +241,21 @@ static int loop(struct session *session, struct gguf_error *err)
 
 static int serve(struct session *session, struct gguf_error *err)
 {
-    if (fuse_set_signal_handlers(session->fuse) != 0)
+    if (fuse_set_signal_handlers(session->mount.fuse) != 0)
         return gguf_fail(err, -EIO, "%s", said_by_libfuse());
     int rc;
-    if (fuse_session_mount(session->fuse, session->mount.folder) == 0) {
+    if (fuse_session_mount(session->mount.fuse, session->mount.folder) == 0) {
         fuse_set_log_func(NULL);
         session->table_fd = open(FS_MOUNT_TABLE, O_RDONLY | O_CLOEXEC);
         rc = loop(session, err);
         close(session->table_fd);
-        fuse_session_unmount(session->fuse);
+        fuse_session_unmount(session->mount.fuse);
     } else {
         rc =
             gguf_fail(err, -EIO, "cannot mount on %s: %s", session->plan->folder,
                       complaint.message[0] ? said_by_libfuse() : "fusermount3 refused, as it says");
     }
-    fuse_remove_signal_handlers(session->fuse);
+    fuse_remove_signal_handlers(session->mount.fuse);
     return rc;
 }
 
@@ -278,8 +278,8 @@ int fs_session_run(const struct fs_session_plan *plan, struct gguf_error *err)
         rc = open_mount(&session.mount, plan, err);
     if (rc == 0)
         rc = serve(&session, err);
-    if (session.fuse)
-        fuse_session_destroy(session.fuse);
+    if (session.mount.fuse)
+        fuse_session_destroy(session.mount.fuse);
     close_mount(&session.mount);
     return rc;
 }

@@ -58,6 +58,7 @@ struct fs_inode {
 
 struct fs_mount {
     struct fs_tree *tree;
+    struct fuse_session *fuse;
     char *folder;      /* absolute */
     struct stat model; /* as it was mounted */
     int disk_fd;       /* names the file system that takes the edits */

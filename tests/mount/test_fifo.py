@@ -166,6 +166,19 @@ def test_after_kill_9_the_next_mount_says_how_to_clear_the_stale_one(mounted, mo
     assert Talk(mount(mounted.model, "ro", path=mounted.path)).ask("6") == "789"
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_while_fifos_are_being_opened_leaves_no_process(mount, model, number):
+    script = "for i in $(seq 60); do mkdir $i; done; for i in *; do test -p $i/chat; echo; done"
+    for _ in range(8):
+        mounted = mount(model)
+        folder = mounted / "infer/conversations"
+        with subprocess.Popen(["bash", "-ec", script], cwd=folder, stdout=subprocess.PIPE) as user:
+            assert user.stdout.readline()
+            os.kill(mounted.pid, number)
+            assert mounted.has_exited(8)
+        eventually(lambda path=mounted.path: not processes_serving(path))
+
+
 def test_a_bind_mount_outlives_the_first(mounted, tmp_path):
     if os.geteuid() != 0:
         pytest.skip("only root can make a bind mount")

@@ -102,9 +102,7 @@ def test_a_model_that_the_user_may_not_read_is_refused(place):
 def test_allow_other_follows_the_model_s_mode(place, mode, expected):
     script = f"chmod {mode} home/m.gguf; ggufs -o allow_other home/m.gguf home/mnt\n"
     others = ["rm -f home/mnt/metadata/general.key", "echo revert > home/mnt/ctl"]
-    others += [
-        "cp home/mnt/metadata.json home/mnt/infer/tmp; mv -f home/mnt/infer/tmp home/mnt/metadata.json"
-    ]
+    others += ["cd home/mnt; cp metadata.json infer/tmp; mv -f infer/tmp metadata.json"]
     for command in READ, ASK, EDIT, *others:
         script += outcome("stranger", command)
     assert play(place, script) == expected
