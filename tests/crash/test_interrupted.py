@@ -6,8 +6,10 @@ import pytest
 from crash.scenes import SCENES, Stage
 
 from tools.disks import folder_on
-from tools.editing import NAME, cat, complaint, model_bytes, put
-from tools.specimens import names
+from tools.editing import NAME, cat, complaint, ctl, model_bytes, put
+from tools.mounting import Mount
+from tools.running import run
+from tools.specimens import names, numbered_tensors, write_shards
 
 
 @pytest.fixture(params=["in place", "grow"])
@@ -71,3 +73,24 @@ def test_what_no_longer_matches_is_refused_and_left_alone(stage, harmed):
     message = complaint("put", stage.model, NAME, input="other")
     assert ("is damaged" if harmed == "journal" else "does not match") in message
     assert stage.content() == before and stage.leftovers()
+
+
+@pytest.mark.parametrize("command", ["undo", "revert"])
+def test_a_change_of_several_shards_is_completed_by_asking_again(command, tmp_path, program):
+    def restore_until(nth):
+        shards = write_shards(tmp_path / str(nth), [[tensor] for tensor in numbered_tensors(2)])
+        originals = [shard.read_bytes() for shard in shards]
+        with Mount(shards[0], tmp_path / "mnt") as mounted:
+            for name in "t0", "t1":
+                (mounted / "tensors" / name).rename(mounted / "tensors" / name.upper())
+            if command == "undo":
+                originals = [shard.read_bytes() for shard in shards]
+                (mounted / "ctl").write_text("revert")
+        run(program("build/tests/crash/editor"), shards[0], "", command, "stop", nth, "")
+        return shards, originals
+
+    for nth in 20, 27:
+        shards, originals = restore_until(nth)
+        assert shards[0].read_bytes() == originals[0] and shards[1].read_bytes() != originals[1]
+        ctl(shards[0], command)
+        assert [shard.read_bytes() for shard in shards] == originals
