@@ -130,7 +130,7 @@ static struct cut plan_product(struct job *job, const struct infer_product *prod
 {
     struct infer_matrix *matrices[] = {product->matrix, product->gate};
     size_t n_tokens = job->input->n_tokens, n_tiles = product->matrix->n_tiles;
-    struct cut cut = {.uses_blas = n_tokens >= INFER_BLAS_TOKENS};
+    struct cut cut = {.uses_blas = n_tokens >= INFER_BLAS_TOKENS && !product->avoids_blas};
     for (size_t i = 0; i < GGUF_COUNT(matrices) && matrices[i]; i++) {
         assert(matrices[i]->width == job->width && matrices[i]->n_tiles == n_tiles);
         infer_matrix_settle(job->compute, matrices[i]);

@@ -27,6 +27,8 @@ struct infer_product {
     struct infer_matrix *gate;
     const float *gate_bias; /* [rows] */
     enum infer_activation activation;
+    /* For the small float matrices of quantised models, whose answers must not follow the batch. */
+    bool avoids_blas;
 
     float *out; /* [n_tokens][stride]; overlaps neither the input nor another product's values */
     size_t stride;

@@ -57,6 +57,7 @@ static void route(const struct infer_step *step, struct infer_gains router_gains
                                 &router_norm};
     struct infer_product router =
         infer_product_of(layer_of(step)->experts.router, step->scores, step->hp->n_experts);
+    router.avoids_blas = true;
     infer_multiply(step->compute, &input, &router, 1);
     infer_step_each_row(step, route_row, &expert_norm);
 }
@@ -124,6 +125,7 @@ static void add_shared(const struct infer_step *step, const struct infer_layer_w
         infer_product_up(step, &layer->network, step->hidden),
     };
     products[0].activation = INFER_SIGMOID;
+    products[0].avoids_blas = true;
     infer_multiply(step->compute, &input, products, GGUF_COUNT(products));
     add_down(step, &layer->network, step->hidden, step->n_rows, NULL, step->pick_weights,
              step->residual);

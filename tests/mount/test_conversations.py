@@ -11,7 +11,7 @@ from tools.talking import Talk, reciting
 
 FILES = {"prompt", "chat", "response", "conversation.json", "options", "stats", "ctl"}
 # Plain attention, a sliding window, shared caches, recurrent state and experts.
-ARCHITECTURES = ["llama", "gemma3", "gemma4", "qwen35", "gpt-oss"]
+ARCHITECTURES = ["llama", "gemma3", "gemma4", "qwen35", "qwen35moe", "gpt-oss"]
 
 
 def words(n_words, seed):
