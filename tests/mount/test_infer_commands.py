@@ -3,10 +3,13 @@
 import json
 import math
 import re
+import resource
 
 import pytest
 
 from tools import models
+from tools.paths import GGUFS
+from tools.running import run
 from tools.talking import reciting
 
 TEMPLATE = (
@@ -59,6 +62,31 @@ def test_render_says_what_is_wrong(ggufs, model, tmp_path):
     assert "UTF-16" in failure(ggufs, "render", model, input="[]".encode("utf-16"))
     plain = models.tiny(tmp_path / "plain.gguf")
     assert "no chat template" in failure(ggufs, "render", plain, input="[]")
+
+
+def capped():
+    resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [("run", []), ("render", []), ("tokenize", []), ("perplexity", ["/dev/zero"])],
+)
+def test_endless_input_is_refused_under_caps(model, command, path):
+    endless = ("sh", "-c", '"$@" </dev/zero', "-", GGUFS, command, model, *path)
+    assert "longer than the limit" in failure(run, *endless, preexec_fn=capped)
+
+
+def test_the_longest_message_is_refused_for_its_tokens_under_caps(ggufs, model):
+    sentence = failure(ggufs, "run", model, input=b"a" * (2**24 - 100), preexec_fn=capped)
+    assert "but the context holds 1024" in sentence
+
+
+def test_a_greedy_template_is_refused_under_caps(ggufs, tmp_path):
+    doubling = "{% set n = namespace(v='a') %}{% for _ in range(99) %}{% set n.v = n.v ~ n.v %}"
+    model = models.tiny(tmp_path / "m.gguf", template=doubling + "{% endfor %}")
+    assert "than the limit" in failure(ggufs, "run", model, "a", preexec_fn=capped)
 
 
 def test_perplexity_scores_the_second_half_of_whole_chunks(ggufs, model, tmp_path):
