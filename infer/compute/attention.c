@@ -82,8 +82,8 @@ static bool gather_queries(const struct job *job, const struct bundle *bundle, s
     const struct infer_attention *attention = job->attention;
     size_t n_rows = bundle->n_tokens * job->group, d_key = job->kv->shape.d_key;
     size_t token_floats = job->group * d_key;
-    float *values = infer_scratch(job->compute, thread, INFER_SCRATCH_FLOATS,
-                                  n_rows * d_key * sizeof *values);
+    float *values =
+        infer_scratch(job->compute, thread, INFER_SCRATCH_FLOATS, n_rows * d_key * sizeof *values);
     size_t *bounds =
         infer_scratch(job->compute, thread, INFER_SCRATCH_STORED, 2 * n_rows * sizeof *bounds);
     if (!values || !bounds || infer_compute_is_halted(job->compute))
@@ -121,8 +121,11 @@ static void attend_segment(const struct job *job, const struct bundle *bundle,
     size_t start = (bundle->first_segment + index) * SEGMENT;
     size_t end = GGUF_MIN(start + SEGMENT, bundle->position + bundle->n_tokens);
     start = GGUF_MAX(start, queries.first[0] - queries.first[0] % INFER_KV_BLOCK);
-    for (size_t at = start; at < end; at += INFER_KV_BLOCK)
-        job->compute->kernels->attend(&queries, infer_kv_block(bundle->kv, bundle->head, at), at);
+    for (size_t at = start; at < end; at += INFER_KV_BLOCK) {
+        size_t next = GGUF_MIN(at + INFER_KV_BLOCK, bundle->position + bundle->n_tokens - 1);
+        job->compute->kernels->attend(&queries, infer_kv_block(bundle->kv, bundle->head, at), at,
+                                      infer_kv_block(bundle->kv, bundle->head, next));
+    }
 }
 
 static void merge(const struct job *job, size_t n_rows, struct softmax total, struct softmax part)
@@ -253,8 +256,8 @@ void infer_attend(struct infer_compute *compute, const struct infer_attention *a
     if (n_sequences == 0 || infer_compute_is_halted(compute))
         return;
     size_t n_heads = sequences[0].kv->shape.n_heads, n_tokens = 0, n_segments = 0;
-    struct job job = {compute, attention, sequences, n_sequences, sequences[0].kv,
-                      .group = attention->n_heads / n_heads};
+    struct job job = {compute,     attention,       sequences,
+                      n_sequences, sequences[0].kv, .group = attention->n_heads / n_heads};
     for (const struct infer_sequence *s = sequences; s < sequences + n_sequences; s++) {
         if (attention->keys && !infer_kv_reserve(s->kv, s->position, s->position + s->n_tokens))
             infer_compute_fail_memory(compute);

@@ -2,7 +2,8 @@
 #include "infer/compute/layout.h"
 
 /* Kernels want each group's share of a plane of n bits in n words of its own: step i in word i % n,
- * from bit n * (i / n) of each byte on. The nibbles of the types with blocks of 32 are like that. */
+ * from bit n * (i / n) of each byte on. The nibbles of the types with blocks of 32 are like that.
+ */
 enum plane {
     KEPT = 0,
     /* Eight words hold one step each of 8 / n groups, side by side in every byte. */
@@ -98,7 +99,9 @@ regroup(uint8_t *words, size_t stride, size_t n_bytes, unsigned n_bits, bool und
 
 static void regroup_panel(struct run run, uint8_t *words)
 {
-    enum { STRIDE = 4 * INFER_PANEL_ROWS };
+    enum {
+        STRIDE = 4 * INFER_PANEL_ROWS
+    };
     for (size_t at = 0; at < run.n_bytes; at += 32, words += 8 * STRIDE) {
         for (uint8_t *rows = words; rows < words + STRIDE; rows += sizeof(four_rows)) {
             if (run.plane == SHARED_1)

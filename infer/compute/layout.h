@@ -1,4 +1,5 @@
-/* Packing: interleaving 16 rows of a tensor as infer/simd/kernels.h describes, at no cost in size. */
+/* Packing: interleaving 8 rows of a tensor as infer/simd/kernels.h describes, at no cost in size.
+ */
 #ifndef INFER_COMPUTE_LAYOUT_H
 #define INFER_COMPUTE_LAYOUT_H
 
@@ -11,7 +12,7 @@ const struct infer_layout *infer_layout_find(uint32_t type_id);
 /* Of the activations that an integer type takes. */
 enum infer_grain infer_layout_grain(const struct infer_layout *layout);
 
-/* Turn rows[16][n_blocks], in host order, into one panel. */
+/* Turn rows[8][n_blocks], in host order, into one panel. */
 void infer_layout_pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,
                        uint8_t *panel);
 /* Get one of its rows back, byte for byte. */

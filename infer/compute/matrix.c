@@ -79,6 +79,14 @@ static size_t panel_bytes_of(const struct infer_matrix *matrix)
     return INFER_PANEL_ROWS * matrix->row_bytes;
 }
 
+/* From one panel of a tile to the next. The four streams would compete for the same cache sets if
+ * that were a multiple of a page, as the sizes of models make it. */
+static size_t gap_of(const struct infer_matrix *matrix)
+{
+    size_t n_bytes = gguf_round_up(matrix->n_tiles * panel_bytes_of(matrix), 64);
+    return n_bytes % 2048 == 0 ? n_bytes + 17 * 64 : n_bytes;
+}
+
 static size_t row_blocks_of(const struct infer_matrix *matrix)
 {
     return matrix->width / matrix->type->block_elems;
@@ -89,7 +97,8 @@ static uint8_t *read_rows(struct infer_compute *compute, size_t thread,
                           const struct infer_matrix *matrix, size_t first, size_t n_rows)
 {
     const struct infer_matrix_source *source = &matrix->source;
-    uint8_t *rows = infer_scratch(compute, thread, INFER_SCRATCH_STORED, n_rows * matrix->row_bytes);
+    uint8_t *rows =
+        infer_scratch(compute, thread, INFER_SCRATCH_STORED, n_rows * matrix->row_bytes);
     if (!rows)
         return NULL;
     size_t n_real = GGUF_MIN(n_rows, source->n_rows - first);
@@ -107,7 +116,7 @@ static uint8_t *read_rows(struct infer_compute *compute, size_t thread,
     return rows;
 }
 
-/* Read some tiles into out[n_tiles] first panels, and second panels `gap` bytes later. */
+/* Read some tiles into out[n_tiles] first panels, and each later panel `gap` bytes on. */
 static bool load_tiles(struct infer_compute *compute, size_t thread,
                        const struct infer_matrix *matrix, size_t first, size_t n_tiles,
                        uint8_t *out, size_t gap)
@@ -115,8 +124,8 @@ static bool load_tiles(struct infer_compute *compute, size_t thread,
     size_t panel_bytes = panel_bytes_of(matrix);
     const uint8_t *rows =
         read_rows(compute, thread, matrix, first * INFER_TILE_ROWS, n_tiles * INFER_TILE_ROWS);
-    for (size_t i = 0; rows && i < 2 * n_tiles; i++) {
-        uint8_t *panel = out + i / 2 * panel_bytes + i % 2 * gap;
+    for (size_t i = 0; rows && i < INFER_TILE_PANELS * n_tiles; i++) {
+        uint8_t *panel = out + i / INFER_TILE_PANELS * panel_bytes + i % INFER_TILE_PANELS * gap;
         if (matrix->layout)
             infer_layout_pack(matrix->layout, rows + i * panel_bytes, row_blocks_of(matrix), panel);
         else
@@ -139,15 +148,15 @@ static void pack_task(void *context, size_t index, size_t thread)
     if (!infer_compute_is_halted(packing->compute))
         load_tiles(packing->compute, thread, matrix, first,
                    GGUF_MIN(packing->task_tiles, matrix->n_tiles - first),
-                   matrix->panels + first * panel_bytes, matrix->n_tiles * panel_bytes);
+                   matrix->panels + first * panel_bytes, gap_of(matrix));
 }
 
 void infer_matrix_settle(struct infer_compute *compute, struct infer_matrix *matrix)
 {
     if (!matrix->panels || !matrix->source.snapshot)
         return;
-    struct packing packing = {compute, matrix,
-                              infer_count_parts(READ_BYTES, 2 * panel_bytes_of(matrix))};
+    struct packing packing = {
+        compute, matrix, infer_count_parts(READ_BYTES, INFER_TILE_PANELS * panel_bytes_of(matrix))};
     infer_parallel(compute, infer_count_parts(matrix->n_tiles, packing.task_tiles), pack_task,
                    &packing);
     if (infer_compute_is_halted(compute))
@@ -162,11 +171,12 @@ const uint8_t *infer_matrix_tile(struct infer_compute *compute, size_t thread,
 {
     size_t panel_bytes = panel_bytes_of(matrix);
     if (matrix->panels) {
-        *gap = matrix->n_tiles * panel_bytes;
+        *gap = gap_of(matrix);
         return matrix->panels + tile * panel_bytes;
     }
     *gap = panel_bytes;
-    uint8_t *panels = infer_scratch(compute, thread, INFER_SCRATCH_PACKED, 2 * panel_bytes);
+    uint8_t *panels =
+        infer_scratch(compute, thread, INFER_SCRATCH_PACKED, INFER_TILE_PANELS * panel_bytes);
     return panels && load_tiles(compute, thread, matrix, tile, 1, panels, *gap) ? panels : NULL;
 }
 
@@ -194,7 +204,7 @@ int infer_matrix_new(struct infer_compute *compute, struct infer_arena *arena,
     gguf_snapshot_ref(source->snapshot);
     arena->matrices = matrix;
     if (source->residence != INFER_STREAMED &&
-        !(matrix->panels = allocate(arena, 2 * matrix->n_tiles * panel_bytes_of(matrix))))
+        !(matrix->panels = allocate(arena, INFER_TILE_PANELS * gap_of(matrix))))
         return gguf_fail_memory(err);
     if (source->residence == INFER_PACKED)
         infer_matrix_settle(compute, matrix);

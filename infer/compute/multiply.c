@@ -7,16 +7,18 @@
 #include "infer/compute/sums.h"
 
 /* The tokens that run past a tile at once: enough to pay for unpacking it, and few enough that
- * their activations stay in the second-level cache. */
+ * their activations stay in cache. */
 #define MAX_CHUNK_TOKENS 128
 #define MIN_CHUNK_TOKENS 16
-#define CHUNK_VALUES (256 << 10)
+#define CHUNK_VALUES (1 << 20)
 
 /* OpenBLAS copies both operands at every call, so it needs large pieces. */
 #define BLAS_TILES 8
 #define BLAS_CHUNK_TOKENS 512
 
 #define PREPARE_TOKENS 8 /* in a task */
+/* The outputs of tokens lie far apart, so those of a later one are fetched early. */
+#define FINISH_AHEAD 8
 
 /* How one product is cut. Its tasks go through the rows for one chunk of tokens, then the next. */
 struct cut {
@@ -37,7 +39,7 @@ struct job {
     size_t chunk_tokens;
     /* The input in the forms that the matrices want; NULL where none does. */
     struct infer_span *spans[INFER_N_GRAINS]; /* [chunk][n_spans][its tokens] */
-    float *values;              /* [n_tokens][value_stride] */
+    float *values;                            /* [n_tokens][value_stride] */
     size_t value_stride;
 };
 
@@ -73,6 +75,11 @@ static void prepare_task(void *context, size_t index, size_t thread)
     }
 }
 
+static float *output_of(const struct infer_product *product, size_t token)
+{
+    return product->out + (product->picks ? product->picks[token] : token) * product->stride;
+}
+
 static void finish_piece(const struct infer_product *product, const struct infer_piece *piece,
                          size_t first_token, const float *sums, const float *gate_sums)
 {
@@ -87,7 +94,9 @@ static void finish_piece(const struct infer_product *product, const struct infer
     };
     float scale = product->add_scale != 0 ? product->add_scale : 1;
     for (size_t i = 0, t = first_token; i < piece->n_tokens; i++, t++) {
-        float *out = product->out + (product->picks ? product->picks[t] : t) * product->stride;
+        for (size_t row = 0; i + FINISH_AHEAD < piece->n_tokens && row < finish.n_rows; row += 16)
+            __builtin_prefetch(output_of(product, t + FINISH_AHEAD) + first_row + row, 1);
+        float *out = output_of(product, t);
         piece->compute->kernels->finish(
             &finish, sums + i * stride, gate_sums ? gate_sums + i * stride : NULL,
             product->add_weights ? scale * product->add_weights[t] : scale, out + first_row);
@@ -114,9 +123,11 @@ static void product_task(void *context, size_t index, size_t thread)
         .uses_blas = cut->uses_blas,
     };
     for (int grain = 0; grain < INFER_N_GRAINS; grain++)
-        piece.spans[grain] = job->spans[grain] ? job->spans[grain] + first_token * job->n_spans : NULL;
+        piece.spans[grain] =
+            job->spans[grain] ? job->spans[grain] + first_token * job->n_spans : NULL;
     size_t n_sums = piece.n_tokens * piece.n_tiles * INFER_TILE_ROWS;
-    float *sums = infer_scratch(job->compute, thread, INFER_SCRATCH_SUMS, 2 * n_sums * sizeof *sums);
+    float *sums =
+        infer_scratch(job->compute, thread, INFER_SCRATCH_SUMS, 2 * n_sums * sizeof *sums);
     if (!sums || infer_compute_is_halted(job->compute))
         return;
     float *gate_sums = product->gate ? sums + n_sums : NULL;
@@ -157,7 +168,8 @@ void infer_multiply(struct infer_compute *compute, const struct infer_input *inp
     if (input->n_tokens == 0 || n_products == 0)
         return;
     size_t width = products[0].matrix->width, n_tasks = 0;
-    size_t most_tokens = GGUF_MAX(MIN_CHUNK_TOKENS, GGUF_MIN(MAX_CHUNK_TOKENS, CHUNK_VALUES / width));
+    size_t most_tokens =
+        GGUF_MAX(MIN_CHUNK_TOKENS, GGUF_MIN(MAX_CHUNK_TOKENS, CHUNK_VALUES / width));
     struct job job = {
         .compute = compute,
         .input = input,

@@ -29,12 +29,13 @@ struct infer_compute {
     struct infer_pool *pool;
     size_t n_threads;
     const atomic_bool *stop;
-    atomic_int failure;      /* 0 or a negative errno */
-    struct gguf_error error; /* written by the thread that set `failure` */
+    atomic_int failure;                               /* 0 or a negative errno */
+    struct gguf_error error;                          /* written by the thread that set `failure` */
     struct infer_buffer scratch[][INFER_N_SCRATCHES]; /* [n_threads] */
 };
 
-/* At least n_bytes, aligned to 64, with undefined content. NULL, and a failure, if out of memory. */
+/* At least n_bytes, aligned to 64, with undefined content. NULL, and a failure, if out of memory.
+ */
 void *infer_scratch(struct infer_compute *compute, size_t thread, enum infer_scratch kind,
                     size_t n_bytes);
 

@@ -59,10 +59,10 @@ static bool decode_columns(const struct infer_piece *piece, const struct infer_m
                                                 piece->first_tile + row / INFER_TILE_ROWS, &gap);
         if (!tile)
             return false;
-        for (size_t i = 0; matrix->layout && i < 2; i++)
-            piece->compute->kernels->expand[matrix->type_id](
-                tile + i * gap + first * INFER_PANEL_ROWS * matrix->type->block_bytes, n_columns,
-                out + row + i * INFER_PANEL_ROWS, n_rows);
+        if (matrix->layout)
+            piece->compute->kernels->expand[matrix->type_id](tile + first * INFER_PANEL_ROWS *
+                                                                        matrix->type->block_bytes,
+                                                             gap, n_columns, out + row, n_rows);
         for (size_t i = 0; !matrix->layout && i < INFER_TILE_ROWS; i++)
             decode_row(matrix, tile, gap, i, first, n_columns, out + (row + i) * n_columns);
     }
@@ -74,7 +74,8 @@ static bool sum_by_blas(const struct infer_piece *piece, const struct infer_matr
 {
     size_t n_rows = piece->n_tiles * INFER_TILE_ROWS;
     /* Each step would read a streamed matrix anew. */
-    size_t step = matrix->panels && matrix->width >= 2 * BLAS_COLUMNS ? BLAS_COLUMNS : matrix->width;
+    size_t step =
+        matrix->panels && matrix->width >= 2 * BLAS_COLUMNS ? BLAS_COLUMNS : matrix->width;
     float *weights = infer_scratch(piece->compute, piece->thread, INFER_SCRATCH_FLOATS,
                                    n_rows * step * sizeof *weights);
     for (size_t first = 0; first < matrix->width; first += step) {
@@ -101,8 +102,8 @@ bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix 
         .value_stride = piece->value_stride,
         .sums = sums,
     };
-    tile.weights =
-        infer_matrix_tile(piece->compute, piece->thread, matrix, piece->first_tile, &tile.panel_gap);
+    tile.weights = infer_matrix_tile(piece->compute, piece->thread, matrix, piece->first_tile,
+                                     &tile.panel_gap);
     if (!tile.weights)
         return false;
     if (!matrix->layout)

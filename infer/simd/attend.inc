@@ -1,22 +1,42 @@
 /* Attention over one block of the KV cache, with a running softmax. Positions that a query does
  * not see add exact zeros, so its result does not depend on the queries beside it. */
 
-#define WIDE_VECTORS (N_REGISTERS / 8)
-#define QUERY_ROWS 6 /* rows_at_once(WIDE_VECTORS) */
+#define QUERY_ROWS 6
 
-static void multiply_halves(const struct outer *product, size_t n_rows, size_t n_columns)
+/* Take off as many runs of n_vectors as there are, and return how many vectors are left. */
+INLINE size_t multiply_columns(struct outer *p, size_t n_rows, size_t n_vectors, size_t n_left)
 {
-    struct outer p = *product;
-    p.right_gap = LANES * sizeof(uint16_t);
-    for (size_t n_left = n_columns / LANES, n_vectors; n_left > 0; n_left -= n_vectors) {
-        n_vectors = n_left >= WIDE_VECTORS ? WIDE_VECTORS : 1;
-        if (n_vectors == WIDE_VECTORS)
-            multiply_outer(p, vec_load_f16, GGUF_MIN(n_rows, QUERY_ROWS), WIDE_VECTORS);
-        else
-            multiply_outer(p, vec_load_f16, GGUF_MIN(n_rows, QUERY_ROWS), 1);
-        p.right += n_vectors * p.right_gap;
-        p.out += n_vectors * LANES;
+    for (; n_left >= n_vectors; n_left -= n_vectors) {
+        multiply_outer(*p, vec_load_f16, GGUF_MIN(n_rows, QUERY_ROWS), n_vectors);
+        p->right += n_vectors * LANES * p->value_bytes;
+        p->ahead += n_vectors * LANES * p->value_bytes * p->n_steps / 2;
+        p->out += n_vectors * LANES;
     }
+    return n_left;
+}
+
+INLINE void multiply_halves(struct outer p, bool fetches, size_t n_rows, size_t n_columns)
+{
+    p.value_bytes = sizeof(uint16_t);
+    p.right_gap = INFER_PANEL_ROWS * p.value_bytes;
+    p.fetches = fetches;
+    size_t n_left = n_columns / LANES;
+    if (n_rows <= rows_at_once(MAX_VECTORS))
+        n_left = multiply_columns(&p, n_rows, MAX_VECTORS, n_left);
+    if (rows_at_once(MAX_VECTORS) < QUERY_ROWS)
+        n_left = multiply_columns(&p, n_rows, 2, n_left);
+    multiply_columns(&p, n_rows, 1, LANES == INFER_MAX_LANES ? n_left : 0); /* others are even */
+}
+
+/* Only the first rows to pass a block fetch the next. */
+static void multiply_first_rows(const struct outer *p, size_t n_rows, size_t n_columns)
+{
+    multiply_halves(*p, true, n_rows, n_columns);
+}
+
+static void multiply_later_rows(const struct outer *p, size_t n_rows, size_t n_columns)
+{
+    multiply_halves(*p, false, n_rows, n_columns);
 }
 
 /* Where a position falls in the block that starts at `start`, from 0 to its end. */
@@ -31,7 +51,7 @@ INLINE void weigh(const struct infer_queries *queries, size_t row, size_t positi
     int32_t first = slot_of(queries->first[row], position);
     int32_t end = slot_of(queries->end[row], position);
     if (queries->cap != 0)
-        soft_cap(scores, queries->cap, INFER_KV_BLOCK);
+        soft_cap(scores, queries->cap, end);
     if (end - first < INFER_KV_BLOCK) {
         for (int32_t i = 0; i < INFER_KV_BLOCK; i += LANES) {
             vint slots = vec_lane_numbers() + i, is_seen = (slots >= first) & (slots < end);
@@ -56,26 +76,32 @@ INLINE void weigh(const struct infer_queries *queries, size_t row, size_t positi
     }
 }
 
-static void attend(const struct infer_queries *queries, const uint16_t *block, size_t position)
+static void attend(const struct infer_queries *queries, const uint16_t *block, size_t position,
+                   const uint16_t *next)
 {
     _Alignas(64) float scores[QUERY_ROWS][INFER_KV_BLOCK];
     const uint16_t *values = block + queries->d_key * INFER_KV_BLOCK;
+    size_t half_bytes = (queries->d_key + queries->d_value) * INFER_KV_BLOCK; /* of a block */
     for (size_t row = 0; row < queries->n_rows; row += QUERY_ROWS) {
         size_t n_rows = GGUF_MIN(queries->n_rows - row, QUERY_ROWS);
         int32_t first = slot_of(queries->first[row], position);
         int32_t end = slot_of(queries->end[row + n_rows - 1], position);
         if (first >= end)
             continue;
+        void (*multiply)(const struct outer *, size_t, size_t) =
+            row == 0 ? multiply_first_rows : multiply_later_rows;
         struct outer keyed = {
             .left = queries->values + row * queries->d_key,
             .left_stride = queries->d_key,
             .right = (const uint8_t *)block,
             .right_step = INFER_KV_BLOCK * sizeof *block,
+            .ahead = (const uint8_t *)next,
+            .ahead_gap = half_bytes,
             .n_steps = queries->d_key,
             .out = scores[0],
             .out_stride = INFER_KV_BLOCK,
         };
-        multiply_halves(&keyed, n_rows, INFER_KV_BLOCK);
+        multiply(&keyed, n_rows, gguf_round_up(end, INFER_MAX_LANES)); /* the rest is masked */
         for (size_t r = 0; r < n_rows; r++)
             weigh(queries, row + r, position, scores[r]);
         struct outer weighted = {
@@ -83,11 +109,13 @@ static void attend(const struct infer_queries *queries, const uint16_t *block, s
             .left_stride = INFER_KV_BLOCK,
             .right = (const uint8_t *)(values + first * queries->d_value),
             .right_step = queries->d_value * sizeof *block,
+            .ahead = (const uint8_t *)next + queries->d_key * INFER_KV_BLOCK,
+            .ahead_gap = half_bytes,
             .n_steps = end - first,
             .out = queries->sums + row * queries->d_value,
             .out_stride = queries->d_value,
             .adds = true,
         };
-        multiply_halves(&weighted, n_rows, queries->d_value);
+        multiply(&weighted, n_rows, queries->d_value);
     }
 }

@@ -2,22 +2,23 @@
  *
  * Packed weights interleave the rows of a panel, so that each 32-bit lane of a vector sums one
  * output row and nothing is ever summed across lanes. A packed block is the file's own block for
- * 16 rows at once: its field of `width` bytes at `offset` lies at 16 * offset + row * width. */
+ * 8 rows at once: its field of `width` bytes at `offset` lies at 8 * offset + row * width. */
 #ifndef INFER_SIMD_KERNELS_H
 #define INFER_SIMD_KERNELS_H
 
 #include "gguf/types.h"
 #include "infer/compute/vector.h"
 
-#define INFER_PANEL_ROWS 16
-#define INFER_TILE_ROWS 32 /* two panels, far apart in memory, as two streams read faster */
-#define INFER_GROUP 32     /* columns: 8 steps of 4 */
+#define INFER_PANEL_ROWS 8
+#define INFER_TILE_PANELS 4 /* far apart, as memory is faster with several streams */
+#define INFER_TILE_ROWS (INFER_TILE_PANELS * INFER_PANEL_ROWS)
+#define INFER_GROUP 32 /* columns: 8 steps of 4 */
 #define INFER_SPAN_GROUPS 8
 #define INFER_SPAN (INFER_SPAN_GROUPS * INFER_GROUP)
-#define INFER_KV_BLOCK 64  /* positions */
+#define INFER_KV_BLOCK 64 /* positions */
 #define INFER_MAX_LANES 16
-/* Kernels prefetch this far ahead, so that much address space follows whatever they read. */
-#define INFER_PREFETCH_BYTES 4608
+/* Kernels prefetch up to this far ahead, so that much address space follows whatever they read. */
+#define INFER_PREFETCH_BYTES 4096
 
 /* How activations are quantised for a type. */
 enum infer_grain {
@@ -38,8 +39,9 @@ enum infer_total {
 /* Up to 256 quantised activations of one token.
  *
  * CPUs without a dot product instruction sum in 16 bits, and the scales see to it that no weights
- * can overflow those sums: codes 2i and 2i + 1 add up to at most 128, and in the wide grain the
- * magnitudes of the eight codes that meet in a sum over half a group add up to at most 255. */
+ * can overflow those sums. Outside the fine grain, codes 2i and 2i + 1 add up to at most 128. In
+ * the wide grain, the magnitudes of the eight codes that meet in a sum over half a group add up to
+ * at most 255. */
 struct infer_span {
     _Alignas(64) int8_t codes[INFER_SPAN_GROUPS][INFER_GROUP];
     float scales[INFER_SPAN_GROUPS]; /* the coarse grain has one */
@@ -57,11 +59,11 @@ struct infer_span {
 /* 32 packed rows times some tokens. */
 struct infer_tile {
     const uint8_t *weights; /* the first panel */
-    size_t panel_gap;       /* bytes from there to the second */
+    size_t panel_gap;       /* bytes from there to the next */
     size_t width;
     size_t n_tokens;
     const struct infer_span *spans; /* [width / 256][n_tokens], for integer kernels */
-    const float *values;              /* [n_tokens][value_stride], for float kernels */
+    const float *values;            /* [n_tokens][value_stride], for float kernels */
     size_t value_stride;
     float *sums; /* [n_tokens][32], the result */
 };
@@ -97,12 +99,15 @@ struct infer_kernels {
     /* Write the spans of n values, `stride` apart. */
     void (*quantize)(const float *in, size_t n, enum infer_grain grain, struct infer_span *out,
                      size_t stride);
-    /* Turn `width` columns of a packed float panel into out[width][stride]. */
-    void (*expand[GGUF_N_TYPE_IDS])(const uint8_t *panel, size_t width, float *out, size_t stride);
+    /* Turn `width` columns of a packed float tile into out[width][stride]. */
+    void (*expand[GGUF_N_TYPE_IDS])(const uint8_t *tile, size_t gap, size_t width, float *out,
+                                    size_t stride);
     void (*finish)(const struct infer_finish *finish, const float *sums, const float *gate_sums,
                    float factor, float *out);
-    /* Take in the block that starts at `position`: F16 keys [d_key][64], values [64][d_value]. */
-    void (*attend)(const struct infer_queries *queries, const uint16_t *block, size_t position);
+    /* Take in the block that starts at `position`: F16 keys [d_key][64], values [64][d_value].
+     * Meanwhile `next` is fetched. */
+    void (*attend)(const struct infer_queries *queries, const uint16_t *block, size_t position,
+                   const uint16_t *next);
     /* To F16, with what is too large for it made the largest finite value. */
     void (*narrow)(const float *in, uint16_t *out, size_t n);
     float (*exp)(float x);

@@ -17,22 +17,26 @@ INLINE vfloat sum_steps(const vfloat half[HALF_VECTORS])
     return vec_sum_quads(x[0]);
 }
 
-/* What must become 127 or less: each value, the sum of each pair and, if `bounds_runs`, nearly half
- * the magnitudes that meet in a 16-bit sum. Maxima drop NaNs, so those are gathered in `poison`. */
-INLINE vfloat group_peaks(const float *in, bool bounds_runs, vfloat *poison)
+/* What must become 127 or less: each value, in some grains the sum of each pair, and in the wide
+ * one about half the magnitudes of each run. Maxima drop NaNs, so those are gathered in `poison`. */
+INLINE vfloat group_peaks(const float *in, enum infer_grain grain, vfloat *poison)
 {
-    vfloat sizes[GROUP_VECTORS], peaks = {0};
+    vfloat sizes[GROUP_VECTORS], peaks = {0}, total = {0};
     UNROLL
     for (size_t v = 0; v < GROUP_VECTORS; v++) {
-        vfloat x = vec_load(in + v * LANES), pairs = vec_abs(x + vec_swap_pairs(x));
+        vfloat x = vec_load(in + v * LANES);
         sizes[v] = vec_abs(x);
-        peaks = v > 0 ? vec_max(peaks, vec_max(sizes[v], pairs)) : vec_max(sizes[v], pairs);
-        *poison += pairs;
+        vfloat peak = sizes[v];
+        if (grain != INFER_FINE)
+            peak = vec_max(peak, vec_abs(x + vec_swap_pairs(x)));
+        peaks = v > 0 ? vec_max(peaks, peak) : peak;
+        total = v > 0 ? total + sizes[v] : sizes[v];
     }
+    *poison += total;
     UNROLL
     for (size_t half = 0; half < 2; half++) {
         vfloat runs = sum_steps(sizes + half * HALF_VECTORS);
-        if (bounds_runs) /* rounding adds up to 4, for at most 255 */
+        if (grain == INFER_WIDE) /* rounding adds up to 4, for at most 255 */
             peaks = vec_max(peaks, (runs + vec_swap_pairs(runs)) * (127.f / 251));
     }
     return peaks;
@@ -66,7 +70,7 @@ INLINE uint32_t join_halves(int low, int high)
 
 INLINE bool has_nan(vfloat x)
 {
-    return vec_total((vuint)(x != x)) != 0;
+    return vec_total((vuint)((vint)vec_abs(x) > 0x7f800000)) != 0;
 }
 
 INLINE void quantize_groups(const float *in, size_t n_groups, bool is_wide, struct infer_span *out)
@@ -74,7 +78,7 @@ INLINE void quantize_groups(const float *in, size_t n_groups, bool is_wide, stru
     vfloat poison = {0};
     /* Two loops, so that the long chains of several groups overlap. */
     for (size_t g = 0; g < n_groups; g++)
-        out->scales[g] = vec_highest(group_peaks(in + g * INFER_GROUP, is_wide, &poison));
+        out->scales[g] = vec_highest(group_peaks(in + g * INFER_GROUP, is_wide ? INFER_WIDE : INFER_FINE, &poison));
     for (size_t g = 0; g < n_groups; g++) {
         int sums[2][2];
         round_group(in + g * INFER_GROUP, out->scales[g], out->codes[g], sums);
@@ -99,7 +103,7 @@ static void quantize_coarse(const float *in, struct infer_span *out)
 {
     vfloat poison = {0}, peaks = {0};
     for (size_t g = 0; g < INFER_SPAN_GROUPS; g++)
-        peaks = vec_max(peaks, group_peaks(in + g * INFER_GROUP, false, &poison));
+        peaks = vec_max(peaks, group_peaks(in + g * INFER_GROUP, INFER_COARSE, &poison));
     float peak = vec_highest(peaks);
     out->scales[0] = has_nan(poison) ? NAN : peak * (1.f / 127);
     int halves[2 * INFER_SPAN_GROUPS], wholes[INFER_SPAN_GROUPS];

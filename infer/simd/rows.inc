@@ -179,7 +179,8 @@ INLINE void delta_columns(struct infer_delta_step step, size_t n_vectors, size_t
         const float *row = step.state + k * step.d_value + column;
         UNROLL
         for (size_t v = 0; v < n_vectors; v++)
-            deltas[v] = vec_fma(vec_load_up_to(row + v * LANES, n), vec_splat(step.key[k]), deltas[v]);
+            deltas[v] =
+                vec_fma(vec_load_up_to(row + v * LANES, n), vec_splat(step.key[k]), deltas[v]);
     }
     UNROLL
     for (size_t v = 0; v < n_vectors; v++) {

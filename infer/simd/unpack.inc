@@ -2,26 +2,34 @@
  * file's block; infer/compute/layout.c says how its fields are interleaved.
  *
  * codes_TYPE gives step `i` of group `g` of a span: four unsigned bytes a lane.
- * scales_TYPE gives what turns a span's codes into weights. */
+ * What turns codes into weights comes from scale_TYPE for a group, or for a type of the coarse
+ * grain from factors_TYPE for a span. */
 
-/* LANES rows of one panel, from the start of a span. */
+/* LANES rows, from the start of a span. */
 struct source {
     const uint8_t *span;
+    size_t panel_gap;
     size_t row; /* the first, within the panel */
 };
 
-/* In a fine type, a weight is scales[g] * (code - offset) or scales[g] * code + minimums[g].
- * In a coarse one it is scales[0] * factor * code + minimums[0] * bias, where a factor and a bias
- * are small integers that belong to a group or half a group. With no minimum, scales[0] is both. */
-struct scales {
-    vfloat scales[INFER_SPAN_GROUPS];
-    vfloat minimums[INFER_SPAN_GROUPS];
+/* A weight is scale * (code - offset), or scale * code + minimum. */
+struct scale {
+    vfloat scale;
+    vfloat minimum;
+};
+
+/* A weight is scale * factor * code + minimum * bias, where a factor and a bias are small integers
+ * that belong to a group or half a group. With no minimum it is scale * (factor * code - bias). */
+struct factors {
+    vfloat scale;
+    vfloat minimum;
     vuint factors[2 * INFER_SPAN_GROUPS]; /* with DOT_IS_NARROW, in both halves of a lane */
     vuint biases[INFER_SPAN_GROUPS];      /* paired as the sums of struct infer_span are */
 };
 
 typedef vuint codes_fn(struct source source, size_t g, unsigned i);
-typedef void scales_fn(struct source source, size_t n_groups, struct scales *out);
+typedef struct scale scale_fn(struct source source, size_t g);
+typedef void factors_fn(struct source source, struct factors *out);
 
 #define BYTES(byte) ((byte)*0x01010101u)
 
@@ -32,12 +40,12 @@ INLINE const uint8_t *field_at(struct source source, size_t offset, size_t width
 
 INLINE vuint bytes_at(struct source source, size_t offset)
 {
-    return vec_load_bytes(field_at(source, offset, 4));
+    return vec_load_bytes(field_at(source, offset, 4), source.panel_gap);
 }
 
 INLINE vfloat f16_at(struct source source, size_t offset)
 {
-    return vec_load_f16(field_at(source, offset, 2));
+    return vec_load_f16(field_at(source, offset, 2), source.panel_gap);
 }
 
 /* Step i of a group's plane of n_bits, moved up to bit `to`. */
@@ -81,44 +89,37 @@ DEFINE_CODES(q5_k, plane_at(s, 48 + 16 * g, 4, i, 0) | plane_at(s, 16 + 4 * g, 1
 DEFINE_CODES(q6_k, plane_at(s, 16 * (0x75643120 >> 4 * g & 7), 4, i, 0) |
                        plane_at(s, 128 + 8 * g, 2, i, 4))
 
-#define DEFINE_HALF_SCALES(name, block_bytes, has_minimum)                                         \
-    INLINE void scales_##name(struct source source, size_t n_groups, struct scales *out)           \
+#define DEFINE_SCALE(name, ...)                                                                    \
+    INLINE struct scale scale_##name(struct source s, size_t g)                                    \
     {                                                                                              \
-        for (size_t g = 0; g < n_groups; g++) {                                                    \
-            out->scales[g] = f16_at(source, (block_bytes)*g);                                      \
-            if (has_minimum)                                                                       \
-                out->minimums[g] = f16_at(source, (block_bytes)*g + 2);                            \
-        }                                                                                          \
+        return (struct scale){.scale = __VA_ARGS__};                                               \
     }
 
-DEFINE_HALF_SCALES(q4_0, 18, false)
-DEFINE_HALF_SCALES(q4_1, 20, true)
-DEFINE_HALF_SCALES(q5_0, 22, false)
-DEFINE_HALF_SCALES(q5_1, 24, true)
-DEFINE_HALF_SCALES(q8_0, 34, false)
-DEFINE_HALF_SCALES(iq4_nl, 18, false)
+DEFINE_SCALE(q4_0, f16_at(s, 18 * g))
+DEFINE_SCALE(q4_1, f16_at(s, 20 * g), f16_at(s, 20 * g + 2))
+DEFINE_SCALE(q5_0, f16_at(s, 22 * g))
+DEFINE_SCALE(q5_1, f16_at(s, 24 * g), f16_at(s, 24 * g + 2))
+DEFINE_SCALE(q8_0, f16_at(s, 34 * g))
+DEFINE_SCALE(iq4_nl, f16_at(s, 18 * g))
 
-INLINE void scales_iq4_xs(struct source source, size_t n_groups, struct scales *out)
+INLINE struct scale scale_iq4_xs(struct source source, size_t g)
 {
-    (void)n_groups;
-    vuint low = bytes_at(source, 4), high = vec_load_u16(field_at(source, 2, 2)) << 4;
-    vfloat scale = f16_at(source, 0);
-    for (size_t g = 0; g < INFER_SPAN_GROUPS; g++, low >>= 4, high >>= 2)
-        out->scales[g] = scale * vec_float(((low & 15) | (high & 48)) - 32);
+    vuint low = bytes_at(source, 4) >> (unsigned)(4 * g) & 15;
+    vuint high = vec_load_u16(field_at(source, 2, 2), source.panel_gap) >> (unsigned)(2 * g) & 3;
+    return (struct scale){.scale = f16_at(source, 0) * vec_float((low | high << 4) - 32)};
 }
 
-INLINE void scales_mxfp4(struct source source, size_t n_groups, struct scales *out)
+/* 2^(exponent - 128), which is subnormal for the two lowest. */
+INLINE struct scale scale_mxfp4(struct source source, size_t g)
 {
-    for (size_t g = 0; g < n_groups; g++) {
-        /* 2^(exponent - 128), which is subnormal for the two lowest. */
-        vuint exponent = vec_load_u8(field_at(source, 17 * g, 1));
-        out->scales[g] = vec_select((vint)exponent < 2, (vfloat)((exponent + 1) << 21),
-                                    (vfloat)((exponent - 1) << 23));
-    }
+    vuint exponent = vec_load_u8(field_at(source, 17 * g, 1), source.panel_gap);
+    return (struct scale){.scale = vec_select((vint)exponent < 2, (vfloat)((exponent + 1) << 21),
+                                              (vfloat)((exponent - 1) << 23))};
 }
 
 /* Take four signed bytes as factors 4 * word and on, and four more, shifted up, as their biases. */
-INLINE void set_factors(struct scales *out, size_t word, vuint factors, vuint biases, unsigned shift)
+INLINE void set_factors(struct factors *out, size_t word, vuint factors, vuint biases,
+                        unsigned shift)
 {
     UNROLL
     for (unsigned k = 0; k < 4; k++)
@@ -129,21 +130,20 @@ INLINE void set_factors(struct scales *out, size_t word, vuint factors, vuint bi
     out->biases[2 * word + 1] = (vuint)((vshort)(biases & 0xff00ff00) >> (8 - shift));
 }
 
-INLINE void scales_q2_k(struct source source, size_t n_groups, struct scales *out)
+INLINE void factors_q2_k(struct source source, struct factors *out)
 {
-    (void)n_groups;
-    out->scales[0] = f16_at(source, 80);
-    out->minimums[0] = -f16_at(source, 82);
+    out->scale = f16_at(source, 80);
+    out->minimum = -f16_at(source, 82);
+    UNROLL
     for (size_t word = 0; word < 4; word++) {
         vuint bytes = bytes_at(source, 4 * word);
         set_factors(out, word, bytes & BYTES(15), bytes >> 4 & BYTES(15), 0);
     }
 }
 
-INLINE void scales_q3_k(struct source source, size_t n_groups, struct scales *out)
+INLINE void factors_q3_k(struct source source, struct factors *out)
 {
-    (void)n_groups;
-    out->scales[0] = f16_at(source, 108);
+    out->scale = f16_at(source, 108);
     UNROLL
     for (unsigned word = 0; word < 4; word++) {
         vuint low = bytes_at(source, 96 + 4 * (word % 2)) >> 4 * (word / 2) & BYTES(15);
@@ -153,26 +153,25 @@ INLINE void scales_q3_k(struct source source, size_t n_groups, struct scales *ou
     }
 }
 
-INLINE void scales_q4_k(struct source source, size_t n_groups, struct scales *out)
+INLINE void factors_q4_k(struct source source, struct factors *out)
 {
-    (void)n_groups;
-    out->scales[0] = f16_at(source, 0);
-    out->minimums[0] = -f16_at(source, 2);
+    out->scale = f16_at(source, 0);
+    out->minimum = -f16_at(source, 2);
     vuint factors = bytes_at(source, 4), biases = bytes_at(source, 8), rest = bytes_at(source, 12);
     set_factors(out, 0, factors & BYTES(63), biases & BYTES(63), 0);
     set_factors(out, 1, (rest & BYTES(15)) | (factors >> 2 & BYTES(48)),
                 (rest >> 4 & BYTES(15)) | (biases >> 2 & BYTES(48)), 0);
 }
 
-INLINE void scales_q5_k(struct source source, size_t n_groups, struct scales *out)
+INLINE void factors_q5_k(struct source source, struct factors *out)
 {
-    scales_q4_k(source, n_groups, out);
+    factors_q4_k(source, out);
 }
 
-INLINE void scales_q6_k(struct source source, size_t n_groups, struct scales *out)
+INLINE void factors_q6_k(struct source source, struct factors *out)
 {
-    (void)n_groups;
-    out->scales[0] = f16_at(source, 208);
+    out->scale = f16_at(source, 208);
+    UNROLL
     for (size_t word = 0; word < 4; word++) {
         vuint bytes = bytes_at(source, 192 + 4 * word);
         set_factors(out, word, bytes, bytes, 5);

@@ -15,7 +15,7 @@
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 #endif
 
 /* Finish computing x here. GCC otherwise regroups long sums, and runs out of registers. */
@@ -52,10 +52,12 @@ INLINE uint32_t vec_total(vuint x);
 /* Add the two halves of the vector, and so on, until every four lanes hold the same sums. */
 INLINE vfloat vec_sum_quads(vfloat x);
 
-/* One value a lane, in host order and at any address. */
-INLINE vuint vec_load_u8(const void *bytes);
-INLINE vuint vec_load_u16(const void *bytes);
-INLINE vfloat vec_load_f16(const void *bytes);
+/* One value a lane, in host order and at any address. Lanes from the eighth on, which are rows of
+ * the next panel, start `gap` bytes after the first. */
+INLINE vuint vec_load_u8(const void *bytes, size_t gap);
+INLINE vuint vec_load_u16(const void *bytes, size_t gap);
+INLINE vuint vec_load_u32(const void *bytes, size_t gap);
+INLINE vfloat vec_load_f16(const void *bytes, size_t gap);
 INLINE void vec_store_f16(void *bytes, vfloat x);
 /* Lanes are from -128 to 127. */
 INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES]);
@@ -105,9 +107,9 @@ INLINE void vec_store(float *values, vfloat x)
 }
 
 /* Four bytes a lane, the first in its low bits on any host. */
-INLINE vuint vec_load_bytes(const void *bytes)
+INLINE vuint vec_load_bytes(const void *bytes, size_t gap)
 {
-    vuint x = (vuint)vec_load(bytes);
+    vuint x = vec_load_u32(bytes, gap);
     if (GGUF_HOST_ORDER == GGUF_BIG)
         x = x << 24 | (x << 8 & 0xff0000) | (x >> 8 & 0xff00) | x >> 24;
     return x;

@@ -40,19 +40,28 @@ INLINE vfloat vec_sum_quads(vfloat x)
     return x + _mm256_permute2f128_ps(x, x, 1);
 }
 
-INLINE vuint vec_load_u8(const void *bytes)
+INLINE vuint vec_load_u8(const void *bytes, size_t gap)
 {
+    (void)gap;
     return (vuint)_mm256_cvtepu8_epi32(_mm_loadl_epi64(bytes));
 }
 
-INLINE vuint vec_load_u16(const void *bytes)
+INLINE vuint vec_load_u16(const void *bytes, size_t gap)
 {
+    (void)gap;
     return (vuint)_mm256_cvtepu16_epi32(_mm_loadu_si128(bytes));
 }
 
-INLINE vfloat vec_load_f16(const void *bytes)
+INLINE vfloat vec_load_f16(const void *bytes, size_t gap)
 {
+    (void)gap;
     return _mm256_cvtph_ps(_mm_loadu_si128(bytes));
+}
+
+INLINE vuint vec_load_u32(const void *bytes, size_t gap)
+{
+    (void)gap;
+    return (vuint)vec_load(bytes);
 }
 
 INLINE void vec_store_f16(void *bytes, vfloat x)

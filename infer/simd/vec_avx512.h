@@ -40,19 +40,36 @@ INLINE vfloat vec_sum_quads(vfloat x)
     return x + _mm512_shuffle_f32x4(x, x, 0xb1);
 }
 
-INLINE vuint vec_load_u8(const void *bytes)
+INLINE vuint vec_load_u8(const void *bytes, size_t gap)
 {
-    return (vuint)_mm512_cvtepu8_epi32(_mm_loadu_si128(bytes));
+    const void *rest = (const uint8_t *)bytes + gap;
+    return (vuint)_mm512_cvtepu8_epi32(
+        _mm_unpacklo_epi64(_mm_loadl_epi64(bytes), _mm_loadl_epi64(rest)));
 }
 
-INLINE vuint vec_load_u16(const void *bytes)
+INLINE __m256i load_shorts(const void *bytes, size_t gap)
 {
-    return (vuint)_mm512_cvtepu16_epi32(_mm256_loadu_si256(bytes));
+    if (__builtin_constant_p(gap) && gap == sizeof(__m128i))
+        return _mm256_loadu_si256(bytes);
+    const void *rest = (const uint8_t *)bytes + gap;
+    return _mm256_set_m128i(_mm_loadu_si128(rest), _mm_loadu_si128(bytes));
 }
 
-INLINE vfloat vec_load_f16(const void *bytes)
+INLINE vuint vec_load_u16(const void *bytes, size_t gap)
 {
-    return _mm512_cvtph_ps(_mm256_loadu_si256(bytes));
+    return (vuint)_mm512_cvtepu16_epi32(load_shorts(bytes, gap));
+}
+
+INLINE vfloat vec_load_f16(const void *bytes, size_t gap)
+{
+    return _mm512_cvtph_ps(load_shorts(bytes, gap));
+}
+
+INLINE vuint vec_load_u32(const void *bytes, size_t gap)
+{
+    const void *rest = (const uint8_t *)bytes + gap;
+    return (vuint)_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256(bytes)),
+                                     _mm256_loadu_si256(rest), 1);
 }
 
 INLINE void vec_store_f16(void *bytes, vfloat x)

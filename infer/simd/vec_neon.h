@@ -35,19 +35,28 @@ INLINE vfloat vec_sum_quads(vfloat x)
     return x;
 }
 
-INLINE vuint vec_load_u8(const void *bytes)
+INLINE vuint vec_load_u8(const void *bytes, size_t gap)
 {
+    (void)gap;
     return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(gguf_load_uint(bytes, 4, GGUF_LITTLE)))));
 }
 
-INLINE vuint vec_load_u16(const void *bytes)
+INLINE vuint vec_load_u16(const void *bytes, size_t gap)
 {
+    (void)gap;
     return vmovl_u16(vreinterpret_u16_u8(vld1_u8(bytes)));
 }
 
-INLINE vfloat vec_load_f16(const void *bytes)
+INLINE vfloat vec_load_f16(const void *bytes, size_t gap)
 {
+    (void)gap;
     return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(bytes)));
+}
+
+INLINE vuint vec_load_u32(const void *bytes, size_t gap)
+{
+    (void)gap;
+    return (vuint)vec_load(bytes);
 }
 
 INLINE void vec_store_f16(void *bytes, vfloat x)

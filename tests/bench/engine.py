@@ -60,13 +60,17 @@ def drop_slower_flags(samples, margin):
 
 
 def race(row):
-    """Our rates and the peer's, by phase and round. Its clearly slower flags drop out after the
-    first round, and all but the best after the second."""
+    """Our rates and the peer's, by phase and round, and the machine's limits in each round.
+
+    The peer's clearly slower flags drop out after the first round, and all but the best after the
+    second."""
     model = models.benchmark(row.shape, row.weights)
     flag_sets = peer().flag_sets if peer() else []
     ours = {phase: [] for phase in row.targets}
     theirs = {phase: {flags: [] for flags in flag_sets} for phase in row.targets}
+    machine = []
     for index in range(row.n_rounds):
+        machine.append(limits())
         with mounted(model) as mount:
             talk = warmed(mount)
             for phase, rates in ours.items():
@@ -77,7 +81,24 @@ def race(row):
                     theirs[phase][flags].append(rate)
         for samples in filter(None, theirs.values()):
             drop_slower_flags(samples, 0.05 if index == 0 else 0)
-    return ours, {phase: max(samples.values(), default=[]) for phase, samples in theirs.items()}
+    best = {phase: max(samples.values(), default=[]) for phase, samples in theirs.items()}
+    return ours, best, machine
+
+
+def share_of(row, phase, rates, machine):
+    """Of the limit of that phase; 0 where there is none to compare with."""
+    n_operations, n_bytes = demands(row)
+    rounds = list(zip(rates, machine, strict=True))
+    if phase == "decode":
+        return statistics.median(rate * n_bytes / bandwidth for rate, (bandwidth, _) in rounds)
+    if row.weights == "F16":
+        return 0
+    return statistics.median(peak and rate * n_operations / peak for rate, (_, peak) in rounds)
+
+
+def spread(values):
+    billions = sorted(value / 1e9 for value in values)
+    return f"{statistics.median(billions):.0f} ({billions[0]:.0f} to {billions[-1]:.0f})"
 
 
 def cells(ours, theirs, target, share, is_saturated):
@@ -100,28 +121,26 @@ def print_row(columns):
 def table(rows):
     """Print the rows as they finish, and return their ratios by name and phase."""
     peer()
-    bandwidth, peak = limits()
-    print(f"{N_THREADS} threads: {bandwidth / 1e9:.1f} GB/s, {peak / 1e9:.0f} int8 GOPS\n")
     heads = {"prompt": "Of peak", "decode": "Of bandwidth"}
     columns = ["Model"]
     for phase in rows[0].targets:
         columns += [f"{phase.title()} tokens/s", "Peer", "Ratio", "Target", heads[phase]]
     print_row(columns)
     print("|---" + "|--:" * (len(columns) - 1) + "|")
-    ratios = {}
+    ratios, all_limits = {}, []
     for row in rows:
-        ours, theirs = race(row)
-        n_operations, n_bytes = demands(row)
-        is_integer = peak and row.weights != "F16"
-        costs = both(n_operations / peak if is_integer else 0, n_bytes / bandwidth)
+        ours, theirs, machine = race(row)
+        all_limits += machine
         columns, ratios[row.name] = [row.name], {}
         for phase, target in row.targets.items():
-            share = statistics.median(ours[phase]) * costs[phase]
+            share = share_of(row, phase, ours[phase], machine)
             is_saturated = phase == "decode" and share >= ENOUGH_BANDWIDTH
             more, ratio = cells(ours[phase], theirs[phase], target, share, is_saturated)
             columns += more
             ratios[row.name][phase] = ratio
         print_row(columns)
+    bandwidths, peaks = (spread(values) for values in zip(*all_limits, strict=True))
+    print(f"\nLimits with {N_THREADS} threads: {bandwidths} GB/s and {peaks} int8 GOPS.")
     return ratios
 
 

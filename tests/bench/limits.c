@@ -12,9 +12,9 @@
 
 #include "infer/compute/compute.h"
 
-#define MEMORY_BYTES ((size_t)1 << 30)
+#define MEMORY_BYTES ((size_t)1 << 29)
 #define LINE_BYTES 64
-#define AHEAD_BYTES 2048
+#define MAX_AHEAD_BYTES 2048
 #define N_TRIALS 3
 #define N_ROUNDS 4000000
 
@@ -22,6 +22,7 @@ struct reading {
     const volatile char *memory;
     size_t thread_bytes;
     size_t n_streams;
+    size_t ahead; /* bytes, for prefetching */
 };
 
 static void fill_task(void *context, size_t index, size_t thread)
@@ -37,12 +38,14 @@ static void read_task(void *context, size_t index, size_t thread)
     (void)thread;
     const struct reading *reading = context;
     /* An odd number of lines, so that the streams fall into different cache sets. */
-    size_t stream_bytes = ((reading->thread_bytes / reading->n_streams / LINE_BYTES - 1) | 1) * LINE_BYTES;
+    size_t stream_bytes =
+        ((reading->thread_bytes / reading->n_streams / LINE_BYTES - 18) | 1) * LINE_BYTES;
     const volatile char *first = reading->memory + index * reading->thread_bytes;
     const volatile char *end = first + reading->n_streams * stream_bytes;
+    size_t ahead = reading->ahead;
     for (size_t at = 0; at < stream_bytes; at += LINE_BYTES) {
         for (const volatile char *line = first + at; line < end; line += stream_bytes) {
-            __builtin_prefetch((const char *)line + AHEAD_BYTES);
+            __builtin_prefetch((const char *)line + ahead);
             (void)*line;
         }
     }
@@ -70,8 +73,8 @@ DEFINE_LOOP(loop_avx512, "vpmaddubsw %%zmm14, %%zmm15, %%zmm13; vpaddw %%zmm13, 
 DEFINE_LOOP(loop_avx2, "vpmaddubsw %%ymm14, %%ymm15, %%ymm13; vpaddw %%ymm13, %%ymm\\n, %%ymm\\n",
             "vzeroupper", REGISTERS)
 #elif defined(__aarch64__)
-DEFINE_LOOP(loop_neon, ".arch armv8.2-a+dotprod\nsdot v\\n\\().4s, v14.16b, v15.16b", "", "v0", "v1",
-            "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11")
+DEFINE_LOOP(loop_neon, ".arch armv8.2-a+dotprod\nsdot v\\n\\().4s, v14.16b, v15.16b", "", "v0",
+            "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11")
 #endif
 
 static const struct {
@@ -119,7 +122,7 @@ int main(int argc, char **argv)
         return 1;
     }
     size_t n_threads = infer_compute_threads(compute);
-    void *memory = mmap(NULL, MEMORY_BYTES + AHEAD_BYTES, PROT_READ | PROT_WRITE,
+    void *memory = mmap(NULL, MEMORY_BYTES + MAX_AHEAD_BYTES, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
         perror("limits: cannot map memory");
@@ -127,12 +130,14 @@ int main(int argc, char **argv)
         return 1;
     }
     (void)madvise(memory, MEMORY_BYTES, MADV_HUGEPAGE);
-    struct reading reading = {memory, MEMORY_BYTES / n_threads, 0};
+    struct reading reading = {memory, MEMORY_BYTES / n_threads, 0, 0};
     infer_parallel(compute, n_threads, fill_task, &reading);
     double bandwidth = 0, peak = 0;
-    for (reading.n_streams = 2; reading.n_streams <= 8; reading.n_streams *= 2) {
-        double rate = best_rate(compute, read_task, &reading) * MEMORY_BYTES;
-        bandwidth = GGUF_MAX(bandwidth, rate);
+    for (reading.n_streams = 4; reading.n_streams <= 8; reading.n_streams *= 2) {
+        for (reading.ahead = 512; reading.ahead <= MAX_AHEAD_BYTES; reading.ahead *= 4) {
+            double rate = best_rate(compute, read_task, &reading) * MEMORY_BYTES;
+            bandwidth = GGUF_MAX(bandwidth, rate);
+        }
     }
     for (size_t i = 0; i < GGUF_COUNT(loops); i++)
         if (loops[i].loop && strcmp(loops[i].isa, infer_compute_isa(compute)) == 0)

@@ -7,6 +7,7 @@
 #undef INFER_UNHURRIED
 #define INFER_UNHURRIED
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): these are the intrinsics' names */
 /* SIMDe 0.7 gives this alias the wrong parameters. */
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
@@ -70,3 +71,4 @@ static inline simde__m512 shuffle_quads(simde__m512 a, simde__m512 b, int picks)
         out.quads[i] = from[i / 2].quads[picks >> 2 * i & 3];
     return out.floats;
 }
+/* NOLINTEND(bugprone-reserved-identifier) */

@@ -9,8 +9,8 @@ float random_float(void);
 /* The caller frees them. The allocation is exact, so that a sanitizer sees any overrun. */
 float *random_floats(size_t n);
 
-/* A compute for each kernel set that this CPU runs, and with AVX2 for the later x86 sets on emulated
- * intrinsics; NULL past the last. The caller frees it. */
+/* A compute for each kernel set that this CPU runs, and with AVX2 for the later x86 sets on
+ * emulated intrinsics; NULL past the last. The caller frees it. */
 struct infer_compute *compute_for_set(size_t index, size_t n_threads);
 
 /* A model with one tensor, in the file `path`. */

@@ -138,7 +138,8 @@ static void bits_do_not_depend_on_batches_threads_or_discarded_tokens(void **sta
             pieces.out = random_floats(n * a.out_stride);
             attend(alone, &a, (struct infer_sequence){kv, 0, n, 0});
             for (size_t first = 0, step = 1; first < n; first += step, step = step * 5 % 37) {
-                attend(alone, &other, (struct infer_sequence){kv, first, GGUF_MIN(3, n - first), 2});
+                attend(alone, &other,
+                       (struct infer_sequence){kv, first, GGUF_MIN(3, n - first), 2});
                 attend(several, &pieces,
                        (struct infer_sequence){kv, first, GGUF_MIN(step, n - first), 0});
             }

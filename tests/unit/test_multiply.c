@@ -43,7 +43,8 @@ static float *multiply(struct infer_compute *compute, struct infer_matrix *matri
 {
     size_t n_rows = infer_matrix_rows(matrix);
     struct infer_input input = {x, infer_matrix_width(matrix), .n_tokens = n_tokens};
-    struct infer_product product = {matrix, .out = random_floats(n_tokens * n_rows), .stride = n_rows};
+    struct infer_product product = {matrix, .out = random_floats(n_tokens * n_rows),
+                                    .stride = n_rows};
     infer_multiply(compute, &input, &product, 1);
     assert_int_equal(infer_compute_check(compute, NULL), 0);
     return product.out;
@@ -77,8 +78,8 @@ static void check_all_sets(const struct weights *weights, const float *x, size_t
     }
     struct infer_compute *compute;
     for (size_t set = 0; (compute = compute_for_set(set, 1)); set++) {
-        float *out = multiply(compute, matrix_of(compute, weights, 0, weights->n_rows, INFER_PACKED),
-                              x, n_tokens);
+        float *out = multiply(
+            compute, matrix_of(compute, weights, 0, weights->n_rows, INFER_PACKED), x, n_tokens);
         for (size_t i = 0; i < n; i++)
             check_near(compute, weights->snapshot->tensors->type->name, out[i], expected[i][0],
                        expected[i][1]);
@@ -139,8 +140,10 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
         size_t width, n_rows;
         double step; /* a pair adds up to at most 2, and a run of eight seldom to over 6 */
     } cases[] = {
-        {GGUF_Q4_0, 256, 33, 2. / 127}, {GGUF_Q8_0, 288, 3, 6. / 251}, {GGUF_Q4_K, 256, 3, 2. / 127},
-        {GGUF_F16, 1031, 3, 0}, {GGUF_F32, 5, 290, 0}, {GGUF_BF16, 32, 1, 0}, {GGUF_TQ2_0, 1280, 2, 0},
+        {GGUF_Q4_0, 256, 33, 2. / 127}, {GGUF_Q8_0, 288, 3, 6. / 251},
+        {GGUF_Q4_K, 256, 3, 2. / 127},  {GGUF_F16, 1031, 3, 0},
+        {GGUF_F32, 5, 290, 0},          {GGUF_BF16, 32, 1, 0},
+        {GGUF_TQ2_0, 1280, 2, 0},
     };
     for (size_t i = 0; i < GGUF_COUNT(cases); i++) {
         size_t n_tokens = INFER_BLAS_TOKENS + 3;
@@ -154,8 +157,8 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
 }
 
 /* Each size takes another way through the kernels. */
-static void check_batches(struct infer_compute *compute, struct infer_matrix *matrix, const float *x,
-                          const float *whole)
+static void check_batches(struct infer_compute *compute, struct infer_matrix *matrix,
+                          const float *x, const float *whole)
 {
     static const size_t sizes[] = {1, 7, 3};
     size_t n_rows = infer_matrix_rows(matrix), width = infer_matrix_width(matrix);
@@ -169,7 +172,10 @@ static void check_batches(struct infer_compute *compute, struct infer_matrix *ma
 static void bits_do_not_depend_on_the_batch_the_threads_or_the_set(void **state)
 {
     (void)state;
-    enum { N_ROWS = 35, N_TOKENS = 11 };
+    enum {
+        N_ROWS = 35,
+        N_TOKENS = 11
+    };
     for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
         if (!infer_layout_find(id) && id != GGUF_TQ2_0)
             continue;
@@ -199,7 +205,10 @@ static void bits_do_not_depend_on_the_batch_the_threads_or_the_set(void **state)
 static void row_ranges_work_in_every_residence_and_the_other_byte_order(void **state)
 {
     (void)state;
-    enum { FIRST = 3, N_ROWS = 34 };
+    enum {
+        FIRST = 3,
+        N_ROWS = 34
+    };
     struct infer_compute *compute = compute_for_set(0, 2);
     for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
         const struct gguf_type *type = gguf_type_find(id);
@@ -230,7 +239,11 @@ static void row_ranges_work_in_every_residence_and_the_other_byte_order(void **s
 static void fused_steps_equal_separate_ones(void **state)
 {
     (void)state;
-    enum { WIDTH = 64, N_ROWS = 35, STRIDE = 2 * N_ROWS };
+    enum {
+        WIDTH = 64,
+        N_ROWS = 35,
+        STRIDE = 2 * N_ROWS
+    };
     static const uint32_t from[] = {2, 0}, to[] = {1, 2};
     static const float shares[] = {0.25f, 2};
     struct weights ups = weights_new(GGUF_Q5_0, WIDTH, N_ROWS, GGUF_LITTLE, -1);

@@ -24,8 +24,8 @@ static void for_each_set_and_length(void (*check)(struct rows rows))
     for (size_t set = 0; (compute = compute_for_set(set, 1)); set++) {
         for (size_t i = 0; i < GGUF_COUNT(lengths); i++) {
             size_t n = lengths[i];
-            struct rows r = {compute, n, random_floats(n), random_floats(n), random_floats(n),
-                             random_floats(n)};
+            struct rows r = {
+                compute, n, random_floats(n), random_floats(n), random_floats(n), random_floats(n)};
             /* From tiny to far beyond where exponentials overflow. */
             for (size_t k = 0; k < n; k++)
                 r.out[k] = r.x[k] = ldexpf(r.x[k], (int)(k % 11) - 2);
@@ -67,7 +67,8 @@ static double activated(enum infer_activation activation, double gate, double up
     double results[] = {
         [INFER_IDENTITY] = gate * up,
         [INFER_SILU] = gate / (1 + exp(-gate)) * up,
-        [INFER_GELU] = gate / 2 * (1 + tanh(sqrt(2 / M_PI) * (gate + 0.044715 * pow(gate, 3)))) * up,
+        [INFER_GELU] =
+            gate / 2 * (1 + tanh(sqrt(2 / M_PI) * (gate + 0.044715 * pow(gate, 3)))) * up,
         [INFER_SIGMOID] = up / (1 + exp(-gate)),
         [INFER_CLAMPED_SWIGLU] = cut / (1 + exp(-1.702 * cut)) * (fmax(-7, fmin(up, 7)) + 1),
     };
@@ -144,7 +145,13 @@ static void check_delta_rule(struct rows r)
     free(state);
 }
 
-#define ROW_TEST(check) {#check, run_check, NULL, NULL, &(struct row_test){check}}
+#define ROW_TEST(check)                                                                            \
+    {                                                                                              \
+#check, run_check, NULL, NULL, &(struct row_test)                                          \
+        {                                                                                          \
+            check                                                                                  \
+        }                                                                                          \
+    }
 
 struct row_test {
     void (*check)(struct rows rows);
