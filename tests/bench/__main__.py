@@ -16,6 +16,7 @@ SECTIONS = {
     "memory": ("serving", "memory"),
     "crowding": ("serving", "crowding"),
     "draft": ("draft", "main"),
+    "perplexity": ("perplexity", "main"),
     "tokenizing": ("tokenizing", "main"),
     "mount": ("mount", "main"),
     "read": ("read", "main"),

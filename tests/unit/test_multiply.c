@@ -257,7 +257,7 @@ static void fused_steps_equal_separate_ones(void **state)
         float out[3][STRIDE] = {{0}, {[N_ROWS - 1] = 5}, {[0] = -3}}, before[3][STRIDE];
         memcpy(before, out, sizeof out);
         struct infer_product products[] = {
-            {up, biases, gate, biases + N_ROWS, INFER_SILU, out[0], STRIDE, to, 0.5f, shares},
+            {up, biases, gate, biases + N_ROWS, INFER_SILU, .out = out[0], STRIDE, to, 0.5f, shares},
             {gate, .activation = INFER_SIGMOID, .out = out[0] + N_ROWS, .stride = STRIDE},
         };
         infer_multiply(compute, &(struct infer_input){x, WIDTH, 2, from, &norm}, products, 2);
