@@ -7,7 +7,7 @@
 /* Only the fields of the inode's form are set. */
 struct fs_handle {
     LIST_ENTRY(fs_handle) among_all;
-    atomic_uint n_refs;
+    atomic_uint n_refs; /* a read holds one, since the release may follow its reply at once */
     struct gguf_buf entries;
     struct fs_draft *draft;
     struct gguf_view *view;

@@ -132,11 +132,15 @@ void fs_op_readdir(fuse_req_t req, fuse_ino_t id, size_t max_bytes, off_t offset
                    struct fuse_file_info *file)
 {
     struct fs_inode *dir = fs_inode_of(req, id);
-    struct gguf_buf *entries = &fs_handle_of(file)->entries;
+    struct fs_mount *mount = fs_mount_of(req);
+    struct fs_handle *handle = fs_handle_of(file);
+    struct gguf_buf *entries = &handle->entries;
+    handle->n_refs++;
     struct gguf_error err = {""};
     int rc = offset == 0 || entries->n_bytes == 0 ? list(req, dir, entries, &err) : 0;
     if (rc < 0)
         fs_reply_outcome(req, dir, NULL, rc, &err);
     else
         fs_reply_part(req, gguf_buf_str(entries), offset, max_bytes);
+    fs_handle_unref(mount, handle);
 }
