@@ -97,6 +97,7 @@ static uint8_t *read_rows(struct infer_compute *compute, size_t thread,
                           const struct infer_matrix *matrix, size_t first, size_t n_rows)
 {
     const struct infer_matrix_source *source = &matrix->source;
+    assert(source->snapshot);
     uint8_t *rows =
         infer_scratch(compute, thread, INFER_SCRATCH_STORED, n_rows * matrix->row_bytes);
     if (!rows)

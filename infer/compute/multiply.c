@@ -49,6 +49,36 @@ static size_t even_part(size_t n, size_t most)
     return infer_count_parts(n, infer_count_parts(n, most));
 }
 
+/* The terms that each token is quantised into. A chunk has all its first terms, then the second. */
+static size_t count_terms(const struct job *job, enum infer_grain grain)
+{
+    return job->products->is_sensitive && grain == INFER_WIDE ? 2 : 1;
+}
+
+static struct infer_span *chunk_spans(const struct job *job, enum infer_grain grain, size_t first)
+{
+    return job->spans[grain] + first * count_terms(job, grain) * job->n_spans;
+}
+
+static void quantize_token(const struct job *job, enum infer_grain grain, size_t token,
+                           const float *row)
+{
+    const struct infer_kernels *kernels = job->compute->kernels;
+    size_t first = token - token % job->chunk_tokens, n_terms = count_terms(job, grain);
+    size_t n_tokens = GGUF_MIN(job->chunk_tokens, job->input->n_tokens - first);
+    struct infer_span *span = chunk_spans(job, grain, first) + (token - first);
+    kernels->quantize(row, job->width, grain, span, n_terms * n_tokens);
+    for (size_t at = 0; n_terms == 2 && at < job->width; at += INFER_SPAN, span += 2 * n_tokens) {
+        float rest[INFER_SPAN_GROUPS][INFER_GROUP];
+        size_t n_groups = GGUF_MIN(job->width - at, INFER_SPAN) / INFER_GROUP;
+        for (size_t g = 0; g < n_groups; g++)
+            for (size_t i = 0; i < INFER_GROUP; i++)
+                rest[g][i] =
+                    row[at + g * INFER_GROUP + i] - span->scales[g] * (float)span->codes[g][i];
+        kernels->quantize((const float *)rest, n_groups * INFER_GROUP, grain, span + n_tokens, 0);
+    }
+}
+
 static void prepare_task(void *context, size_t index, size_t thread)
 {
     const struct job *job = context;
@@ -66,12 +96,9 @@ static void prepare_task(void *context, size_t index, size_t thread)
         } else if (job->values) {
             memcpy(copy, row, n_bytes);
         }
-        size_t first = t - t % job->chunk_tokens;
         for (int grain = 0; grain < INFER_N_GRAINS; grain++)
             if (job->spans[grain])
-                kernels->quantize(row, job->width, grain,
-                                  job->spans[grain] + first * job->n_spans + (t - first),
-                                  GGUF_MIN(job->chunk_tokens, input->n_tokens - first));
+                quantize_token(job, grain, t, row);
     }
 }
 
@@ -103,6 +130,24 @@ static void finish_piece(const struct infer_product *product, const struct infer
     }
 }
 
+/* `sums` has room for two terms. False on failure. */
+static bool sum_piece(const struct job *job, const struct infer_piece *piece, size_t first_token,
+                      const struct infer_matrix *matrix, float *sums)
+{
+    if (!infer_matrix_takes_spans(matrix))
+        return infer_piece_sum(piece, matrix, sums);
+    enum infer_grain grain = infer_layout_grain(matrix->layout);
+    struct infer_piece terms = *piece;
+    terms.spans = chunk_spans(job, grain, first_token);
+    terms.n_tokens *= count_terms(job, grain);
+    if (!infer_piece_sum(&terms, matrix, sums))
+        return false;
+    size_t n_sums = piece->n_tokens * INFER_TILE_ROWS;
+    if (terms.n_tokens > piece->n_tokens)
+        job->compute->kernels->add_scaled(sums, sums + n_sums, 1, n_sums);
+    return true;
+}
+
 static void product_task(void *context, size_t index, size_t thread)
 {
     const struct job *job = context;
@@ -122,17 +167,14 @@ static void product_task(void *context, size_t index, size_t thread)
         .value_stride = job->value_stride,
         .uses_blas = cut->uses_blas,
     };
-    for (int grain = 0; grain < INFER_N_GRAINS; grain++)
-        piece.spans[grain] =
-            job->spans[grain] ? job->spans[grain] + first_token * job->n_spans : NULL;
     size_t n_sums = piece.n_tokens * piece.n_tiles * INFER_TILE_ROWS;
     float *sums =
-        infer_scratch(job->compute, thread, INFER_SCRATCH_SUMS, 2 * n_sums * sizeof *sums);
+        infer_scratch(job->compute, thread, INFER_SCRATCH_SUMS, 3 * n_sums * sizeof *sums);
     if (!sums || infer_compute_is_halted(job->compute))
         return;
     float *gate_sums = product->gate ? sums + n_sums : NULL;
-    if (infer_piece_sum(&piece, product->matrix, sums) &&
-        (!gate_sums || infer_piece_sum(&piece, product->gate, gate_sums)))
+    if (sum_piece(job, &piece, first_token, product->matrix, sums) &&
+        (!gate_sums || sum_piece(job, &piece, first_token, product->gate, gate_sums)))
         finish_piece(product, &piece, first_token, sums, gate_sums);
 }
 
@@ -148,8 +190,9 @@ static struct cut plan_product(struct job *job, const struct infer_product *prod
         if (infer_matrix_takes_spans(matrices[i])) {
             cut.uses_blas = false;
             enum infer_grain grain = infer_layout_grain(matrices[i]->layout);
+            size_t n_spans = n_tokens * count_terms(job, grain) * job->n_spans;
             job->spans[grain] = infer_scratch(job->compute, 0, INFER_SCRATCH_SPANS + grain,
-                                              n_tokens * job->n_spans * sizeof(struct infer_span));
+                                              n_spans * sizeof(struct infer_span));
         } else {
             job->values = infer_scratch(job->compute, 0, INFER_SCRATCH_VALUES,
                                         n_tokens * job->value_stride * sizeof *job->values);

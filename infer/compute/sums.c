@@ -98,6 +98,7 @@ bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix 
     struct infer_tile tile = {
         .width = matrix->width,
         .n_tokens = piece->n_tokens,
+        .spans = piece->spans,
         .values = piece->values,
         .value_stride = piece->value_stride,
         .sums = sums,
@@ -108,7 +109,6 @@ bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix 
         return false;
     if (!matrix->layout)
         return sum_by_rows(piece, matrix, tile.weights, tile.panel_gap, sums);
-    tile.spans = piece->spans[infer_layout_grain(matrix->layout)];
     piece->compute->kernels->tiles[matrix->type_id](&tile);
     return true;
 }

@@ -11,8 +11,8 @@ struct infer_piece {
     size_t first_tile;
     size_t n_tiles;
     size_t n_tokens;
-    const struct infer_span *spans[INFER_N_GRAINS]; /* [width / 256][n_tokens], for integers */
-    const float *values;                            /* [n_tokens][value_stride], for the others */
+    const struct infer_span *spans; /* [width / 256][n_tokens], for integers */
+    const float *values;            /* [n_tokens][value_stride], for the others */
     size_t value_stride;
     bool uses_blas; /* if not, there is one tile */
 };

@@ -107,6 +107,7 @@ void infer_forward(struct infer_step *step, float *logits)
     struct infer_norm norm = infer_step_norm(step, weights->output_norm);
     struct infer_input input = {step->residual, hp->d_model, step->n_rows, NULL, &norm};
     struct infer_product head = infer_product_of(weights->output, logits, weights->n_vocab);
+    head.is_sensitive = true;
     infer_multiply(step->compute, &input, &head, 1);
     if (hp->logit_scale != 1)
         infer_scale(step->compute, logits, hp->logit_scale, step->n_rows * weights->n_vocab);

@@ -23,9 +23,8 @@ INLINE void multiply_halves(struct outer p, bool fetches, size_t n_rows, size_t 
     size_t n_left = n_columns / LANES;
     if (n_rows <= rows_at_once(MAX_VECTORS))
         n_left = multiply_columns(&p, n_rows, MAX_VECTORS, n_left);
-    if (rows_at_once(MAX_VECTORS) < QUERY_ROWS)
-        n_left = multiply_columns(&p, n_rows, 2, n_left);
-    multiply_columns(&p, n_rows, 1, LANES == INFER_MAX_LANES ? n_left : 0); /* others are even */
+    /* Columns come in sixteens. */
+    multiply_columns(&p, n_rows, LANES == INFER_MAX_LANES ? 1 : 2, n_left);
 }
 
 /* Only the first rows to pass a block fetch the next. */

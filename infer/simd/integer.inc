@@ -13,7 +13,7 @@ struct form {
     enum infer_grain grain;
     bool has_minimum;
     bool has_halves;         /* coarse: a factor for each 16 weights rather than each 32 */
-    bool has_five_bits; /* fine */
+    bool has_five_bits;      /* fine */
     enum infer_total offset; /* fine */
 };
 
@@ -52,9 +52,11 @@ INLINE size_t token_at(struct patch patch, size_t at)
     return patch.n_tokens > patch.n_vectors ? at / patch.n_vectors : at % patch.n_tokens;
 }
 
-/* Run `at` is of vector v and token t. The inner loop is the shorter, whose operands stay in registers. */
-#define FOR_PATCH(patch) \
-    UNROLL for (size_t at = 0, v = 0, t = 0; (void)v, (void)t, at < (patch).n_vectors * (patch).n_tokens; \
+/* Run `at` is of vector v and token t. The inner loop is the shorter, whose operands stay in
+ * registers. */
+#define FOR_PATCH(patch)                                                                           \
+    UNROLL for (size_t at = 0, v = 0, t = 0;                                                       \
+                (void)v, (void)t, at < (patch).n_vectors * (patch).n_tokens;                       \
                 at++, v = vector_at(patch, at), t = token_at(patch, at))
 
 INLINE struct source source_of(struct pass pass, size_t vector)
@@ -87,8 +89,7 @@ INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch
     UNROLL
     for (unsigned i = from; i < to; i++) {
         vuint weights[N_RUNS], tokens[N_RUNS];
-        FOR_PATCH(patch)
-        {
+        FOR_PATCH (patch) {
             if (t == 0) {
                 weights[v] = reader.codes(source_of(pass, patch.first + v), g, i);
                 PIN(weights[v]);
@@ -120,16 +121,15 @@ INLINE void add_fine_group(struct form form, struct reader reader, struct pass p
     unsigned n_steps = (is_wide || form.has_five_bits) && DOT_IS_NARROW ? 4 : 8;
     UNROLL
     for (unsigned i = 0; i < 8; i += n_steps) {
-        FOR_PATCH(patch)
-        runs[at] = vec_splat_bits(is_wide ? pass.tokens[t].starts[g][i / 4] : 0);
+        FOR_PATCH (patch)
+            runs[at] = vec_splat_bits(is_wide ? pass.tokens[t].starts[g][i / 4] : 0);
         run_steps(reader, pass, patch, g, i, i + n_steps, runs);
-        FOR_PATCH(patch)
-        dots[at] += widen(runs[at]);
+        FOR_PATCH (patch)
+            dots[at] += widen(runs[at]);
     }
     struct scale weights[N_RUNS];
     vfloat steps[N_RUNS], totals[N_RUNS];
-    FOR_PATCH(patch)
-    {
+    FOR_PATCH (patch) {
         if (t == 0)
             weights[v] = reader.scale(source_of(pass, patch.first + v), g);
         if (v == 0) {
@@ -155,8 +155,7 @@ INLINE void add_coarse_group(struct form form, struct reader reader, struct pass
     for (unsigned part = 0; part < n_parts; part++) {
         vuint runs[N_RUNS] = {0};
         run_steps(reader, pass, patch, g, part * n_steps, (part + 1) * n_steps, runs);
-        FOR_PATCH(patch)
-        {
+        FOR_PATCH (patch) {
             vuint factor = pass.factors[patch.first + v].factors[n_parts * g + part];
             vuint run = runs[at];
             dots[at] += DOT_IS_NARROW ? vec_dot_pairs(run, factor) : run * factor;
@@ -169,15 +168,13 @@ INLINE void finish_coarse_span(struct form form, struct pass pass, struct patch 
 {
     vuint biases[N_RUNS] = {0};
     for (size_t i = 0; i < INFER_SPAN_GROUPS / (form.has_halves ? 1 : 2); i++) {
-        FOR_PATCH(patch)
-        {
+        FOR_PATCH (patch) {
             uint32_t sums = form.has_halves ? pass.tokens[t].half_sums[i] : pass.tokens[t].sums[i];
             biases[at] +=
                 vec_dot_pairs(pass.factors[patch.first + v].biases[i], vec_splat_bits(sums));
         }
     }
-    FOR_PATCH(patch)
-    {
+    FOR_PATCH (patch) {
         const struct factors *weights = &pass.factors[patch.first + v];
         vuint dot = dots[at], bias = biases[at];
         vfloat x = vec_float(form.has_minimum ? dot : dot - bias) * weights->scale;
@@ -318,7 +315,8 @@ INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, struct r
 DEFINE_FORM(offset_8, INFER_FINE, .offset = INFER_TIMES_MINUS_8)
 DEFINE_FORM(offset_16, INFER_FINE, .has_five_bits = true, .offset = INFER_TIMES_MINUS_16)
 DEFINE_FORM(minimum, INFER_FINE, .has_minimum = true, .offset = INFER_TIMES_1)
-DEFINE_FORM(minimum_5, INFER_FINE, .has_minimum = true, .has_five_bits = true, .offset = INFER_TIMES_1)
+DEFINE_FORM(minimum_5, INFER_FINE, .has_minimum = true, .has_five_bits = true,
+            .offset = INFER_TIMES_1)
 DEFINE_FORM(wide, .grain = INFER_WIDE)
 DEFINE_FORM(coarse_minimum, INFER_COARSE, .has_minimum = true)
 DEFINE_FORM(halves, INFER_COARSE, .has_halves = true)

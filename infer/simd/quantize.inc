@@ -18,7 +18,8 @@ INLINE vfloat sum_steps(const vfloat half[HALF_VECTORS])
 }
 
 /* What must become 127 or less: each value, in some grains the sum of each pair, and in the wide
- * one about half the magnitudes of each run. Maxima drop NaNs, so those are gathered in `poison`. */
+ * one about half the magnitudes of each run. Maxima drop NaNs, so those are gathered in `poison`.
+ */
 INLINE vfloat group_peaks(const float *in, enum infer_grain grain, vfloat *poison)
 {
     vfloat sizes[GROUP_VECTORS], peaks = {0}, total = {0};
@@ -78,7 +79,8 @@ INLINE void quantize_groups(const float *in, size_t n_groups, bool is_wide, stru
     vfloat poison = {0};
     /* Two loops, so that the long chains of several groups overlap. */
     for (size_t g = 0; g < n_groups; g++)
-        out->scales[g] = vec_highest(group_peaks(in + g * INFER_GROUP, is_wide ? INFER_WIDE : INFER_FINE, &poison));
+        out->scales[g] = vec_highest(
+            group_peaks(in + g * INFER_GROUP, is_wide ? INFER_WIDE : INFER_FINE, &poison));
     for (size_t g = 0; g < n_groups; g++) {
         int sums[2][2];
         round_group(in + g * INFER_GROUP, out->scales[g], out->codes[g], sums);

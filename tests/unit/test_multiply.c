@@ -156,6 +156,31 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
     }
 }
 
+static void a_sensitive_product_loses_far_less_to_rounding(void **state)
+{
+    (void)state;
+    enum {
+        WIDTH = 288,
+        N_ROWS = 3,
+        N_TOKENS = 131
+    };
+    struct weights weights = weights_new(GGUF_Q8_0, WIDTH, N_ROWS, GGUF_LITTLE, -1);
+    float *x = random_floats(N_TOKENS * WIDTH), out[N_TOKENS][N_ROWS];
+    struct infer_compute *compute = compute_for_set(0, 2);
+    struct infer_product product = {matrix_of(compute, &weights, 0, N_ROWS, INFER_PACKED),
+                                    .is_sensitive = true, .out = out[0], N_ROWS};
+    infer_multiply(compute, &(struct infer_input){x, WIDTH, .n_tokens = N_TOKENS}, &product, 1);
+    for (size_t t = 0; t < N_TOKENS; t++) {
+        for (size_t row = 0; row < N_ROWS; row++) {
+            double size, sum = plain_dot(weights.values + row * WIDTH, x + t * WIDTH, WIDTH, &size);
+            check_near(compute, "two terms", out[t][row], sum, 1e-4 * size);
+        }
+    }
+    infer_compute_free(compute);
+    free(x);
+    weights_free(&weights);
+}
+
 /* Each size takes another way through the kernels. */
 static void check_batches(struct infer_compute *compute, struct infer_matrix *matrix,
                           const float *x, const float *whole)
@@ -257,7 +282,8 @@ static void fused_steps_equal_separate_ones(void **state)
         float out[3][STRIDE] = {{0}, {[N_ROWS - 1] = 5}, {[0] = -3}}, before[3][STRIDE];
         memcpy(before, out, sizeof out);
         struct infer_product products[] = {
-            {up, biases, gate, biases + N_ROWS, INFER_SILU, .out = out[0], STRIDE, to, 0.5f, shares},
+            {up, biases, gate, biases + N_ROWS, INFER_SILU, .out = out[0], STRIDE, to, 0.5f,
+             shares},
             {gate, .activation = INFER_SIGMOID, .out = out[0] + N_ROWS, .stride = STRIDE},
         };
         infer_multiply(compute, &(struct infer_input){x, WIDTH, 2, from, &norm}, products, 2);
@@ -332,6 +358,7 @@ int main(void)
         cmocka_unit_test(each_type_equals_its_decoded_weights),
         cmocka_unit_test(extreme_codes_do_not_overflow),
         cmocka_unit_test(rounding_of_activations_is_small_and_long_batches_work),
+        cmocka_unit_test(a_sensitive_product_loses_far_less_to_rounding),
         cmocka_unit_test(bits_do_not_depend_on_the_batch_the_threads_or_the_set),
         cmocka_unit_test(row_ranges_work_in_every_residence_and_the_other_byte_order),
         cmocka_unit_test(fused_steps_equal_separate_ones),
