@@ -4,7 +4,10 @@
 
 #include "fs/tree/tree.h"
 
-enum { FS_EXIT_FAILURE = 1, FS_EXIT_USAGE = 2 };
+enum {
+    FS_EXIT_FAILURE = 1,
+    FS_EXIT_USAGE = 2
+};
 
 struct fs_call {
     const char *model_path;

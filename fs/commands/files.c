@@ -91,7 +91,9 @@ static int write_out(const void *bytes, size_t n_bytes, struct gguf_error *err)
 
 static int print_bytes(const struct fs_node *node, struct gguf_error *err)
 {
-    enum { CHUNK_BYTES = 1 << 19 };
+    enum {
+        CHUNK_BYTES = 1 << 19
+    };
     struct gguf_view *view;
     int rc = node->kind->bytes.open(node, &view, err);
     if (rc < 0)

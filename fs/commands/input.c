@@ -18,8 +18,8 @@ int fs_read_input(const char *path, size_t max_bytes, struct gguf_buf *out, stru
         if (n_read < 0) {
             rc = gguf_fail_errno(err, "cannot read %s", name);
         } else if ((n_total += n_read) > max_bytes) {
-            rc = gguf_fail(err, -EFBIG, "%s is longer than the limit of %zu bytes", name,
-                           max_bytes);
+            rc =
+                gguf_fail(err, -EFBIG, "%s is longer than the limit of %zu bytes", name, max_bytes);
         } else {
             gguf_buf_append(out, chunk, n_read);
             rc = gguf_buf_check(out, err);

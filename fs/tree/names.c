@@ -69,7 +69,9 @@ static void put_escaped(struct gguf_buf *out, struct gguf_str name)
 /* The caller frees it. `number` is 1 for the first of equal names. */
 static char *file_name_of(struct gguf_str name, size_t number, const char *suffix)
 {
-    enum { HASH_MARK_BYTES = 17 };
+    enum {
+        HASH_MARK_BYTES = 17
+    };
     struct gguf_buf out = {0};
     put_escaped(&out, name);
     if (number > 1)

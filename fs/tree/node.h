@@ -68,7 +68,8 @@ struct fs_directory {
     const struct fs_kind *item_kind;
     const char *item_suffix;
 
-    /* 3. Entries that come and go, under their file names. `find` returns false if there is none. */
+    /* 3. Entries that come and go, under their file names. `find` returns false if there is none.
+     */
     void (*list)(const struct fs_node *dir, struct fs_listing *listing);
     bool (*find)(const struct fs_node *dir, const char *name, struct fs_node *child);
 

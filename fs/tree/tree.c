@@ -12,7 +12,9 @@
 #include "fs/tree/names.h"
 #include "gguf/store/store.h"
 
-enum { MAX_ERRORS = 64 };
+enum {
+    MAX_ERRORS = 64
+};
 
 struct fs_errors {
     pthread_mutex_t lock;
