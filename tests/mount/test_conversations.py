@@ -138,7 +138,9 @@ def test_no_history_changes_an_answer(mount, tmp_path, architecture):
         kept = kept[: max(1, len(kept) - rng.choice([0, 0, 0, 1, 3, 10, 40, 150]))]
         prompt = " ".join([*kept, *words(rng.choice([0, 1, 8, 70]), number).split()])
         options = {"max_tokens": rng.choice([0, 1, 20, 60]), "context": 0}
+        # Rewarding a few recent tokens makes any model repeat itself, which draws guesses.
         options |= {"repeat_penalty": rng.choice([1, 0.125, 0.125])}
+        options |= {"repeat_last_n": rng.choice([3, 64])}
         if rng.random() < 0.2:
             rng.choice([warm, other]).begin_endless(prompt)
             warm.control("cancel")

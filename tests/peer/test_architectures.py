@@ -109,7 +109,8 @@ def test_weight_type(llama, tmp_path, weights):
 @pytest.mark.parametrize("fixture", ["real_model_f16", "real_gpt2"])
 def test_real_weights(llama, tmp_path, request, fixture):
     model = request.getfixturevalue(fixture)
-    text = "The history of Paris begins with a small settlement on an island in the Seine, where a tribe"
+    text = "The history of Paris begins with a small settlement on an island in the Seine,"
+    text += " where a tribe"
     tokens, expected = llama_logits(llama, model, text, tmp_path)
     with Stepper(model, build="build") as stepper:
         ours = stepper.all_logits(tokens, (3, 1))

@@ -17,11 +17,11 @@ class Llama:
     def complete(self, model, prompt, n_tokens, *arguments, **options):
         """The finished process of a greedy run without a chat template or an echo."""
         # Under load it may exit before its logging thread has written all the text.
-        for _ in range(5):
+        for _ in range(100):
             done = self._complete(model, prompt, n_tokens, *arguments, **options)
             if done.returncode != 0 or done.stdout.endswith(b"\n\n"):
-                break
-        return done
+                return done
+        raise AssertionError("llama-completion never finished its output")
 
     def _complete(self, model, prompt, n_tokens, *arguments, **options):
         return self.run(
