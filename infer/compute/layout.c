@@ -1,53 +1,53 @@
 /* The packed layout of each type, and moving rows into and out of it. */
 #include "infer/compute/layout.h"
 
-/* Kernels want each group's share of a plane of n bits in n words of its own: step i in word i % n,
- * from bit n * (i / n) of each byte on. The nibbles of the types with blocks of 32 are like that.
- */
-enum plane {
-    KEPT = 0,
-    /* Eight words hold one step each of 8 / n groups, side by side in every byte. */
-    SHARED_1 = 1,
-    SHARED_2 = 2,
-    SHARED_4 = 4,
-    /* One word has a bit for each weight of a group, in order. */
-    FIFTH_BITS,
-};
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 8")
+#define BYTES(byte) ((byte)*0x01010101u)
 
-/* A block is cut, in order, into runs of fields of one width. */
+/* Fields of one width that are only interleaved. */
 struct run {
+    uint8_t offset;
     uint8_t n_bytes;
     uint8_t width;
-    enum plane plane;
 };
 
-#define MAX_RUNS 4
+/* Where the file keeps some bits of each code. */
+struct plane {
+    uint8_t offset;
+    uint8_t n_bits;
+    enum {
+        SHARED,   /* eight words hold one step each of several groups, side by side in every byte */
+        CROSSED,  /* likewise, for the groups in the order 0, 2, 1, 3 */
+        NIBBLES,  /* four words of one group, with its first half in the low bits */
+        BIT_EACH, /* one word of one group, with a bit for each weight in order */
+    } kind;
+};
 
+/* A packed block is its runs, and then for each group the words that infer_code_bits describes. */
 struct infer_layout {
     enum infer_grain grain;
-    struct run runs[MAX_RUNS];
+    struct run runs[2];
+    struct plane planes[2]; /* the low bits first; none if the file's own words will do */
 };
 
 static const struct infer_layout layouts[GGUF_N_TYPE_IDS] = {
-    [GGUF_F32] = {.runs = {{4, 4, KEPT}}},
-    [GGUF_F16] = {.runs = {{2, 2, KEPT}}},
-    [GGUF_BF16] = {.runs = {{2, 2, KEPT}}},
-    [GGUF_Q4_0] = {INFER_FINE, {{2, 2, KEPT}, {16, 4, KEPT}}},
-    [GGUF_Q4_1] = {INFER_FINE, {{4, 2, KEPT}, {16, 4, KEPT}}},
-    [GGUF_Q5_0] = {INFER_FINE, {{2, 2, KEPT}, {4, 4, FIFTH_BITS}, {16, 4, KEPT}}},
-    [GGUF_Q5_1] = {INFER_FINE, {{4, 2, KEPT}, {4, 4, FIFTH_BITS}, {16, 4, KEPT}}},
-    [GGUF_Q8_0] = {INFER_WIDE, {{2, 2, KEPT}, {32, 4, KEPT}}},
-    [GGUF_IQ4_NL] = {INFER_WIDE, {{2, 2, KEPT}, {16, 4, KEPT}}},
-    [GGUF_IQ4_XS] = {INFER_WIDE, {{4, 2, KEPT}, {132, 4, KEPT}}},
-    [GGUF_MXFP4] = {INFER_FINE, {{1, 1, KEPT}, {16, 4, KEPT}}},
-    [GGUF_Q2_K] = {INFER_COARSE, {{16, 4, KEPT}, {64, 4, SHARED_2}, {4, 2, KEPT}}},
-    [GGUF_Q3_K] = {INFER_COARSE,
-                   {{32, 4, SHARED_1}, {64, 4, SHARED_2}, {12, 4, KEPT}, {2, 2, KEPT}}},
-    [GGUF_Q4_K] = {INFER_COARSE, {{4, 2, KEPT}, {12, 4, KEPT}, {128, 4, SHARED_4}}},
-    [GGUF_Q5_K] = {INFER_COARSE,
-                   {{4, 2, KEPT}, {12, 4, KEPT}, {32, 4, SHARED_1}, {128, 4, SHARED_4}}},
-    [GGUF_Q6_K] = {INFER_COARSE,
-                   {{128, 4, SHARED_4}, {64, 4, SHARED_2}, {16, 4, KEPT}, {2, 2, KEPT}}},
+    [GGUF_F32] = {.runs = {{0, 4, 4}}},
+    [GGUF_F16] = {.runs = {{0, 2, 2}}},
+    [GGUF_BF16] = {.runs = {{0, 2, 2}}},
+    [GGUF_Q4_0] = {INFER_FINE, .runs = {{0, 2, 2}, {2, 16, 4}}},
+    [GGUF_Q4_1] = {INFER_FINE, .runs = {{0, 4, 2}, {4, 16, 4}}},
+    [GGUF_MXFP4] = {INFER_FINE, .runs = {{0, 1, 1}, {1, 16, 4}}},
+    [GGUF_Q5_0] = {INFER_FINE, {{0, 2, 2}}, {{6, 4, NIBBLES}, {2, 1, BIT_EACH}}},
+    [GGUF_Q5_1] = {INFER_FINE, {{0, 4, 2}}, {{8, 4, NIBBLES}, {4, 1, BIT_EACH}}},
+    [GGUF_Q8_0] = {INFER_WIDE, .runs = {{0, 2, 2}, {2, 32, 4}}},
+    [GGUF_IQ4_NL] = {INFER_WIDE, .runs = {{0, 2, 2}, {2, 16, 4}}},
+    [GGUF_IQ4_XS] = {INFER_WIDE, .runs = {{0, 4, 2}, {4, 132, 4}}},
+    [GGUF_Q2_K] = {INFER_COARSE, {{80, 4, 2}, {0, 16, 4}}, {{16, 2, SHARED}}},
+    [GGUF_Q3_K] = {INFER_COARSE, {{108, 2, 2}, {96, 12, 4}}, {{32, 2, SHARED}, {0, 1, SHARED}}},
+    [GGUF_Q4_K] = {INFER_COARSE, {{0, 4, 2}, {4, 12, 4}}, {{16, 4, SHARED}}},
+    [GGUF_Q5_K] = {INFER_COARSE, {{0, 4, 2}, {4, 12, 4}}, {{48, 4, SHARED}, {16, 1, SHARED}}},
+    [GGUF_Q6_K] = {INFER_COARSE, {{208, 2, 2}, {192, 16, 4}}, {{0, 4, CROSSED}, {128, 2, SHARED}}},
 };
 
 const struct infer_layout *infer_layout_find(uint32_t type_id)
@@ -61,80 +61,54 @@ enum infer_grain infer_layout_grain(const struct infer_layout *layout)
     return layout->grain;
 }
 
-static size_t block_bytes_of(const struct infer_layout *layout)
+ALWAYS_INLINE unsigned code_bits_of(const struct infer_layout *layout)
 {
-    size_t n_bytes = 0;
-    for (size_t i = 0; i < MAX_RUNS; i++)
-        n_bytes += layout->runs[i].n_bytes;
-    return n_bytes;
+    return layout->planes[0].n_bits + layout->planes[1].n_bits;
 }
 
-typedef uint32_t four_rows __attribute__((vector_size(16)));
-
-/* Give each group of eight shared words its own, or with `undoes` the reverse. Words are `stride`
- * apart, and n_bytes of each are done. No bits cross a byte, so the byte order does not matter. */
-static inline __attribute__((always_inline)) void
-regroup(uint8_t *words, size_t stride, size_t n_bytes, unsigned n_bits, bool undoes)
+/* Those that have planes. */
+ALWAYS_INLINE unsigned n_groups_of(const struct infer_layout *layout)
 {
-    four_rows in[8] = {0}, out[8] = {0};
-    uint32_t mask = ((1u << n_bits) - 1) * 0x01010101;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < 8; i++)
-        memcpy(&in[i], words + i * stride, n_bytes);
-#pragma GCC unroll 8
-    for (unsigned step = 0; step < 8; step++) {
-#pragma GCC unroll 8
-        for (unsigned shared = 0; shared < 8; shared += n_bits) {
-            unsigned word = shared + step % n_bits, own = step - step % n_bits;
-            if (undoes)
-                out[step] |= (in[word] >> own & mask) << shared;
-            else
-                out[word] |= (in[step] >> shared & mask) << own;
-        }
+    return !code_bits_of(layout) ? 0 : layout->grain == INFER_COARSE ? INFER_SPAN_GROUPS : 1;
+}
+
+ALWAYS_INLINE size_t block_bytes_of(const struct infer_layout *layout)
+{
+    return layout->runs[0].n_bytes + layout->runs[1].n_bytes +
+           4 * code_bits_of(layout) * n_groups_of(layout);
+}
+
+/* The word of a plane that holds a step of a group, and in *shift, where in each of its bytes. */
+ALWAYS_INLINE size_t locate(struct plane plane, unsigned group, unsigned step, unsigned *shift)
+{
+    if (plane.kind == NIBBLES || plane.kind == BIT_EACH) {
+        *shift = step - step % plane.n_bits;
+        return plane.offset + 4 * (step % plane.n_bits);
     }
-#pragma GCC unroll 8
-    for (size_t i = 0; i < 8; i++)
-        memcpy(words + i * stride, &out[i], n_bytes);
+    if (plane.kind == CROSSED)
+        group = (group & 4) | (group & 1) << 1 | (group & 2) >> 1;
+    *shift = group * plane.n_bits % 8;
+    return plane.offset + group * plane.n_bits / 8 * 32 + 4 * step;
 }
 
-static void regroup_panel(struct run run, uint8_t *words)
+/* One word of each row. No field crosses a byte, so the host's byte order does not matter. */
+typedef uint32_t words __attribute__((vector_size(4 * INFER_PANEL_ROWS)));
+
+/* Move bit 4i + j of each word to bit i of its byte j. */
+ALWAYS_INLINE void spread_bits(words *x)
 {
-    enum {
-        STRIDE = 4 * INFER_PANEL_ROWS
-    };
-    for (size_t at = 0; at < run.n_bytes; at += 32, words += 8 * STRIDE) {
-        for (uint8_t *rows = words; rows < words + STRIDE; rows += sizeof(four_rows)) {
-            if (run.plane == SHARED_1)
-                regroup(rows, STRIDE, sizeof(four_rows), 1, false);
-            else if (run.plane == SHARED_2)
-                regroup(rows, STRIDE, sizeof(four_rows), 2, false);
-            else
-                regroup(rows, STRIDE, sizeof(four_rows), 4, false);
-        }
+    words out = {0};
+    UNROLL
+    for (int j = 0; j < 4; j++) {
+        words bits = *x >> j & 0x11111111;
+        bits = (bits | bits >> 3) & 0x03030303;
+        bits = (bits | bits >> 6) & 0x000f000f;
+        out |= ((bits | bits >> 12) & 0xff) << 8 * (GGUF_HOST_ORDER == GGUF_BIG ? 3 - j : j);
     }
+    *x = out;
 }
 
-/* Bits 0, 4, 8 and so on, closed up into a byte. */
-static uint32_t gather_bits(uint32_t bits)
-{
-    bits &= 0x11111111;
-    bits = (bits | bits >> 3) & 0x03030303;
-    bits = (bits | bits >> 6) & 0x000f000f;
-    return (bits | bits >> 12) & 0xff;
-}
-
-static void pack_bit_planes(uint8_t *words)
-{
-    uint32_t in[INFER_PANEL_ROWS], out[INFER_PANEL_ROWS] = {0};
-    memcpy(in, words, sizeof in);
-    for (int j = 0; j < 4; j++)
-        for (size_t row = 0; row < INFER_PANEL_ROWS; row++)
-            out[row] |= gather_bits(in[row] >> j) << 8 * j;
-    for (size_t row = 0; row < INFER_PANEL_ROWS; row++)
-        gguf_store_uint(words + 4 * row, out[row], 4, GGUF_LITTLE);
-}
-
-static void unpack_bit_plane(uint8_t *word)
+static void unspread_bits(uint8_t *word)
 {
     uint32_t bits = 0;
     for (int e = 0; e < 32; e++)
@@ -143,38 +117,117 @@ static void unpack_bit_plane(uint8_t *word)
 }
 
 /* `width` is a constant at each call, so that the copies are single moves. */
-static inline void interleave(const uint8_t *rows, size_t row_bytes, size_t n_bytes, size_t width,
+ALWAYS_INLINE void interleave(const uint8_t *rows, size_t row_bytes, size_t n_bytes, size_t width,
                               uint8_t *out)
 {
     for (size_t at = 0; at < n_bytes; at += width, out += INFER_PANEL_ROWS * width) {
-#pragma GCC unroll 16
+        UNROLL
         for (size_t row = 0; row < INFER_PANEL_ROWS; row++)
             memcpy(out + row * width, rows + row * row_bytes + at, width);
     }
 }
 
+ALWAYS_INLINE void pack_codes(const struct infer_layout *layout, const uint8_t *rows,
+                              size_t row_bytes, uint8_t *out)
+{
+    unsigned n_bits = code_bits_of(layout), n_groups = n_groups_of(layout), shift;
+    words planes[2][4 * INFER_SPAN_GROUPS];
+    UNROLL
+    for (size_t p = 0; p < 2; p++) {
+        struct plane plane = layout->planes[p];
+        interleave(rows + plane.offset, row_bytes, 4 * plane.n_bits * n_groups, 4,
+                   (uint8_t *)planes[p]);
+        if (plane.kind == BIT_EACH)
+            spread_bits(planes[p]);
+    }
+    for (unsigned group = 0; group < n_groups; group++, out += n_bits * sizeof(words)) {
+        words packed[8] = {0};
+        UNROLL
+        for (unsigned step = 0; step < 8; step++) {
+            words code = {0};
+            UNROLL
+            for (size_t p = 0; p < 2; p++) {
+                struct plane plane = layout->planes[p];
+                size_t word = (locate(plane, group, step, &shift) - plane.offset) / 4;
+                if (plane.n_bits)
+                    code |= (planes[p][word] >> shift & BYTES((1u << plane.n_bits) - 1))
+                            << p * layout->planes[0].n_bits;
+            }
+            UNROLL
+            for (unsigned word = 0; word < n_bits; word++) {
+                struct infer_bits bits = infer_code_bits(n_bits, step, word);
+                packed[word] |= (code >> bits.in_code & BYTES(bits.mask)) << bits.in_word;
+            }
+        }
+        memcpy(out, packed, n_bits * sizeof(words));
+    }
+}
+
+ALWAYS_INLINE void pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,
+                        uint8_t *panel)
+{
+    size_t block_bytes = block_bytes_of(layout), row_bytes = n_blocks * block_bytes;
+    for (size_t at = 0; at < row_bytes; at += block_bytes) {
+        uint8_t *out = panel + INFER_PANEL_ROWS * at;
+        UNROLL
+        for (size_t i = 0; i < 2; i++) {
+            struct run run = layout->runs[i];
+            interleave(rows + at + run.offset, row_bytes, run.n_bytes, run.width, out);
+            out += INFER_PANEL_ROWS * run.n_bytes;
+        }
+        if (code_bits_of(layout))
+            pack_codes(layout, rows + at, row_bytes, out);
+    }
+}
+
+/* With its layout a constant, a type packs several times as fast. */
+#define PACK_AS(id)                                                                                \
+    case id:                                                                                       \
+        pack(&layouts[id], rows, n_blocks, panel);                                                 \
+        break
+
 void infer_layout_pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,
                        uint8_t *panel)
 {
-    size_t row_bytes = n_blocks * block_bytes_of(layout);
-    /* Blocks of a single run are one long run. */
-    bool is_uniform = layout->runs[1].n_bytes == 0;
-    for (size_t at = 0; at < row_bytes;) {
-        for (size_t i = 0; i < MAX_RUNS && layout->runs[i].n_bytes; i++) {
-            struct run run = layout->runs[i];
-            size_t n_bytes = is_uniform ? row_bytes : run.n_bytes;
-            uint8_t *out = panel + INFER_PANEL_ROWS * at;
-            if (run.width == 4)
-                interleave(rows + at, row_bytes, n_bytes, 4, out);
-            else if (run.width == 2)
-                interleave(rows + at, row_bytes, n_bytes, 2, out);
-            else
-                interleave(rows + at, row_bytes, n_bytes, 1, out);
-            if (run.plane == FIFTH_BITS)
-                pack_bit_planes(out);
-            else if (run.plane != KEPT)
-                regroup_panel(run, out);
-            at += n_bytes;
+    switch (layout - layouts) {
+        PACK_AS(GGUF_F32);
+        PACK_AS(GGUF_F16);
+        PACK_AS(GGUF_BF16);
+        PACK_AS(GGUF_Q4_0);
+        PACK_AS(GGUF_Q4_1);
+        PACK_AS(GGUF_MXFP4);
+        PACK_AS(GGUF_Q5_0);
+        PACK_AS(GGUF_Q5_1);
+        PACK_AS(GGUF_Q8_0);
+        PACK_AS(GGUF_IQ4_NL);
+        PACK_AS(GGUF_IQ4_XS);
+        PACK_AS(GGUF_Q2_K);
+        PACK_AS(GGUF_Q3_K);
+        PACK_AS(GGUF_Q4_K);
+        PACK_AS(GGUF_Q5_K);
+        PACK_AS(GGUF_Q6_K);
+    default:
+        pack(layout, rows, n_blocks, panel);
+    }
+}
+
+/* Add a group's codes to the planes of a block, from one row's words. */
+static void unpack_codes(const struct infer_layout *layout, const uint8_t *packed, unsigned group,
+                         uint8_t *block)
+{
+    unsigned n_bits = code_bits_of(layout), shift;
+    for (unsigned step = 0; step < 8; step++) {
+        uint32_t code = 0, x;
+        for (unsigned word = 0; word < n_bits; word++) {
+            struct infer_bits bits = infer_code_bits(n_bits, step, word);
+            memcpy(&x, packed + word * sizeof(words), sizeof x);
+            code |= (x >> bits.in_word & BYTES(bits.mask)) << bits.in_code;
+        }
+        for (size_t p = 0; p < 2 && layout->planes[p].n_bits; code >>= layout->planes[p++].n_bits) {
+            uint8_t *out = block + locate(layout->planes[p], group, step, &shift);
+            memcpy(&x, out, sizeof x);
+            x |= (code & BYTES((1u << layout->planes[p].n_bits) - 1)) << shift;
+            memcpy(out, &x, sizeof x);
         }
     }
 }
@@ -182,17 +235,19 @@ void infer_layout_pack(const struct infer_layout *layout, const uint8_t *rows, s
 void infer_layout_unpack(const struct infer_layout *layout, const uint8_t *panel, size_t n_blocks,
                          size_t row, uint8_t *out)
 {
-    for (size_t block = 0, at = 0; block < n_blocks; block++) {
-        for (size_t i = 0; i < MAX_RUNS; i++) {
-            struct run run = layout->runs[i];
-            uint8_t *first = out + at;
-            for (size_t end = at + run.n_bytes; at < end; at += run.width)
-                memcpy(out + at, panel + INFER_PANEL_ROWS * at + row * run.width, run.width);
-            if (run.plane == FIFTH_BITS)
-                unpack_bit_plane(first);
-            else if (run.plane != KEPT)
-                for (; first < out + at; first += 32)
-                    regroup(first, 4, 4, run.plane, true);
+    size_t block_bytes = block_bytes_of(layout);
+    memset(out, 0, n_blocks * block_bytes);
+    for (size_t block = 0; block < n_blocks; block++, out += block_bytes) {
+        for (const struct run *run = layout->runs; run < layout->runs + 2; run++)
+            for (size_t at = 0; at < run->n_bytes; at += run->width) {
+                memcpy(out + run->offset + at, panel + row * run->width, run->width);
+                panel += INFER_PANEL_ROWS * run->width;
+            }
+        for (unsigned group = 0; group < n_groups_of(layout); group++) {
+            unpack_codes(layout, panel + 4 * row, group, out);
+            panel += code_bits_of(layout) * sizeof(words);
         }
+        if (layout->planes[1].kind == BIT_EACH)
+            unspread_bits(out + layout->planes[1].offset);
     }
 }

@@ -7,6 +7,7 @@
 #define TILE_VECTORS (INFER_TILE_ROWS / LANES)
 #define N_RUNS 8 /* vectors of rows times tokens, summed in registers at once */
 #define FEW_TOKENS 8
+#define AHEAD_BYTES 768
 
 /* The arithmetic that a family of types shares. */
 struct form {
@@ -185,17 +186,15 @@ INLINE void finish_coarse_span(struct form form, struct pass pass, struct patch 
     }
 }
 
-/* The CPU's own prefetcher runs ahead of us, and does best if we stay close behind it. But the
- * fields of a coarse block are not read in order. */
-INLINE void prefetch_group(struct form form, struct pass pass, struct patch patch, size_t g)
+/* The CPU's own prefetcher runs ahead of us, and does best if we stay close behind it. */
+INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
 {
-    size_t ahead = form.grain == INFER_COARSE ? INFER_SPAN_GROUPS * pass.group_bytes + 192 : 640;
     const uint8_t *group = source_of(pass, patch.first).span + g * pass.group_bytes;
     UNROLL
     for (size_t panel = 0; panel < patch.n_vectors * LANES / INFER_PANEL_ROWS; panel++) {
         UNROLL
         for (size_t line = 0; line < pass.group_bytes; line += 64)
-            __builtin_prefetch(group + panel * pass.panel_gap + ahead + line);
+            __builtin_prefetch(group + panel * pass.panel_gap + AHEAD_BYTES + line);
     }
 }
 
@@ -208,7 +207,7 @@ INLINE void multiply_patches(struct form form, struct reader reader, struct pass
         struct patch patch = {first, n_vectors, n_tokens};
         vuint dots[N_RUNS] = {0};
         for (size_t g = 0; g < pass.n_groups; g++) {
-            prefetch_group(form, pass, patch, g);
+            prefetch_group(pass, patch, g);
             if (form.grain == INFER_COARSE)
                 add_coarse_group(form, reader, pass, patch, g, dots);
             else

@@ -1,8 +1,8 @@
 /* What a kernel set offers, and the data layouts that all sets share.
  *
  * Packed weights interleave the rows of a panel, so that each 32-bit lane of a vector sums one
- * output row and nothing is ever summed across lanes. A packed block is the file's own block for
- * 8 rows at once: its field of `width` bytes at `offset` lies at 8 * offset + row * width. */
+ * output row and nothing is ever summed across lanes. A packed block holds 8 rows at once: a
+ * field of `width` bytes at `offset` in one row's block lies at 8 * offset + row * width. */
 #ifndef INFER_SIMD_KERNELS_H
 #define INFER_SIMD_KERNELS_H
 
@@ -19,6 +19,28 @@
 #define INFER_MAX_LANES 16
 /* Kernels prefetch up to this far ahead, so that much address space follows whatever they read. */
 #define INFER_PREFETCH_BYTES 4096
+
+/* Some bits of a code, and where they start in it and in each byte of a word. */
+struct infer_bits {
+    unsigned mask; /* 0 if the word has none of them */
+    unsigned in_code;
+    unsigned in_word;
+};
+
+/* A group of codes of n bits is n words of four bytes, which takes the fewest shifts to unpack. The
+ * first n steps have the low bits of a word each. The others follow one another through the rest. */
+static inline struct infer_bits infer_code_bits(unsigned n_bits, unsigned step, unsigned word)
+{
+    if (step < n_bits)
+        return (struct infer_bits){step == word ? (1u << n_bits) - 1 : 0, 0, 0};
+    unsigned code_start = (step - n_bits) * n_bits, word_start = word * (8 - n_bits);
+    unsigned start = GGUF_MAX(code_start, word_start);
+    unsigned end = GGUF_MIN(code_start + n_bits, word_start + 8 - n_bits);
+    if (start >= end)
+        return (struct infer_bits){0};
+    return (struct infer_bits){(1u << (end - start)) - 1, start - code_start,
+                               n_bits + start - word_start};
+}
 
 /* How activations are quantised for a type. */
 enum infer_grain {

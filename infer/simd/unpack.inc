@@ -1,5 +1,5 @@
-/* How each integer type yields its codes and scales for LANES rows. Offsets are those of the
- * file's block; infer/compute/layout.c says how its fields are interleaved.
+/* How each integer type yields its codes and scales for LANES rows. Offsets are those of a
+ * block as infer/compute/layout.c orders it.
  *
  * codes_TYPE gives step `i` of group `g` of a span: four unsigned bytes a lane.
  * What turns codes into weights comes from scale_TYPE for a group, or for a type of the coarse
@@ -48,13 +48,18 @@ INLINE vfloat f16_at(struct source source, size_t offset)
     return vec_load_f16(field_at(source, offset, 2), source.panel_gap);
 }
 
-/* Step i of a group's plane of n_bits, moved up to bit `to`. */
-INLINE vuint plane_at(struct source source, size_t offset, unsigned n_bits, unsigned i, unsigned to)
+/* Step i of the group whose words start at `offset`. */
+INLINE vuint codes_at(struct source source, size_t offset, unsigned n_bits, unsigned i)
 {
-    vuint word = bytes_at(source, offset + 4 * (i % n_bits));
-    unsigned from = n_bits * (i / n_bits);
-    return (from > to ? word >> (from - to) : word << (to - from)) &
-           BYTES(((1u << n_bits) - 1) << to);
+    vuint codes = {0};
+    UNROLL
+    for (unsigned word = 0; word < n_bits; word++) {
+        struct infer_bits bits = infer_code_bits(n_bits, i, word);
+        if (bits.mask)
+            codes |= bytes_at(source, offset + 4 * word) >> (bits.in_word - bits.in_code) &
+                     BYTES(bits.mask << bits.in_code); /* bits only ever move down */
+    }
+    return codes;
 }
 
 INLINE vuint look_up_levels(const int8_t levels[16], int offset, vuint codes)
@@ -73,21 +78,19 @@ INLINE vuint look_up_levels(const int8_t levels[16], int offset, vuint codes)
         return expression;                                                                         \
     }
 
-DEFINE_CODES(q4_0, plane_at(s, 18 * g + 2, 4, i, 0))
-DEFINE_CODES(q4_1, plane_at(s, 20 * g + 4, 4, i, 0))
-DEFINE_CODES(q5_0, plane_at(s, 22 * g + 6, 4, i, 0) | plane_at(s, 22 * g + 2, 1, i, 4))
-DEFINE_CODES(q5_1, plane_at(s, 24 * g + 8, 4, i, 0) | plane_at(s, 24 * g + 4, 1, i, 4))
-DEFINE_CODES(q8_0, plane_at(s, 34 * g + 2, 8, i, 0) ^ BYTES(BYTE_OFFSET))
+DEFINE_CODES(q4_0, codes_at(s, 18 * g + 2, 4, i))
+DEFINE_CODES(q4_1, codes_at(s, 20 * g + 4, 4, i))
+DEFINE_CODES(q5_0, codes_at(s, 22 * g + 2, 5, i))
+DEFINE_CODES(q5_1, codes_at(s, 24 * g + 4, 5, i))
+DEFINE_CODES(q8_0, codes_at(s, 34 * g + 2, 8, i) ^ BYTES(BYTE_OFFSET))
 DEFINE_CODES(iq4_nl, look_up_levels(gguf_iq4_levels, BYTE_OFFSET, codes_q4_0(s, g, i)))
-DEFINE_CODES(iq4_xs, look_up_levels(gguf_iq4_levels, BYTE_OFFSET, plane_at(s, 8 + 16 * g, 4, i, 0)))
-DEFINE_CODES(mxfp4, look_up_levels(gguf_fp4_levels, 16, plane_at(s, 17 * g + 1, 4, i, 0)))
-DEFINE_CODES(q2_k, plane_at(s, 16 + 8 * g, 2, i, 0))
-DEFINE_CODES(q3_k, plane_at(s, 32 + 8 * g, 2, i, 0) | plane_at(s, 4 * g, 1, i, 2))
-DEFINE_CODES(q4_k, plane_at(s, 16 + 16 * g, 4, i, 0))
-DEFINE_CODES(q5_k, plane_at(s, 48 + 16 * g, 4, i, 0) | plane_at(s, 16 + 4 * g, 1, i, 4))
-/* Its nibbles come in the order of groups 0, 2, 1, 3. */
-DEFINE_CODES(q6_k, plane_at(s, 16 * (0x75643120 >> 4 * g & 7), 4, i, 0) |
-                       plane_at(s, 128 + 8 * g, 2, i, 4))
+DEFINE_CODES(iq4_xs, look_up_levels(gguf_iq4_levels, BYTE_OFFSET, codes_at(s, 8 + 16 * g, 4, i)))
+DEFINE_CODES(mxfp4, look_up_levels(gguf_fp4_levels, 16, codes_at(s, 17 * g + 1, 4, i)))
+DEFINE_CODES(q2_k, codes_at(s, 20 + 8 * g, 2, i))
+DEFINE_CODES(q3_k, codes_at(s, 14 + 12 * g, 3, i))
+DEFINE_CODES(q4_k, codes_at(s, 16 + 16 * g, 4, i))
+DEFINE_CODES(q5_k, codes_at(s, 16 + 20 * g, 5, i))
+DEFINE_CODES(q6_k, codes_at(s, 18 + 24 * g, 6, i))
 
 #define DEFINE_SCALE(name, ...)                                                                    \
     INLINE struct scale scale_##name(struct source s, size_t g)                                    \
@@ -132,22 +135,22 @@ INLINE void set_factors(struct factors *out, size_t word, vuint factors, vuint b
 
 INLINE void factors_q2_k(struct source source, struct factors *out)
 {
-    out->scale = f16_at(source, 80);
-    out->minimum = -f16_at(source, 82);
+    out->scale = f16_at(source, 0);
+    out->minimum = -f16_at(source, 2);
     UNROLL
     for (size_t word = 0; word < 4; word++) {
-        vuint bytes = bytes_at(source, 4 * word);
+        vuint bytes = bytes_at(source, 4 + 4 * word);
         set_factors(out, word, bytes & BYTES(15), bytes >> 4 & BYTES(15), 0);
     }
 }
 
 INLINE void factors_q3_k(struct source source, struct factors *out)
 {
-    out->scale = f16_at(source, 108);
+    out->scale = f16_at(source, 0);
     UNROLL
     for (unsigned word = 0; word < 4; word++) {
-        vuint low = bytes_at(source, 96 + 4 * (word % 2)) >> 4 * (word / 2) & BYTES(15);
-        vuint bytes = low | plane_at(source, 104, 2, 2 * word, 4);
+        vuint low = bytes_at(source, 2 + 4 * (word % 2)) >> 4 * (word / 2) & BYTES(15);
+        vuint bytes = low | (bytes_at(source, 10) >> 2 * word & BYTES(3)) << 4;
         bytes = (bytes + BYTES(128 - 32)) ^ BYTES(128); /* less 32, with no borrow between bytes */
         set_factors(out, word, bytes, bytes, 2);
     }
@@ -170,10 +173,10 @@ INLINE void factors_q5_k(struct source source, struct factors *out)
 
 INLINE void factors_q6_k(struct source source, struct factors *out)
 {
-    out->scale = f16_at(source, 208);
+    out->scale = f16_at(source, 0);
     UNROLL
     for (size_t word = 0; word < 4; word++) {
-        vuint bytes = bytes_at(source, 192 + 4 * word);
+        vuint bytes = bytes_at(source, 2 + 4 * word);
         set_factors(out, word, bytes, bytes, 5);
     }
 }
