@@ -37,6 +37,7 @@ struct job {
     struct bundle *bundles;
     size_t n_bundles;
     size_t max_rows;
+    bool bundles_store; /* each has all the tokens of its head, so that takes no loop of its own */
     float *spread; /* one softmax a task, or NULL */
 };
 
@@ -59,19 +60,24 @@ static struct softmax softmax_at(const struct job *job, float *floats, size_t in
     return (struct softmax){sums, masses, masses + job->max_rows * INFER_MAX_LANES};
 }
 
+static void store_tokens(const struct job *job, const struct bundle *bundle)
+{
+    const struct infer_attention *attention = job->attention;
+    const float *key = attention->keys + bundle->head * job->kv->shape.d_key;
+    const float *value = attention->values + bundle->head * job->kv->shape.d_value;
+    for (size_t t = 0, token = bundle->token; t < bundle->n_tokens; t++, token++)
+        infer_kv_store(bundle->kv, job->compute->kernels, bundle->head, bundle->position + t,
+                       key + token * attention->key_stride, value + token * attention->value_stride);
+}
+
 static void store_task(void *context, size_t index, size_t thread)
 {
     (void)thread;
     const struct job *job = context;
-    const struct infer_attention *attention = job->attention;
-    const float *key = attention->keys + index * job->kv->shape.d_key;
-    const float *value = attention->values + index * job->kv->shape.d_value;
-    for (size_t i = 0, token = 0; i < job->n_sequences; i++) {
+    for (size_t i = 0, token = 0; i < job->n_sequences; token += job->sequences[i++].n_tokens) {
         const struct infer_sequence *sequence = &job->sequences[i];
-        for (size_t t = 0; t < sequence->n_tokens; t++, token++)
-            infer_kv_store(sequence->kv, job->compute->kernels, index, sequence->position + t,
-                           key + token * attention->key_stride,
-                           value + token * attention->value_stride);
+        store_tokens(job, &(struct bundle){sequence->kv, index, token, sequence->position,
+                                           .n_tokens = sequence->n_tokens});
     }
 }
 
@@ -200,6 +206,8 @@ static void bundle_task(void *context, size_t index, size_t thread)
     struct infer_queries queries;
     if (!floats || !gather_queries(job, bundle, thread, &queries))
         return;
+    if (job->bundles_store)
+        store_tokens(job, bundle);
     struct softmax total = softmax_at(job, floats, 0), part = softmax_at(job, floats, 1);
     attend_segment(job, bundle, queries, 0, total);
     for (size_t i = 1; i < bundle->n_segments; i++) {
@@ -214,6 +222,7 @@ static void add_bundles(struct job *job, const struct infer_sequence *sequence, 
                         size_t *n_segments)
 {
     size_t step = infer_count_parts(BUNDLE_ROWS, job->group);
+    job->bundles_store &= sequence->n_silent == 0 && sequence->n_tokens <= step;
     for (size_t head = 0; head < job->kv->shape.n_heads; head++) {
         for (size_t t = sequence->n_silent; t < sequence->n_tokens; t += step) {
             struct bundle bundle = {
@@ -238,8 +247,12 @@ static void run_bundles(struct job *job, size_t n_segments)
 {
     struct infer_compute *compute = job->compute;
     size_t n_floats = n_segments * softmax_floats(job);
-    if (n_segments == job->n_bundles || n_floats > MAX_SPREAD_FLOATS ||
-        job->n_bundles >= BUNDLES_PER_THREAD * compute->n_threads) {
+    bool spreads = n_segments > job->n_bundles && n_floats <= MAX_SPREAD_FLOATS &&
+                   job->n_bundles < BUNDLES_PER_THREAD * compute->n_threads;
+    job->bundles_store &= !spreads;
+    if (job->attention->keys && !job->bundles_store)
+        infer_parallel(compute, job->kv->shape.n_heads, store_task, job);
+    if (!spreads) {
         infer_parallel(compute, job->n_bundles, bundle_task, job);
         return;
     }
@@ -257,7 +270,7 @@ void infer_attend(struct infer_compute *compute, const struct infer_attention *a
         return;
     size_t n_heads = sequences[0].kv->shape.n_heads, n_tokens = 0, n_segments = 0;
     struct job job = {compute,     attention,       sequences,
-                      n_sequences, sequences[0].kv, .group = attention->n_heads / n_heads};
+                      n_sequences, sequences[0].kv, .group = attention->n_heads / n_heads, .bundles_store = attention->keys != NULL};
     for (const struct infer_sequence *s = sequences; s < sequences + n_sequences; s++) {
         if (attention->keys && !infer_kv_reserve(s->kv, s->position, s->position + s->n_tokens))
             infer_compute_fail_memory(compute);
@@ -269,7 +282,5 @@ void infer_attend(struct infer_compute *compute, const struct infer_attention *a
         return;
     for (size_t i = 0, token = 0; i < n_sequences; token += sequences[i++].n_tokens)
         add_bundles(&job, &sequences[i], token, &n_segments);
-    if (attention->keys)
-        infer_parallel(compute, n_heads, store_task, &job);
     run_bundles(&job, n_segments);
 }

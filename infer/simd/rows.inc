@@ -42,20 +42,20 @@ static __attribute__((nonnull)) void normalize(const struct infer_norm *norm, co
     FOR_VECTORS(n, normalize_step, *norm, in, out, mean, factor);
 }
 
-INLINE void finish_step(const struct infer_finish *finish, const float *sums,
+INLINE void finish_step(struct infer_finish finish, const float *sums,
                         const float *gate_sums, float factor, float *out, size_t i, size_t n)
 {
     vfloat gate = vec_load_up_to(sums + i, n), up = vec_splat(1);
-    if (finish->bias)
-        gate += vec_load_up_to(finish->bias + i, n);
+    if (finish.bias)
+        gate += vec_load_up_to(finish.bias + i, n);
     if (gate_sums) {
         up = gate;
         gate = vec_load_up_to(gate_sums + i, n);
-        if (finish->gate_bias)
-            gate += vec_load_up_to(finish->gate_bias + i, n);
+        if (finish.gate_bias)
+            gate += vec_load_up_to(finish.gate_bias + i, n);
     }
-    vfloat x = vec_activate(finish->activation, gate, up);
-    if (finish->adds)
+    vfloat x = vec_activate(finish.activation, gate, up);
+    if (finish.adds)
         x = vec_fma(x, vec_splat(factor), vec_load_up_to(out + i, n));
     vec_store_up_to(out + i, x, n);
 }
@@ -63,7 +63,21 @@ INLINE void finish_step(const struct infer_finish *finish, const float *sums,
 static void finish_rows(const struct infer_finish *finish, const float *sums,
                         const float *gate_sums, float factor, float *out)
 {
-    FOR_VECTORS(finish->n_rows, finish_step, finish, sums, gate_sums, factor, out);
+    /* The usual cases get loops without branches. */
+    struct infer_finish usual = {.adds = finish->adds};
+    bool is_usual = !finish->bias && !finish->gate_bias && finish->n_rows == INFER_TILE_ROWS;
+    if (is_usual && gate_sums && finish->activation == INFER_SILU) {
+        usual.activation = INFER_SILU;
+        UNROLL
+        for (size_t i = 0; i < INFER_TILE_ROWS; i += LANES)
+            finish_step(usual, sums, gate_sums, factor, out, i, LANES);
+    } else if (is_usual && !gate_sums && finish->activation == INFER_IDENTITY) {
+        UNROLL
+        for (size_t i = 0; i < INFER_TILE_ROWS; i += LANES)
+            finish_step(usual, sums, NULL, factor, out, i, LANES);
+    } else {
+        FOR_VECTORS(finish->n_rows, finish_step, *finish, sums, gate_sums, factor, out);
+    }
 }
 
 INLINE void soft_cap_step(float *x, float cap, size_t i, size_t n)
