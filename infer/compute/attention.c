@@ -38,7 +38,7 @@ struct job {
     size_t n_bundles;
     size_t max_rows;
     bool bundles_store; /* each has all the tokens of its head, so that takes no loop of its own */
-    float *spread; /* one softmax a task, or NULL */
+    float *spread;      /* one softmax a task, or NULL */
 };
 
 /* The running softmax of a bundle's rows; see struct infer_queries. */
@@ -67,7 +67,8 @@ static void store_tokens(const struct job *job, const struct bundle *bundle)
     const float *value = attention->values + bundle->head * job->kv->shape.d_value;
     for (size_t t = 0, token = bundle->token; t < bundle->n_tokens; t++, token++)
         infer_kv_store(bundle->kv, job->compute->kernels, bundle->head, bundle->position + t,
-                       key + token * attention->key_stride, value + token * attention->value_stride);
+                       key + token * attention->key_stride,
+                       value + token * attention->value_stride);
 }
 
 static void store_task(void *context, size_t index, size_t thread)
@@ -269,8 +270,13 @@ void infer_attend(struct infer_compute *compute, const struct infer_attention *a
     if (n_sequences == 0 || infer_compute_is_halted(compute))
         return;
     size_t n_heads = sequences[0].kv->shape.n_heads, n_tokens = 0, n_segments = 0;
-    struct job job = {compute,     attention,       sequences,
-                      n_sequences, sequences[0].kv, .group = attention->n_heads / n_heads, .bundles_store = attention->keys != NULL};
+    struct job job = {compute,
+                      attention,
+                      sequences,
+                      n_sequences,
+                      sequences[0].kv,
+                      .group = attention->n_heads / n_heads,
+                      .bundles_store = attention->keys != NULL};
     for (const struct infer_sequence *s = sequences; s < sequences + n_sequences; s++) {
         if (attention->keys && !infer_kv_reserve(s->kv, s->position, s->position + s->n_tokens))
             infer_compute_fail_memory(compute);

@@ -16,6 +16,9 @@
 #define BLAS_TILES 8
 #define BLAS_CHUNK_TOKENS 512
 
+#define TASK_BYTES (128 << 10)
+#define MIN_TASKS 16
+
 #define PREPARE_TOKENS 8 /* in a task */
 /* The outputs of tokens lie far apart, so those of a later one are fetched early. */
 #define FINISH_AHEAD 8
@@ -167,15 +170,28 @@ static void product_task(void *context, size_t index, size_t thread)
         .value_stride = job->value_stride,
         .uses_blas = cut->uses_blas,
     };
+    size_t end_tile = first_tile + piece.n_tiles;
+    if (!cut->uses_blas)
+        piece.n_tiles = 1;
     size_t n_sums = piece.n_tokens * piece.n_tiles * INFER_TILE_ROWS;
     float *sums =
         infer_scratch(job->compute, thread, INFER_SCRATCH_SUMS, 3 * n_sums * sizeof *sums);
     if (!sums || infer_compute_is_halted(job->compute))
         return;
     float *gate_sums = product->gate ? sums + n_sums : NULL;
-    if (sum_piece(job, &piece, first_token, product->matrix, sums) &&
-        (!gate_sums || sum_piece(job, &piece, first_token, product->gate, gate_sums)))
+    for (; piece.first_tile < end_tile; piece.first_tile += piece.n_tiles) {
+        if (!sum_piece(job, &piece, first_token, product->matrix, sums) ||
+            (gate_sums && !sum_piece(job, &piece, first_token, product->gate, gate_sums)))
+            return;
         finish_piece(product, &piece, first_token, sums, gate_sums);
+    }
+}
+
+/* Taking a task stalls the streams of weights, so small tiles go several to a task. */
+static size_t count_task_tiles(const struct infer_matrix *matrix, size_t n_tokens)
+{
+    size_t n_tiles = TASK_BYTES / (n_tokens * INFER_TILE_ROWS * matrix->row_bytes);
+    return GGUF_MAX(1, GGUF_MIN(n_tiles, matrix->n_tiles / MIN_TASKS));
 }
 
 /* Settle a product's matrices, make room for the input that they want, and cut it. */
@@ -198,7 +214,8 @@ static struct cut plan_product(struct job *job, const struct infer_product *prod
                                         n_tokens * job->value_stride * sizeof *job->values);
         }
     }
-    cut.task_tiles = cut.uses_blas ? even_part(n_tiles, BLAS_TILES) : 1;
+    cut.task_tiles = cut.uses_blas ? even_part(n_tiles, BLAS_TILES)
+                                   : count_task_tiles(product->matrix, n_tokens);
     cut.chunk_tokens = cut.uses_blas ? even_part(n_tokens, BLAS_CHUNK_TOKENS) : job->chunk_tokens;
     cut.n_row_tasks = infer_count_parts(n_tiles, cut.task_tiles);
     cut.n_tasks = cut.n_row_tasks * infer_count_parts(n_tokens, cut.chunk_tokens);

@@ -28,7 +28,8 @@ struct infer_bits {
 };
 
 /* A group of codes of n bits is n words of four bytes, which takes the fewest shifts to unpack. The
- * first n steps have the low bits of a word each. The others follow one another through the rest. */
+ * first n steps have the low bits of a word each. The others follow one another through the rest.
+ */
 static inline struct infer_bits infer_code_bits(unsigned n_bits, unsigned step, unsigned word)
 {
     if (step < n_bits)

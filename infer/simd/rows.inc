@@ -42,8 +42,8 @@ static __attribute__((nonnull)) void normalize(const struct infer_norm *norm, co
     FOR_VECTORS(n, normalize_step, *norm, in, out, mean, factor);
 }
 
-INLINE void finish_step(struct infer_finish finish, const float *sums,
-                        const float *gate_sums, float factor, float *out, size_t i, size_t n)
+INLINE void finish_step(struct infer_finish finish, const float *sums, const float *gate_sums,
+                        float factor, float *out, size_t i, size_t n)
 {
     vfloat gate = vec_load_up_to(sums + i, n), up = vec_splat(1);
     if (finish.bias)
