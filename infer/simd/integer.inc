@@ -14,7 +14,8 @@ struct form {
     enum infer_grain grain;
     bool has_minimum;
     bool has_halves;         /* coarse: a factor for each 16 weights rather than each 32 */
-    bool has_five_bits;      /* fine */
+    bool has_five_bits;      /* so a 16-bit sum holds only half a group */
+    bool has_six_bits;       /* coarse: and only if it starts with the offset taken off */
     enum infer_total offset; /* fine */
 };
 
@@ -151,13 +152,17 @@ INLINE void add_fine_group(struct form form, struct reader reader, struct pass p
 INLINE void add_coarse_group(struct form form, struct reader reader, struct pass pass,
                              struct patch patch, size_t g, vuint dots[N_RUNS])
 {
-    unsigned n_parts = form.has_halves ? 2 : 1, n_steps = 8 / n_parts;
+    unsigned n_parts = form.has_halves || (form.has_five_bits && DOT_IS_NARROW) ? 2 : 1;
+    unsigned n_steps = 8 / n_parts;
     UNROLL
     for (unsigned part = 0; part < n_parts; part++) {
         vuint runs[N_RUNS] = {0};
+        FOR_PATCH (patch)
+            runs[at] = vec_splat_bits(form.has_six_bits ? pass.tokens[t].starts[g][part] : 0);
         run_steps(reader, pass, patch, g, part * n_steps, (part + 1) * n_steps, runs);
         FOR_PATCH (patch) {
-            vuint factor = pass.factors[patch.first + v].factors[n_parts * g + part];
+            vuint factor =
+                pass.factors[patch.first + v].factors[form.has_halves ? 2 * g + part : g];
             vuint run = runs[at];
             dots[at] += DOT_IS_NARROW ? vec_dot_pairs(run, factor) : run * factor;
         }
@@ -168,7 +173,8 @@ INLINE void finish_coarse_span(struct form form, struct pass pass, struct patch 
                                const vuint dots[N_RUNS])
 {
     vuint biases[N_RUNS] = {0};
-    for (size_t i = 0; i < INFER_SPAN_GROUPS / (form.has_halves ? 1 : 2); i++) {
+    size_t n_pairs = form.has_six_bits ? 0 : INFER_SPAN_GROUPS / (form.has_halves ? 1 : 2);
+    for (size_t i = 0; i < n_pairs; i++) {
         FOR_PATCH (patch) {
             uint32_t sums = form.has_halves ? pass.tokens[t].half_sums[i] : pass.tokens[t].sums[i];
             biases[at] +=
@@ -318,6 +324,8 @@ DEFINE_FORM(minimum_5, INFER_FINE, .has_minimum = true, .has_five_bits = true,
             .offset = INFER_TIMES_1)
 DEFINE_FORM(wide, .grain = INFER_WIDE)
 DEFINE_FORM(coarse_minimum, INFER_COARSE, .has_minimum = true)
+DEFINE_FORM(coarse_minimum_5, INFER_COARSE, .has_minimum = true, .has_five_bits = true)
+DEFINE_FORM(halves_6, INFER_COARSE, .has_halves = true, .has_six_bits = true)
 DEFINE_FORM(halves, INFER_COARSE, .has_halves = true)
 DEFINE_FORM(halves_minimum, INFER_COARSE, .has_minimum = true, .has_halves = true)
 
@@ -340,5 +348,5 @@ DEFINE_TILE(mxfp4, offset_16, scale, 8 * 17)
 DEFINE_TILE(q2_k, halves_minimum, factors, 84)
 DEFINE_TILE(q3_k, halves, factors, 110)
 DEFINE_TILE(q4_k, coarse_minimum, factors, 144)
-DEFINE_TILE(q5_k, coarse_minimum, factors, 176)
-DEFINE_TILE(q6_k, halves, factors, 210)
+DEFINE_TILE(q5_k, coarse_minimum_5, factors, 176)
+DEFINE_TILE(q6_k, halves_6, factors, 210)

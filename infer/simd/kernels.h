@@ -61,18 +61,19 @@ enum infer_total {
 
 /* Up to 256 quantised activations of one token.
  *
- * CPUs without a dot product instruction sum in 16 bits, and the scales see to it that no weights
- * can overflow those sums. Outside the fine grain, codes 2i and 2i + 1 add up to at most 128. In
- * the wide grain, the magnitudes of the eight codes that meet in a sum over half a group add up to
- * at most 255. */
+ * CPUs without a dot product instruction sum in 16 bits, which 8-bit weights could overflow. So in
+ * the wide grain the scale also keeps codes 2i and 2i + 1 from adding up to more than 128, and the
+ * magnitudes of the eight codes that meet in a sum over half a group to more than 255. */
 struct infer_span {
-    _Alignas(64) int8_t codes[INFER_SPAN_GROUPS][INFER_GROUP];
+    int8_t codes[INFER_SPAN_GROUPS][INFER_GROUP];
     float scales[INFER_SPAN_GROUPS]; /* the coarse grain has one */
     union {
         float totals[INFER_N_TOTALS][INFER_SPAN_GROUPS]; /* fine */
-        /* wide: where the sum over half a group starts, to undo the weights' offset */
-        uint32_t starts[INFER_SPAN_GROUPS][2];
-        struct { /* coarse: 16-bit sums of codes, in the pairs (0, 2), (1, 3), (4, 6) and so on */
+        struct {
+            /* Where the sum over half a group starts, to undo an offset of 128 in the wide grain
+             * and of 32 in the coarse. */
+            uint32_t starts[INFER_SPAN_GROUPS][2];
+            /* Coarse: 16-bit sums of codes, in the pairs (0, 2), (1, 3), (4, 6) and so on. */
             uint32_t sums[INFER_SPAN_GROUPS / 2];
             uint32_t half_sums[INFER_SPAN_GROUPS];
         };

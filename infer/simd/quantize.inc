@@ -17,10 +17,9 @@ INLINE vfloat sum_steps(const vfloat half[HALF_VECTORS])
     return vec_sum_quads(x[0]);
 }
 
-/* What must become 127 or less: each value, in some grains the sum of each pair, and in the wide
- * one about half the magnitudes of each run. Maxima drop NaNs, so those are gathered in `poison`.
- */
-INLINE vfloat group_peaks(const float *in, enum infer_grain grain, vfloat *poison)
+/* What must become 127 or less: each value, and in the wide grain also the sum of each pair and
+ * about half the magnitudes of each run. Maxima drop NaNs, so those are gathered in `poison`. */
+INLINE vfloat group_peaks(const float *in, bool is_wide, vfloat *poison)
 {
     vfloat sizes[GROUP_VECTORS], peaks = {0}, total = {0};
     UNROLL
@@ -28,7 +27,7 @@ INLINE vfloat group_peaks(const float *in, enum infer_grain grain, vfloat *poiso
         vfloat x = vec_load(in + v * LANES);
         sizes[v] = vec_abs(x);
         vfloat peak = sizes[v];
-        if (grain != INFER_FINE)
+        if (is_wide)
             peak = vec_max(peak, vec_abs(x + vec_swap_pairs(x)));
         peaks = v > 0 ? vec_max(peaks, peak) : peak;
         total = v > 0 ? total + sizes[v] : sizes[v];
@@ -37,7 +36,7 @@ INLINE vfloat group_peaks(const float *in, enum infer_grain grain, vfloat *poiso
     UNROLL
     for (size_t half = 0; half < 2; half++) {
         vfloat runs = sum_steps(sizes + half * HALF_VECTORS);
-        if (grain == INFER_WIDE) /* rounding adds up to 4, for at most 255 */
+        if (is_wide) /* rounding adds up to 4, for at most 255 */
             peaks = vec_max(peaks, (runs + vec_swap_pairs(runs)) * (127.f / 251));
     }
     return peaks;
@@ -79,8 +78,7 @@ INLINE void quantize_groups(const float *in, size_t n_groups, bool is_wide, stru
     vfloat poison = {0};
     /* Two loops, so that the long chains of several groups overlap. */
     for (size_t g = 0; g < n_groups; g++)
-        out->scales[g] = vec_highest(
-            group_peaks(in + g * INFER_GROUP, is_wide ? INFER_WIDE : INFER_FINE, &poison));
+        out->scales[g] = vec_highest(group_peaks(in + g * INFER_GROUP, is_wide, &poison));
     for (size_t g = 0; g < n_groups; g++) {
         int sums[2][2];
         round_group(in + g * INFER_GROUP, out->scales[g], out->codes[g], sums);
@@ -105,7 +103,7 @@ static void quantize_coarse(const float *in, struct infer_span *out)
 {
     vfloat poison = {0}, peaks = {0};
     for (size_t g = 0; g < INFER_SPAN_GROUPS; g++)
-        peaks = vec_max(peaks, group_peaks(in + g * INFER_GROUP, INFER_COARSE, &poison));
+        peaks = vec_max(peaks, group_peaks(in + g * INFER_GROUP, false, &poison));
     float peak = vec_highest(peaks);
     out->scales[0] = has_nan(poison) ? NAN : peak * (1.f / 127);
     int halves[2 * INFER_SPAN_GROUPS], wholes[INFER_SPAN_GROUPS];
@@ -114,6 +112,10 @@ static void quantize_coarse(const float *in, struct infer_span *out)
         round_group(in + g * INFER_GROUP, peak, out->codes[g], sums);
         halves[2 * g] = sums[0][0] + sums[0][1];
         halves[2 * g + 1] = sums[1][0] + sums[1][1];
+        for (size_t half = 0; half < 2; half++)
+            out->starts[g][half] = DOT_IS_NARROW
+                                       ? join_halves(-32 * sums[half][0], -32 * sums[half][1])
+                                       : (uint32_t)(-32 * halves[2 * g + half]);
         wholes[g] = halves[2 * g] + halves[2 * g + 1];
     }
     for (size_t i = 0; i < INFER_SPAN_GROUPS; i++) {

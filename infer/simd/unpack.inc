@@ -120,15 +120,19 @@ INLINE struct scale scale_mxfp4(struct source source, size_t g)
                                               (vfloat)((exponent - 1) << 23))};
 }
 
-/* Take four signed bytes as factors 4 * word and on, and four more, shifted up, as their biases. */
-INLINE void set_factors(struct factors *out, size_t word, vuint factors, vuint biases,
-                        unsigned shift)
+/* Take four signed bytes as factors 4 * word and on. */
+INLINE void set_factors(struct factors *out, size_t word, vuint factors)
 {
     UNROLL
     for (unsigned k = 0; k < 4; k++)
         out->factors[4 * word + k] = DOT_IS_NARROW
                                          ? (vuint)((vshort)vec_repeat_byte(factors, k) >> 8)
                                          : (vuint)((vint)(factors << (24 - 8 * k)) >> 24);
+}
+
+/* Likewise, shifted up, as their biases. */
+INLINE void set_biases(struct factors *out, size_t word, vuint biases, unsigned shift)
+{
     out->biases[2 * word] = (vuint)((vshort)((vushort)biases << 8) >> (8 - shift));
     out->biases[2 * word + 1] = (vuint)((vshort)(biases & 0xff00ff00) >> (8 - shift));
 }
@@ -140,7 +144,8 @@ INLINE void factors_q2_k(struct source source, struct factors *out)
     UNROLL
     for (size_t word = 0; word < 4; word++) {
         vuint bytes = bytes_at(source, 4 + 4 * word);
-        set_factors(out, word, bytes & BYTES(15), bytes >> 4 & BYTES(15), 0);
+        set_factors(out, word, bytes & BYTES(15));
+        set_biases(out, word, bytes >> 4 & BYTES(15), 0);
     }
 }
 
@@ -152,7 +157,8 @@ INLINE void factors_q3_k(struct source source, struct factors *out)
         vuint low = bytes_at(source, 2 + 4 * (word % 2)) >> 4 * (word / 2) & BYTES(15);
         vuint bytes = low | (bytes_at(source, 10) >> 2 * word & BYTES(3)) << 4;
         bytes = (bytes + BYTES(128 - 32)) ^ BYTES(128); /* less 32, with no borrow between bytes */
-        set_factors(out, word, bytes, bytes, 2);
+        set_factors(out, word, bytes);
+        set_biases(out, word, bytes, 2);
     }
 }
 
@@ -161,9 +167,10 @@ INLINE void factors_q4_k(struct source source, struct factors *out)
     out->scale = f16_at(source, 0);
     out->minimum = -f16_at(source, 2);
     vuint factors = bytes_at(source, 4), biases = bytes_at(source, 8), rest = bytes_at(source, 12);
-    set_factors(out, 0, factors & BYTES(63), biases & BYTES(63), 0);
-    set_factors(out, 1, (rest & BYTES(15)) | (factors >> 2 & BYTES(48)),
-                (rest >> 4 & BYTES(15)) | (biases >> 2 & BYTES(48)), 0);
+    set_factors(out, 0, factors & BYTES(63));
+    set_biases(out, 0, biases & BYTES(63), 0);
+    set_factors(out, 1, (rest & BYTES(15)) | (factors >> 2 & BYTES(48)));
+    set_biases(out, 1, (rest >> 4 & BYTES(15)) | (biases >> 2 & BYTES(48)), 0);
 }
 
 INLINE void factors_q5_k(struct source source, struct factors *out)
@@ -175,8 +182,6 @@ INLINE void factors_q6_k(struct source source, struct factors *out)
 {
     out->scale = f16_at(source, 0);
     UNROLL
-    for (size_t word = 0; word < 4; word++) {
-        vuint bytes = bytes_at(source, 2 + 4 * word);
-        set_factors(out, word, bytes, bytes, 5);
-    }
+    for (size_t word = 0; word < 4; word++)
+        set_factors(out, word, bytes_at(source, 2 + 4 * word));
 }

@@ -114,7 +114,7 @@ static void each_type_equals_its_decoded_weights(void **state)
 static void extreme_codes_do_not_overflow(void **state)
 {
     (void)state;
-    static const int fills[] = {0x7f, 0x80, 0xff};
+    static const int fills[] = {0x01, 0x7f, 0x80, 0xff};
     float x[4][256];
     for (size_t i = 0; i < 256; i++) {
         x[0][i] = 1;
@@ -138,10 +138,10 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
     static const struct {
         uint32_t id;
         size_t width, n_rows;
-        double step; /* a pair adds up to at most 2, and a run of eight seldom to over 6 */
+        double step; /* values are at most 1, and a run of eight seldom adds up to over 6 */
     } cases[] = {
-        {GGUF_Q4_0, 256, 33, 2. / 127}, {GGUF_Q8_0, 288, 3, 6. / 251},
-        {GGUF_Q4_K, 256, 3, 2. / 127},  {GGUF_F16, 1031, 3, 0},
+        {GGUF_Q4_0, 256, 33, 1. / 127}, {GGUF_Q8_0, 288, 3, 6. / 251},
+        {GGUF_Q4_K, 256, 3, 1. / 127},  {GGUF_F16, 1031, 3, 0},
         {GGUF_F32, 5, 290, 0},          {GGUF_BF16, 32, 1, 0},
         {GGUF_TQ2_0, 1280, 2, 0},
     };
