@@ -18,8 +18,8 @@
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
 
-/* Finish computing x here. GCC otherwise regroups long sums, and runs out of registers. */
-#if defined(__AVX2__) && !defined(__clang__) && !defined(INFER_UNHURRIED)
+/* Finish computing x here. Compilers otherwise regroup long sums, and run out of registers. */
+#if defined(__AVX2__) && !defined(INFER_UNHURRIED)
 #define PIN(x) __asm__ volatile("" : "+v"(x))
 #else
 #define PIN(x) (void)(x)
