@@ -7,6 +7,8 @@
 #define TILE_VECTORS (INFER_TILE_ROWS / LANES)
 #define N_RUNS 8 /* vectors of rows times tokens, summed in registers at once */
 #define FEW_TOKENS 8
+/* With no unpacking to share among tokens, a patch is best as tall as the tile. */
+#define EXPANDED_TOKENS (TILE_VECTORS == 2 ? 4 : 2)
 #define AHEAD_BYTES 768
 
 /* The arithmetic that a family of types shares. */
@@ -247,7 +249,7 @@ INLINE void multiply_expanded(struct form form, const struct pass *packed,
     struct reader reader = {codes_expanded, .scale = scale_expanded};
     struct pass pass = *packed;
     size_t span_bytes = pass.n_groups * pass.group_bytes;
-    size_t step = gguf_round_up(4 * span_bytes / n_tokens + 1, 64), n_fetched = 0;
+    size_t step = gguf_round_up(EXPANDED_TOKENS * span_bytes / n_tokens + 1, 64), n_fetched = 0;
     pass.weights = (const uint8_t *)expanded;
     pass.panel_gap = INFER_SPAN_GROUPS * sizeof *expanded;
     pass.group_bytes = 0;
@@ -258,7 +260,7 @@ INLINE void multiply_expanded(struct form form, const struct pass *packed,
                 __builtin_prefetch(
                     packed->weights + panel * packed->panel_gap + span_bytes + n_fetched, 0, 2);
         }
-        n_tokens -= multiply_some(form, reader, &pass, n_tokens);
+        n_tokens -= multiply_some(form, reader, &pass, GGUF_MIN(n_tokens, EXPANDED_TOKENS));
     }
 }
 

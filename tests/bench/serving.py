@@ -15,17 +15,18 @@ N_ROUNDS = 5
 MIB = 2**20
 
 
-def total_rate(talks, n_tokens=96):
+def total_rate(talks, n_tokens=64):
     """From sending a two-token prompt to each until all the answers have been read."""
     for talk in talks:
-        talk.set(max_tokens=n_tokens)
+        talk.set(max_tokens=n_tokens, context=n_tokens + 3)
     began = time.perf_counter()
     for talk in talks:
         talk.send(words(2))
     for talk in talks:
         talk.answer()
     seconds = time.perf_counter() - began
-    return sum(talk.stats()["generated_tokens"] for talk in talks) / seconds
+    assert all(talk.stats()["generated_tokens"] == n_tokens for talk in talks)
+    return len(talks) * n_tokens / seconds
 
 
 def conversations():
