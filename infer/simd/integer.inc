@@ -9,7 +9,6 @@
 #define FEW_TOKENS 8
 /* With no unpacking to share among tokens, a patch is best as tall as the tile. */
 #define EXPANDED_TOKENS (TILE_VECTORS == 2 ? 4 : 2)
-#define AHEAD_BYTES 768
 
 /* The arithmetic that a family of types shares. */
 struct form {
@@ -194,15 +193,17 @@ INLINE void finish_coarse_span(struct form form, struct pass pass, struct patch 
     }
 }
 
-/* The CPU's own prefetcher runs ahead of us, and does best if we stay close behind it. */
+/* The CPU's own prefetcher runs ahead of us, and does best if we stay close behind it. But
+ * patches of four tokens may take turns among the panels, which it follows less well. */
 INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
 {
+    size_t ahead = patch.n_tokens < 4 ? 768 : 2560;
     const uint8_t *group = source_of(pass, patch.first).span + g * pass.group_bytes;
     UNROLL
     for (size_t panel = 0; panel < patch.n_vectors * LANES / INFER_PANEL_ROWS; panel++) {
         UNROLL
         for (size_t line = 0; line < pass.group_bytes; line += 64)
-            __builtin_prefetch(group + panel * pass.panel_gap + AHEAD_BYTES + line);
+            __builtin_prefetch(group + panel * pass.panel_gap + ahead + line);
     }
 }
 
