@@ -28,7 +28,7 @@ def main() -> None:
     if low > high:
         sys.exit(f"{source} has no finite values")
     edges = np.histogram_bin_edges([], N_BINS, (low, high))
-    counts = sum(np.histogram(part, edges)[0] for part in slices)
+    counts = np.sum([np.histogram(part, edges)[0] for part in slices], axis=0)
 
     figure = Figure(layout="constrained")
     axes = figure.subplots()
