@@ -7,6 +7,7 @@ import pytest
 
 from tools import models
 from tools.craft import Tensor
+from tools.llama import prompt_tokens
 from tools.paths import ROOT
 from tools.patient import MERGES, SCORES, TOKENS, TYPES, Patient, byte_pair_keys
 from tools.running import run
@@ -41,8 +42,7 @@ def behaviour(llama, monkeypatch):
     def observe(model):
         flags = "-c", 0, "--verbose-prompt"
         done = llama.complete(model, PROMPT, 8, *flags, check=False, preexec_fn=no_core)
-        tokens = re.findall(rb"(\d+) -> '", done.stderr)
-        return (tokens, done.stdout) if done.returncode == 0 else None
+        return (prompt_tokens(done), done.stdout) if done.returncode == 0 else None
 
     return observe
 

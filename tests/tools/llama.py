@@ -1,9 +1,15 @@
 """llama.cpp's programs, our oracle."""
 
 import json
+import re
 
 from tools.paths import LLAMA_BIN
 from tools.running import run
+
+
+def prompt_tokens(done):
+    """The ids that a run with --verbose-prompt listed."""
+    return re.findall(rb"(\d+) -> '", done.stderr)
 
 
 class Llama:
@@ -16,12 +22,16 @@ class Llama:
 
     def complete(self, model, prompt, n_tokens, *arguments, **options):
         """The finished process of a greedy run without a chat template or an echo."""
-        # Under load it may exit before its logging thread has written all the text.
+        # Under load its log may end early or repeat an entry, so two whole runs must agree.
+        seen = []
         for _ in range(100):
             done = self._complete(model, prompt, n_tokens, *arguments, **options)
-            if done.returncode != 0 or done.stdout.endswith(b"\n\n"):
+            printed = prompt_tokens(done), done.stdout
+            if done.returncode != 0 or printed in seen:
                 return done
-        raise AssertionError("llama-completion never finished its output")
+            if done.stdout.endswith(b"\n\n"):
+                seen.append(printed)
+        raise AssertionError("llama-completion never gave the same whole output twice")
 
     def _complete(self, model, prompt, n_tokens, *arguments, **options):
         return self.run(
