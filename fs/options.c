@@ -84,7 +84,7 @@ static const struct option {
     {"rw", NULL, "no value", parse_opposite, FIELD(read_only),
      "allow edits if the model can be written (the default)"},
     {"overlay", "FILE", "the path of a file", parse_path, FIELD(overlay),
-     "keep edits in FILE and never write the model"},
+     "keep edits in FILE until ctl apply; never cp model.gguf onto MODEL"},
     {"in_place", NULL, "no value", parse_flag, FIELD(in_place),
      "allow edits to a file that is named after its digest"},
     {"no_history", NULL, "no value", parse_flag, FIELD(no_history),

@@ -1,21 +1,25 @@
 /* Identity, descriptors and the writer's lock of files on disk.
  *
  * The lock is an exclusive flock that is then turned into a shared one. Rivals ask for it
- * exclusively and so stay out, while its holder can pass it to another descriptor without a gap. */
+ * exclusively and so stay out, while its holder can pass it to another descriptor without a gap.
+ * On SMB a flock is mandatory: a shared one stops every write, its holder's too, and an exclusive
+ * one stops other readers. There the same is done to one byte far past the end of any file. */
 #include "gguf/backing.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/queue.h>
-#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <time.h>
 #include <unistd.h>
 
 #define MAX_IDLE_DESCRIPTORS 32
 #define LOCK_TRIES 200
 #define LOCK_PAUSE_NS 10000000
+#define SMB_LOCK_OFFSET ((off_t)1 << 62)
 
 struct folder {
     LIST_ENTRY(folder) link;
@@ -39,6 +43,7 @@ struct gguf_backing {
     bool is_changing;
     /* The writer's. A lock counts as a user. */
     bool is_locked;
+    bool is_on_smb;
 };
 
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -180,6 +185,15 @@ uint64_t gguf_backing_size(struct gguf_backing *backing)
     return n_bytes;
 }
 
+int64_t gguf_backing_time(struct gguf_backing *backing)
+{
+    pthread_mutex_lock(&backing->stamp_lock);
+    struct timespec time = backing->stamp.st_mtim;
+    pthread_mutex_unlock(&backing->stamp_lock);
+    int64_t max_seconds = INT64_MAX / GGUF_NANOSECONDS - 1;
+    return GGUF_MIN(GGUF_MAX(time.tv_sec, 0), max_seconds) * GGUF_NANOSECONDS + time.tv_nsec;
+}
+
 static bool is_same_file(const struct stat *a, const struct stat *b)
 {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
@@ -286,15 +300,33 @@ void gguf_backing_release(struct gguf_backing *backing)
         close(evicted);
 }
 
+/* As flock, without waiting. */
+static int set_lock(const struct gguf_backing *backing, int fd, int operation)
+{
+    if (!backing->is_on_smb)
+        return flock(fd, operation | LOCK_NB);
+    /* SMB converts no lock, but would keep both. */
+    struct flock byte = {.l_type = F_UNLCK, .l_start = SMB_LOCK_OFFSET, .l_len = 1};
+    int rc = fcntl(fd, F_OFD_SETLK, &byte);
+    byte.l_type = operation == LOCK_EX ? F_WRLCK : F_RDLCK;
+    if (operation != LOCK_UN && (rc = fcntl(fd, F_OFD_SETLK, &byte)) < 0 && errno == EACCES)
+        errno = EWOULDBLOCK;
+    return rc;
+}
+
 static int wait_for_lock(struct gguf_backing *backing, struct gguf_error *err)
 {
-    for (int n_tries = 1; flock(backing->fd, LOCK_EX | LOCK_NB) < 0; n_tries++) {
+    struct statfs system = {0};
+    fstatfs(backing->fd, &system);
+    backing->is_on_smb =
+        (uint32_t)system.f_type == CIFS_SUPER_MAGIC || (uint32_t)system.f_type == SMB2_SUPER_MAGIC;
+    for (int n_tries = 1; set_lock(backing, backing->fd, LOCK_EX) < 0; n_tries++) {
         if (n_tries == LOCK_TRIES)
             return gguf_fail(err, -EBUSY,
                              "%s is being edited by another ggufs; use that mount, unmount it, or "
                              "add -o ro",
                              backing->path);
-        /* NFS locks only what is open for writing. */
+        /* NFS and SMB lock only what is open for writing. */
         if (errno == EBADF && gguf_backing_make_writable(backing, NULL) == 0)
             continue;
         if (errno != EWOULDBLOCK)
@@ -322,14 +354,14 @@ void gguf_backing_unlock(struct gguf_backing *backing)
 {
     if (!backing->is_locked)
         return;
-    flock(backing->fd, LOCK_UN);
+    set_lock(backing, backing->fd, LOCK_UN);
     backing->is_locked = false;
     gguf_backing_release(backing);
 }
 
 int gguf_backing_share_lock(struct gguf_backing *backing, int fd, struct gguf_error *err)
 {
-    if (backing->is_locked && flock(fd, LOCK_SH | LOCK_NB) < 0)
+    if (backing->is_locked && set_lock(backing, fd, LOCK_SH) < 0)
         return gguf_fail_errno(err, "cannot lock %s", backing->path);
     return 0;
 }
@@ -369,8 +401,17 @@ int gguf_backing_make_writable(struct gguf_backing *backing, struct gguf_error *
     return rc;
 }
 
-int gguf_backing_adopt(struct gguf_backing *backing, int fd)
+int gguf_backing_adopt(struct gguf_backing *backing, int fd, const struct stat *status)
 {
+    /* On WSL's drvfs a descriptor knows its file by the name that opened it, and fstat fails once
+     * that is gone. */
+    struct stat named;
+    int reopened = openat(backing->folder->fd, gguf_backing_name(backing), O_RDWR | O_CLOEXEC);
+    if (reopened >= 0 && fstat(reopened, &named) == 0 && is_same_file(&named, status) &&
+        gguf_backing_share_lock(backing, reopened, NULL) == 0)
+        dup3(reopened, fd, O_CLOEXEC);
+    if (reopened >= 0)
+        close(reopened);
     pthread_mutex_lock(&table_lock);
     int old_fd = backing->fd;
     backing->fd = fd;

@@ -4,6 +4,8 @@
 #ifndef GGUF_BACKING_H
 #define GGUF_BACKING_H
 
+#include <sys/stat.h>
+
 #include "gguf/error.h"
 
 struct gguf_backing;
@@ -18,6 +20,8 @@ const char *gguf_backing_path(const struct gguf_backing *backing);
 const char *gguf_backing_name(const struct gguf_backing *backing);
 int gguf_backing_folder(const struct gguf_backing *backing);
 uint64_t gguf_backing_size(struct gguf_backing *backing);
+/* Of its last change, in nanoseconds since 1970. */
+int64_t gguf_backing_time(struct gguf_backing *backing);
 
 /* Return a descriptor that stays open until the release, or -EIO. */
 int gguf_backing_acquire(struct gguf_backing *backing, struct gguf_error *err);
@@ -41,8 +45,9 @@ void gguf_backing_end_change(struct gguf_backing *backing);
 int gguf_backing_make_writable(struct gguf_backing *backing, struct gguf_error *err);
 /* Extend the lock, if it is held, to a file that is about to take this one's name. */
 int gguf_backing_share_lock(struct gguf_backing *backing, int fd, struct gguf_error *err);
-/* While acquired, within a change, and while nobody reads: take over `fd` as the file. Returns the
- * old descriptor, for the caller to close once readers go on, since that can take long. */
-int gguf_backing_adopt(struct gguf_backing *backing, int fd);
+/* While acquired, within a change, and while nobody reads: take over the file that now has the
+ * name, which is open as `fd` and had `status` before its rename. Returns the old descriptor, for
+ * the caller to close once readers go on, since that can take long. */
+int gguf_backing_adopt(struct gguf_backing *backing, int fd, const struct stat *status);
 
 #endif

@@ -10,6 +10,13 @@
 #define GGUF_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define GGUF_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define GGUF_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define GGUF_SWAP(a, b)                                                                            \
+    do {                                                                                           \
+        __typeof__(a) swapped = (a);                                                               \
+        (a) = (b);                                                                                 \
+        (b) = swapped;                                                                             \
+    } while (0)
+#define GGUF_NANOSECONDS INT64_C(1000000000) /* in a second */
 #define GGUF_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 enum gguf_order {

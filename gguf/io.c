@@ -26,6 +26,11 @@ static int rename_file(int folder, const char *from, const char *to)
     return renameat(folder, from, folder, to);
 }
 
+static int link_file(int folder, const char *from, const char *to)
+{
+    return linkat(folder, from, folder, to, 0);
+}
+
 static int remove_file(int folder, const char *name)
 {
     return unlinkat(folder, name, 0);
@@ -39,6 +44,7 @@ struct gguf_io gguf_io = {
     .fallocate = fallocate,
     .clone = clone_range,
     .rename = rename_file,
+    .link = link_file,
     .remove = remove_file,
 };
 

@@ -17,6 +17,7 @@ struct gguf_io {
     /* Share the blocks of `from`; 0 bytes means up to its end. */
     int (*clone)(int from, off_t from_offset, int to, off_t to_offset, off_t n_bytes);
     int (*rename)(int folder, const char *from, const char *to);
+    int (*link)(int folder, const char *from, const char *to);
     int (*remove)(int folder, const char *name);
 };
 extern struct gguf_io gguf_io;

@@ -65,7 +65,8 @@ static int take_keys(struct counted_snapshot *counted, bool salvage, uint64_t *h
     const struct gguf_outline *first = &snapshot->shards[0].header->outline;
     struct gguf_outline kept = {.keys = first->keys, .n_keys = first->n_keys};
     snapshot->keys = calloc(first->n_keys + 1, sizeof *snapshot->keys);
-    if (!snapshot->keys)
+    snapshot->key_times = calloc(first->n_keys + 1, sizeof *snapshot->key_times);
+    if (!snapshot->keys || !snapshot->key_times)
         return gguf_fail_memory(err);
     if (snapshot->is_split) {
         kept.n_keys = gguf_split_strip(first->keys, first->n_keys, snapshot->keys);
@@ -261,6 +262,31 @@ int gguf_snapshot_new(const struct gguf_shard *shards, size_t n_shards, bool sal
     return 0;
 }
 
+static bool has_same_tensors(const struct gguf_snapshot *a, const struct gguf_snapshot *b)
+{
+    bool is_same = a->n_tensors == b->n_tensors;
+    for (size_t i = 0; is_same && i < a->n_tensors; i++)
+        is_same = gguf_str_equal(a->tensors[i].info.name, b->tensors[i].info.name);
+    return is_same;
+}
+
+void gguf_snapshot_date(struct gguf_snapshot *snapshot, const struct gguf_snapshot *earlier,
+                        int64_t time)
+{
+    /* A file's time is coarse, yet two saves within one tick must differ. */
+    if (earlier && time <= earlier->time && earlier->time - time < GGUF_NANOSECONDS)
+        time = earlier->time + 1;
+    snapshot->time = time;
+    snapshot->tensors_time =
+        earlier && has_same_tensors(earlier, snapshot) ? earlier->tensors_time : time;
+    for (size_t i = 0; i < snapshot->n_keys; i++) {
+        const struct gguf_key *key = &snapshot->keys[i];
+        const struct gguf_key *was = earlier ? gguf_snapshot_key(earlier, key->name) : NULL;
+        bool is_same = was && gguf_value_equal(&was->value, &key->value);
+        snapshot->key_times[i] = is_same ? earlier->key_times[was - earlier->keys] : time;
+    }
+}
+
 struct gguf_snapshot *gguf_snapshot_ref(struct gguf_snapshot *snapshot)
 {
     atomic_fetch_add(&((struct counted_snapshot *)snapshot)->n_references, 1);
@@ -282,6 +308,7 @@ void gguf_snapshot_unref(struct gguf_snapshot *snapshot)
     gguf_buf_free(&counted->odd_padding);
     free(snapshot->shards);
     free(snapshot->keys);
+    free(snapshot->key_times);
     free(snapshot->tensors);
     free(counted);
 }

@@ -54,12 +54,20 @@ struct gguf_snapshot {
     struct gguf_key *keys;
     size_t n_tensors;
     struct gguf_tensor *tensors; /* in shard order */
+    /* When it was saved, when its tensors last changed, and when each key did, in nanoseconds since
+     * 1970. What happened before the model was opened has the time that its files had then. */
+    int64_t time, tensors_time;
+    int64_t *key_times; /* [n_keys] */
 };
 
 /* Takes references and copies of its own. Without `salvage` it refuses repeated names and cut
  * tensors. */
 int gguf_snapshot_new(const struct gguf_shard *shards, size_t n_shards, bool salvage,
                       struct gguf_snapshot **out, struct gguf_error *err);
+/* Set the times, before it is shared. What is unchanged from `earlier`, which may be NULL, keeps
+ * its own. */
+void gguf_snapshot_date(struct gguf_snapshot *snapshot, const struct gguf_snapshot *earlier,
+                        int64_t time);
 struct gguf_snapshot *gguf_snapshot_ref(struct gguf_snapshot *snapshot);
 void gguf_snapshot_unref(struct gguf_snapshot *snapshot);
 

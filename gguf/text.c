@@ -156,6 +156,7 @@ static bool has_several_lines(struct gguf_str text)
 static struct gguf_form new_form(struct gguf_str name, struct gguf_str text)
 {
     const struct gguf_known_key *known = gguf_key_find(name);
+    gguf_lines_start(&text, NULL);
     if (!known)
         return (struct gguf_form){gguf_scalar_guess(text), 0};
     return known->per_layer.depth > 0 && has_several_lines(text) ? known->per_layer : known->form;
@@ -174,19 +175,26 @@ static int name_key(struct gguf_str name, int code, struct gguf_error *err)
     return code < 0 ? gguf_fail(err, code, "key %s: %s", gguf_quote(name).text, err->message) : 0;
 }
 
+int gguf_text_parse_form(struct gguf_str name, struct gguf_form form, struct gguf_str text,
+                         struct gguf_owned_value *out, struct gguf_error *err)
+{
+    int rc = gguf_lines_start(&text, err);
+    if (rc == 0)
+        rc = gguf_text_parse_as(form, text, &out->storage, err);
+    out->value = (struct gguf_value){gguf_form_type(form), gguf_buf_str(&out->storage)};
+    return name_key(name, rc < 0 ? rc : gguf_buf_check(&out->storage, err), err);
+}
+
 int gguf_text_parse(struct gguf_str name, const struct gguf_value *old, struct gguf_str text,
                     struct gguf_owned_value *out, struct gguf_error *err)
 {
-    struct gguf_form form = {GGUF_VALUE_STRING, 0};
-    int rc = 0;
     if (is_unchanged_string(old, text)) {
         gguf_buf_put(&out->storage, old->payload);
-    } else if ((rc = gguf_lines_start(&text, err)) == 0) {
-        form = old ? gguf_form_of(old) : new_form(name, text);
-        rc = gguf_text_parse_as(form, text, &out->storage, err);
+        out->value = (struct gguf_value){old->type, gguf_buf_str(&out->storage)};
+        return gguf_buf_check(&out->storage, err);
     }
-    out->value = (struct gguf_value){gguf_form_type(form), gguf_buf_str(&out->storage)};
-    return name_key(name, rc < 0 ? rc : gguf_buf_check(&out->storage, err), err);
+    return gguf_text_parse_form(name, old ? gguf_form_of(old) : new_form(name, text), text, out,
+                                err);
 }
 
 /* Where the line that holds byte `offset` starts. */
@@ -247,25 +255,34 @@ static bool opens_like(const struct gguf_value *old, struct gguf_str draft)
            memcmp(string.bytes, draft.bytes, 2) == 0;
 }
 
+int gguf_text_check_form(struct gguf_str name, struct gguf_form form, struct gguf_str draft,
+                         size_t n_checked, struct gguf_error *err)
+{
+    if (gguf_lines_may_be_mark(draft))
+        return 0;
+    struct gguf_str text = draft;
+    struct gguf_buf scratch = {0};
+    int rc = gguf_lines_start(&text, err);
+    n_checked -= GGUF_MIN(n_checked, draft.n_bytes - text.n_bytes);
+    if (rc == 0)
+        rc = check_draft(form, text, n_checked, &scratch, err);
+    gguf_buf_free(&scratch);
+    return name_key(name, rc, err);
+}
+
 int gguf_text_check(struct gguf_str name, const struct gguf_value *old, struct gguf_str draft,
                     size_t n_checked, struct gguf_error *err)
 {
     const struct gguf_known_key *known = old ? NULL : gguf_key_find(name);
     /* Any text makes an unknown key. */
-    if ((!old && !known) || gguf_lines_may_be_mark(draft) || opens_like(old, draft))
+    if ((!old && !known) || opens_like(old, draft))
         return 0;
-    struct gguf_form form = old ? gguf_form_of(old) : known->form;
-    struct gguf_str text = draft;
-    int rc = gguf_lines_start(&text, err);
-    if (rc < 0)
-        return name_key(name, rc, err);
-    n_checked -= GGUF_MIN(n_checked, draft.n_bytes - text.n_bytes);
-    struct gguf_buf scratch = {0};
-    rc = check_draft(form, text, n_checked, &scratch, err);
+    int rc =
+        gguf_text_check_form(name, old ? gguf_form_of(old) : known->form, draft, n_checked, err);
     /* One line may be the first of several. */
-    if (rc < 0 && known && known->per_layer.depth > 0 && !is_blank(text) &&
-        !gguf_str_starts(gguf_str_trim(text), "-"))
-        rc = check_draft(known->per_layer, text, n_checked, &scratch, err);
-    gguf_buf_free(&scratch);
-    return name_key(name, rc, err);
+    struct gguf_str text = draft;
+    if (rc < 0 && known && known->per_layer.depth > 0 && gguf_lines_start(&text, NULL) == 0 &&
+        !is_blank(text) && !gguf_str_starts(gguf_str_trim(text), "-"))
+        rc = gguf_text_check_form(name, known->per_layer, draft, n_checked, err);
+    return rc;
 }

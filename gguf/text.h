@@ -30,6 +30,12 @@ int gguf_text_parse_as(struct gguf_form form, struct gguf_str text, struct gguf_
 int gguf_text_check(struct gguf_str name, const struct gguf_value *old, struct gguf_str draft,
                     size_t n_checked, struct gguf_error *err);
 
+/* As gguf_text_parse and gguf_text_check, for a form that the user has stated. */
+int gguf_text_parse_form(struct gguf_str name, struct gguf_form form, struct gguf_str text,
+                         struct gguf_owned_value *out, struct gguf_error *err);
+int gguf_text_check_form(struct gguf_str name, struct gguf_form form, struct gguf_str draft,
+                         size_t n_checked, struct gguf_error *err);
+
 /* Append the name of a value's type: "u32", "string", "f32[]", "i32[][]", or "array[]" for an
  * array of arrays that differ in type. */
 void gguf_text_type(const struct gguf_value *value, struct gguf_buf *text);

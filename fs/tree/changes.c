@@ -1,10 +1,11 @@
-/* info/changes: how the model differs from the one that ggufs first saw. A line is what happened,
- * the name, and the old and the new value in brief, divided by tabs. */
+/* What was done to the model. info/changes is how it differs from the one that ggufs first saw, and
+ * info/history the steps that undo would take back. Both are lines of cells divided by tabs. */
 #include "fs/tree/info.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+#include <time.h>
 
+#include "gguf/diff.h"
 #include "gguf/form.h"
 #include "gguf/scalar.h"
 #include "gguf/store/store.h"
@@ -25,66 +26,18 @@ static void put_brief(struct gguf_buf *text, const struct gguf_value *value)
         gguf_buf_puts(text, gguf_scalar_render(value->type, gguf_value_bits(value)).text);
 }
 
-static void put_start(struct gguf_buf *text, const char *what, struct gguf_str name)
+static void put_difference(void *text, const struct gguf_difference *difference)
 {
-    gguf_buf_printf(text, "%s\t", what);
-    gguf_buf_put_escaped(text, name);
-}
-
-static void put_key(struct gguf_buf *text, const char *what, struct gguf_str name,
-                    const struct gguf_value *old, const struct gguf_value *new)
-{
-    put_start(text, what, name);
-    put_brief(text, old);
-    put_brief(text, new);
+    gguf_buf_printf(text, "%s\t", difference->what);
+    gguf_buf_put_escaped(text, difference->name);
+    if (difference->old_name) {
+        gguf_buf_printf(text, "\t%s\t%s", gguf_quote(*difference->old_name).text,
+                        gguf_quote(difference->name).text);
+    } else {
+        put_brief(text, difference->old);
+        put_brief(text, difference->new);
+    }
     gguf_buf_putc(text, '\n');
-}
-
-static int put_keys(struct gguf_buf *text, const struct gguf_snapshot *old,
-                    const struct gguf_snapshot *new, struct gguf_error *err)
-{
-    /* How often each name, by its first place among the old keys, is among the new ones. */
-    size_t *n_kept = calloc(old->n_keys + 1, sizeof *n_kept);
-    if (!n_kept)
-        return gguf_fail_memory(err);
-    for (const struct gguf_key *key = new->keys; key < new->keys + new->n_keys; key++) {
-        const struct gguf_key *was = gguf_snapshot_key(old, key->name);
-        if (!was)
-            put_key(text, "added", key->name, NULL, &key->value);
-        else if (n_kept[was - old->keys]++ == 0 && !gguf_value_equal(&was->value, &key->value))
-            put_key(text, "changed", key->name, &was->value, &key->value);
-    }
-    for (const struct gguf_key *key = old->keys; key < old->keys + old->n_keys; key++) {
-        size_t *n_left = &n_kept[gguf_snapshot_key(old, key->name) - old->keys];
-        if (*n_left > 0)
-            --*n_left;
-        else
-            put_key(text, "removed", key->name, &key->value, NULL);
-    }
-    free(n_kept);
-    return 0;
-}
-
-/* Edits keep the tensors in order, and each at its place. */
-static void put_tensors(struct gguf_buf *text, const struct gguf_snapshot *old,
-                        const struct gguf_snapshot *new)
-{
-    size_t n_matched = 0;
-    for (const struct gguf_tensor *was = old->tensors; was < old->tensors + old->n_tensors; was++) {
-        const struct gguf_tensor *now = &new->tensors[n_matched];
-        if (n_matched == new->n_tensors || now->shard != was->shard ||
-            now->info.offset != was->info.offset || now->n_elements != was->n_elements) {
-            put_start(text, "removed tensor", was->info.name);
-            gguf_buf_puts(text, "\t\t\n");
-            continue;
-        }
-        n_matched++;
-        if (!gguf_str_equal(now->info.name, was->info.name)) {
-            put_start(text, "renamed tensor", now->info.name);
-            gguf_buf_printf(text, "\t%s\t%s\n", gguf_quote(was->info.name).text,
-                            gguf_quote(now->info.name).text);
-        }
-    }
 }
 
 static int render_changes(const struct fs_node *node, struct gguf_buf *text, struct gguf_error *err)
@@ -93,11 +46,33 @@ static int render_changes(const struct fs_node *node, struct gguf_buf *text, str
     int rc = gguf_store_original(node->tree->store, &original, err);
     if (rc < 0)
         return rc;
-    rc = put_keys(text, original, node->snapshot, err);
-    put_tensors(text, original, node->snapshot);
+    for (size_t i = 0; rc == 0 && i < original->n_shards; i++)
+        rc = gguf_diff(original->shards[i].header, node->snapshot->shards[i].header, put_difference,
+                       text, err);
     gguf_snapshot_unref(original);
     return rc < 0 ? rc : gguf_buf_check(text, err);
 }
 
 const struct fs_kind fs_changes_kind = {
     FS_TEXT, .text = {.render = render_changes, .follows_snapshot = true}};
+
+static void put_step(void *text, const struct gguf_step *step)
+{
+    char time[32] = "unknown";
+    time_t seconds = (time_t)step->seconds;
+    struct tm parts;
+    if (seconds > 0 && gmtime_r(&seconds, &parts) && parts.tm_year < 10000)
+        strftime(time, sizeof time, "%FT%TZ", &parts);
+    gguf_buf_printf(text, "%zu\t%s\t", step->number, time);
+    gguf_buf_put_escaped(text, step->summary.n_bytes > 0 ? step->summary : gguf_str_of("unknown"));
+    gguf_buf_putc(text, '\n');
+}
+
+static int render_history(const struct fs_node *node, struct gguf_buf *text, struct gguf_error *err)
+{
+    int rc = gguf_store_list_steps(node->tree->store, put_step, text, err);
+    return rc < 0 ? rc : gguf_buf_check(text, err);
+}
+
+const struct fs_kind fs_history_kind = {
+    FS_TEXT, .text = {.render = render_history, .follows_snapshot = true}};

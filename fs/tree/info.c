@@ -125,13 +125,10 @@ static const struct fs_kind tokens_kind = REPORT(render_tokens);
 static const struct fs_kind problems_kind = REPORT(render_problems);
 
 static const struct fs_row rows[] = {
-    {"summary", &fs_summary_kind, NULL},
-    {"data_offset", &data_offset_kind, NULL},
-    {"tensors.tsv", &tensors_kind, NULL},
-    {"tokens.tsv", &tokens_kind, NULL},
-    {"problems", &problems_kind, NULL},
-    {"changes", &fs_changes_kind, NULL},
-    {0},
+    {"summary", &fs_summary_kind, NULL},  {"data_offset", &data_offset_kind, NULL},
+    {"tensors.tsv", &tensors_kind, NULL}, {"tokens.tsv", &tokens_kind, NULL},
+    {"problems", &problems_kind, NULL},   {"changes", &fs_changes_kind, NULL},
+    {"history", &fs_history_kind, NULL},  {0},
 };
 
 const struct fs_kind fs_info_kind = {FS_DIRECTORY, .directory = {.rows = rows}};

@@ -8,6 +8,7 @@
 extern const struct fs_kind fs_info_kind;
 extern const struct fs_kind fs_summary_kind;
 extern const struct fs_kind fs_changes_kind;
+extern const struct fs_kind fs_history_kind;
 
 /* Add all that info/problems lists. */
 int fs_find_problems(struct fs_tree *tree, const struct gguf_snapshot *snapshot,

@@ -1,6 +1,7 @@
 /* The table of the tree's top, with its two small files: ctl and errors. */
 #include "fs/tree/root.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 #include "fs/tree/infer.h"
@@ -8,24 +9,64 @@
 #include "fs/tree/metadata.h"
 #include "fs/tree/tree.h"
 #include "fs/tree/views.h"
+#include "gguf/scalar.h"
 #include "gguf/store/store.h"
+
+struct command {
+    const char *name;
+    int (*run)(struct gguf_store *store, struct gguf_error *err);
+    int (*run_counted)(struct gguf_store *store, uint64_t n_steps, struct gguf_error *err);
+    const char *if_idle; /* said when there was nothing to do, which is no failure */
+};
+
+static const struct command commands[] = {
+    {"undo", .run_counted = gguf_store_undo},
+    {"redo", .run_counted = gguf_store_redo},
+    {"revert", gguf_store_revert,
+     .if_idle = "revert changed nothing, since no edit of this model is on record; a copy starts "
+                "afresh, and each user has a history of their own"},
+    {"compact", .run = gguf_store_compact},
+    {"apply", gguf_store_apply, .if_idle = "apply changed nothing, since the overlay has no edits"},
+};
+
+static int run_counted(const struct fs_node *node, const struct command *command,
+                       struct gguf_str count, struct gguf_error *err)
+{
+    uint64_t n_steps = 1;
+    if (count.n_bytes > 0 &&
+        (gguf_scalar_parse(GGUF_VALUE_U64, count, &n_steps, err) < 0 || n_steps == 0))
+        return gguf_fail(err, -EINVAL, "%s is not a number of steps; write one such as %s 2",
+                         gguf_quote(count).text, command->name);
+    return command->run_counted(node->tree->store, n_steps, err);
+}
+
+static int run_plain(const struct fs_node *node, const struct command *command,
+                     struct gguf_error *err)
+{
+    bool was_edited = gguf_store_is_edited(node->tree->store);
+    int rc = command->run(node->tree->store, err);
+    if (rc == 0 && !was_edited && command->if_idle)
+        fs_tree_report(node->tree, "ctl: %s", command->if_idle);
+    return rc;
+}
 
 static int run_command(const struct fs_node *node, struct gguf_str line, struct gguf_error *err)
 {
-    static const struct {
-        const char *name;
-        int (*run)(struct gguf_store *store, struct gguf_error *err);
-    } commands[] = {
-        {"undo", gguf_store_undo},
-        {"revert", gguf_store_revert},
-        {"compact", gguf_store_compact},
-    };
-    for (size_t i = 0; i < GGUF_COUNT(commands); i++) {
-        const char *name = commands[i].name;
-        if (line.n_bytes == strlen(name) && strncasecmp(line.bytes, name, line.n_bytes) == 0)
-            return commands[i].run(node->tree->store, err);
+    size_t n_letters = 0;
+    while (n_letters < line.n_bytes && !isblank((unsigned char)line.bytes[n_letters]))
+        n_letters++;
+    struct gguf_str rest =
+        gguf_str_trim((struct gguf_str){line.bytes + n_letters, line.n_bytes - n_letters});
+    for (const struct command *row = commands; row < commands + GGUF_COUNT(commands); row++) {
+        if (n_letters != strlen(row->name) || strncasecmp(line.bytes, row->name, n_letters) != 0)
+            continue;
+        if (row->run_counted)
+            return run_counted(node, row, rest, err);
+        if (rest.n_bytes == 0)
+            return run_plain(node, row, err);
     }
-    return gguf_fail(err, -EINVAL, "%s is not a command; write undo, revert or compact",
+    return gguf_fail(err, -EINVAL,
+                     "%s is not a command; write undo [N], redo [N], revert, compact or apply",
                      gguf_quote(line).text);
 }
 

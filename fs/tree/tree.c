@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "fs/signals.h"
 #include "fs/tree/infer.h"
 #include "fs/tree/names.h"
 #include "gguf/store/store.h"
@@ -58,11 +59,8 @@ void fs_tree_wake(struct fs_tree *tree)
     eventfd_write(tree->wake_fd, 1);
 }
 
-static void show_progress(void *context, const struct gguf_progress *progress)
+static void draw_progress(const struct gguf_progress *progress)
 {
-    (void)context;
-    if (!isatty(STDERR_FILENO))
-        return;
     if (!progress->is_running) {
         fputc('\n', stderr);
         return;
@@ -71,6 +69,14 @@ static void show_progress(void *context, const struct gguf_progress *progress)
         fprintf(stderr, "ggufs: copying the model, because %s\n", progress->reason);
     fprintf(stderr, "\r%.0f of %.0f MB", progress->n_bytes_done / 1e6,
             progress->n_bytes_total / 1e6);
+}
+
+static bool show_progress(void *context, const struct gguf_progress *progress)
+{
+    (void)context;
+    if (isatty(STDERR_FILENO))
+        draw_progress(progress);
+    return !fs_signals_are_waiting();
 }
 
 static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_error *err)

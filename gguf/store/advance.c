@@ -1,8 +1,10 @@
 /* Taking one shard to its next state: make the head, check the model that results, record the way
  * back, write, and only then let readers see it. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "gguf/backing.h"
+#include "gguf/diff.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/delta.h"
 #include "gguf/store/overlay.h"
@@ -76,10 +78,7 @@ static int make_snapshot(struct advance *advance, struct gguf_error *err)
 static int make_base(struct advance *advance, struct gguf_buf *out, struct gguf_error *err)
 {
     const struct gguf_store *store = advance->store;
-    const struct gguf_entry *base = NULL;
-    for (size_t i = 0; i < store->ledger.n_bases; i++)
-        if (store->ledger.bases[i].shard == advance->target->shard)
-            base = &store->ledger.bases[i];
+    const struct gguf_entry *base = gguf_entries_find(store->ledger.bases, advance->target->shard);
     int rc = base ? gguf_store_original_head(store, base, &advance->original, err)
                   : gguf_head_copy(&advance->old, &advance->original, err);
     if (rc < 0 || gguf_head_equal(&advance->new, &advance->original))
@@ -88,60 +87,95 @@ static int make_base(struct advance *advance, struct gguf_buf *out, struct gguf_
                           : gguf_delta_make(advance->new.header, &advance->original, out, err);
 }
 
+/* The step of a save leads back to before its group, and there is none if that is where it ends. */
+static int make_step(const struct advance *advance, struct gguf_buf *delta,
+                     struct gguf_buf *summary, struct gguf_error *err)
+{
+    const struct gguf_target *target = advance->target;
+    struct gguf_entries top = gguf_entries_top(advance->store->ledger.steps);
+    struct gguf_head earlier = {0};
+    int rc = 0;
+    if (top.count > 0 && top.items[0].group == target->group)
+        rc = gguf_store_follow(advance->store, top, target->shard, &earlier, err);
+    const struct gguf_head *before = earlier.header ? &earlier : &advance->old;
+    if (target->command)
+        gguf_buf_printf(summary, "%s: ", target->command);
+    if (rc >= 0)
+        rc = gguf_diff_summarize(before->header, advance->new.header, summary, err);
+    if (rc >= 0 && !gguf_head_equal(before, &advance->new))
+        rc = gguf_delta_make(advance->new.header, before, delta, err);
+    gguf_head_clear(&earlier);
+    return rc;
+}
+
 static int make_ledger(struct advance *advance, struct gguf_error *err)
 {
     const struct gguf_store *store = advance->store;
+    const struct gguf_target *target = advance->target;
     const struct gguf_shard *shards = advance->snapshot->shards;
     size_t n_shards = advance->snapshot->n_shards;
-    struct gguf_buf base = {0}, step = {0};
+    struct gguf_buf base = {0}, delta = {0}, summary = {0};
     struct gguf_ledger_change change = {
         .model = {gguf_hash_headers(shards, n_shards), store->ledger.model.data},
         .path =
             gguf_str_of(store->overlay ? "" : gguf_backing_path(gguf_file_backing(shards[0].file))),
-        .shard = advance->target->shard,
-        .group = advance->target->group,
+        .move = target->move,
     };
-    int rc = make_base(advance, &base, err);
-    if (rc >= 0 && change.group != 0)
-        rc = gguf_delta_make(advance->new.header, &advance->old, &step, err);
+    int rc;
+    if (target->move == GGUF_SAVE) {
+        rc = make_step(advance, &delta, &summary, err);
+        change.entry = (struct gguf_entry){target->shard, target->group, .seconds = time(NULL),
+                                           .summary = gguf_buf_str(&summary)};
+    } else {
+        rc = gguf_delta_make(advance->new.header, &advance->old, &delta, err);
+        change.entry = *gguf_entries_find(
+            target->move == GGUF_UNDO ? store->ledger.steps : store->ledger.redos, target->shard);
+    }
+    if (rc >= 0)
+        rc = make_base(advance, &base, err);
     if (rc >= 0 && store->ledger.record.n_bytes == 0)
         rc = gguf_hash_data(shards, n_shards, &change.model.data, err);
     change.base = gguf_buf_str(&base);
-    change.step = gguf_buf_str(&step);
+    change.entry.delta = gguf_buf_str(&delta);
     if (rc >= 0)
         rc = gguf_ledger_next(&store->ledger,
                               store->overlay ? GGUF_OVERLAY_MAGIC : GGUF_HISTORY_MAGIC, &change,
                               &advance->ledger, err);
     gguf_buf_free(&base);
-    gguf_buf_free(&step);
+    gguf_buf_free(&delta);
+    gguf_buf_free(&summary);
     return rc;
 }
 
-static void show_progress(void *context, const struct gguf_progress *progress)
+bool gguf_store_show_progress(void *context, const struct gguf_progress *progress)
 {
     struct gguf_store *store = context;
     pthread_mutex_lock(&store->lock);
     store->status.progress = *progress;
     pthread_mutex_unlock(&store->lock);
-    if (store->options.on_progress)
-        store->options.on_progress(store->options.progress_context, progress);
+    return !store->options.on_progress ||
+           store->options.on_progress(store->options.progress_context, progress);
 }
 
 static int write_model(struct advance *advance, struct gguf_error *err)
 {
     struct gguf_store *store = advance->store;
+    const struct gguf_target *target = advance->target;
     const struct gguf_ledger *old = &store->ledger, *new = &advance->ledger;
     bool has_history = !store->options.no_history;
-    advance->commit.on_progress = show_progress;
+    advance->commit.on_progress = gguf_store_show_progress;
     advance->commit.progress_context = store;
     int rc = has_history ? make_ledger(advance, err) : 0;
     if (rc >= 0 && has_history)
         rc = gguf_history_write(&store->history, new, err);
+    if (rc >= 0 && target->before_write)
+        rc = target->before_write(target->context, advance->snapshot, err);
     if (rc >= 0 && !gguf_head_equal(&advance->old, &advance->new))
         rc = gguf_commit_write(&advance->commit, &advance->new, err);
-    if (rc >= 0)
+    /* One that came from another path stays: the model there may only be unplugged. */
+    if (rc >= 0 && gguf_str_equal(old->path, new->path))
         gguf_history_drop(&store->history, old, new);
-    if (rc >= 0 && new->n_bases + new->n_steps == 0)
+    if (rc >= 0 && gguf_ledger_is_empty(new))
         gguf_history_drop(&store->history, new, NULL);
     /* After an error of the disk, either state may be the one that lasts. */
     if (rc < 0 && rc != -EIO && !advance->commit.is_uncertain)
@@ -160,16 +194,14 @@ static int write_overlay(struct advance *advance, struct gguf_error *err)
 static void publish(struct advance *advance)
 {
     struct gguf_store *store = advance->store;
-    struct gguf_snapshot *snapshot = store->snapshot;
-    struct gguf_ledger ledger = store->ledger;
-    store->ledger = advance->ledger;
+    gguf_snapshot_date(advance->snapshot, store->snapshot,
+                       gguf_backing_time(advance->commit.backing));
     pthread_mutex_lock(&store->lock);
-    store->snapshot = advance->snapshot;
+    GGUF_SWAP(store->snapshot, advance->snapshot);
+    GGUF_SWAP(store->ledger, advance->ledger);
     if (advance->commit.progress.way != GGUF_WAY_NONE)
         store->status.progress = advance->commit.progress;
     pthread_mutex_unlock(&store->lock);
-    advance->snapshot = snapshot;
-    advance->ledger = ledger;
 }
 
 /* After a failed sync the page cache no longer tells what is on disk. */
@@ -194,7 +226,9 @@ int gguf_store_advance(struct gguf_store *store, const struct gguf_target *targe
                        struct gguf_error *err)
 {
     struct advance advance = {.store = store, .target = target};
-    int rc = gguf_commit_begin(&advance.commit, store->snapshot->shards[target->shard].file, err);
+    struct gguf_file *file =
+        store->overlay ? store->overlay : store->snapshot->shards[target->shard].file;
+    int rc = gguf_commit_begin(&advance.commit, file, err);
     if (rc >= 0)
         rc = make_heads(&advance, err);
     if (rc >= 0)

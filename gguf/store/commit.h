@@ -7,6 +7,7 @@
 #include "gguf/file.h"
 #include "gguf/store/head.h"
 #include "gguf/store/store.h"
+#include "gguf/view.h"
 
 struct gguf_commit {
     struct gguf_file *file;
@@ -22,6 +23,7 @@ struct gguf_commit {
     struct gguf_progress progress;
     gguf_progress_fn *on_progress; /* optional */
     void *progress_context;
+    const struct gguf_view *successor; /* what supersedes the file, or NULL */
     /* After a failure: the file may not be the old one, and may be marked. */
     bool is_uncertain;
 };
@@ -39,6 +41,11 @@ int gguf_commit_fit(struct gguf_commit *commit, const struct gguf_outline *outli
                     struct gguf_head *out, struct gguf_error *err);
 int gguf_commit_write(struct gguf_commit *commit, const struct gguf_head *head,
                       struct gguf_error *err);
+
+/* Put a model with other tensor data, which starts at data_offset of the view, under the file's
+ * name. The file becomes NAME~, and its readers stay with it. */
+int gguf_commit_supersede(struct gguf_commit *commit, const struct gguf_view *model,
+                          uint64_t data_offset, struct gguf_error *err);
 
 /* Finish on disk an edit that was interrupted, if there is one. */
 int gguf_commit_recover(struct gguf_file *file, struct gguf_error *err);

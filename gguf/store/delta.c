@@ -1,114 +1,120 @@
-/* A delta is the target's hash and padding, then runs: literal bytes, and a range to copy. */
+/* A delta is the target's hash and padding, then runs: literal bytes, and a range to copy.
+ *
+ * Ranges are found as rsync finds them. The source is indexed by a hash at every 64th byte. The
+ * target is scanned for a place that has such a hash, or that still lines up with the last range
+ * or with the source's end, and the match is then extended both ways. */
 #include "gguf/store/delta.h"
 
 #include <stdlib.h>
 
 #include "gguf/store/record.h"
 
-#define HEADER_START_BYTES 24
-/* A shorter range costs more than its bytes. */
-#define MIN_COPY_BYTES 24
+#define ANCHOR_STRIDE 64
+/* What is hashed; a shorter range would cost about as much as its bytes. */
+#define MIN_COPY_BYTES 32
+/* In place of an offset. Where a vocabulary was removed, __SPARE has megabytes of blanks. */
+#define BLANKS UINT64_MAX
 
 struct maker {
     struct gguf_str from, to;
+    size_t n_slots;
+    uint32_t *anchors;  /* [n_slots], by hash: an offset in `from`, or 0 */
     size_t n_spendable; /* in all no more is copied than `from` has, which bounds the result */
-    /* The open run: to[literal_start, copy_start) and then a copy. */
-    size_t literal_start, copy_start, source_start, n_copied;
-    struct gguf_buf *out;
+    size_t source_end, target_end; /* of the last range */
 };
-
-static void close_run(struct maker *maker)
-{
-    gguf_record_put_string(maker->out, (struct gguf_str){maker->to.bytes + maker->literal_start,
-                                                         maker->copy_start - maker->literal_start});
-    gguf_record_put_number(maker->out, maker->source_start);
-    gguf_record_put_number(maker->out, maker->n_copied);
-    maker->literal_start = maker->copy_start + maker->n_copied;
-}
-
-static void add_copy(struct maker *maker, size_t source, size_t target, size_t n_bytes)
-{
-    bool continues = source == maker->source_start + maker->n_copied &&
-                     target == maker->copy_start + maker->n_copied;
-    if (n_bytes > maker->n_spendable || (!continues && n_bytes < MIN_COPY_BYTES))
-        return;
-    if (!continues) {
-        close_run(maker);
-        maker->source_start = source;
-        maker->copy_start = target;
-        maker->n_copied = 0;
-    }
-    maker->n_copied += n_bytes;
-    maker->n_spendable -= n_bytes;
-}
 
 struct range {
-    size_t start, end;
+    uint64_t source;
+    size_t target, n_bytes;
 };
 
-/* Copy what two ranges have in common at their starts and at their ends. */
-static void match(struct maker *maker, struct range source, struct range target)
+static uint32_t *anchor_of(const struct maker *maker, const char *bytes)
 {
-    const char *a = maker->from.bytes, *b = maker->to.bytes;
-    size_t n_most = GGUF_MIN(source.end - source.start, target.end - target.start);
-    size_t n_before = memcmp(a + source.start, b + target.start, n_most) == 0 ? n_most : 0;
-    size_t n_after = 0;
-    while (n_before < n_most && a[source.start + n_before] == b[target.start + n_before])
-        n_before++;
-    while (n_before + n_after < n_most &&
-           a[source.end - n_after - 1] == b[target.end - n_after - 1])
-        n_after++;
-    add_copy(maker, source.start, target.start, n_before);
-    add_copy(maker, source.end - n_after, target.end - n_after, n_after);
+    return &maker->anchors[gguf_hash((struct gguf_str){bytes, MIN_COPY_BYTES}, 0) % maker->n_slots];
 }
 
-/* Where each key starts, and then the tensor infos. For v1 these are wrong, which costs only
- * matches. */
-static size_t *find_key_starts(const struct gguf_header *header)
+static size_t n_common_bytes(const char *a, const char *b, size_t n_most)
 {
-    const struct gguf_outline *outline = &header->outline;
-    size_t *starts = calloc(outline->n_keys + 1, sizeof *starts), start = HEADER_START_BYTES;
-    for (size_t i = 0; starts && i <= outline->n_keys; i++) {
-        starts[i] = GGUF_MIN(start, header->raw.n_bytes);
-        if (i < outline->n_keys)
-            start += 8 + outline->keys[i].name.n_bytes + 4 + outline->keys[i].value.payload.n_bytes;
+    enum {
+        CHUNK_BYTES = 256
+    };
+    size_t n_bytes = 0;
+    while (n_most - n_bytes >= CHUNK_BYTES && memcmp(a + n_bytes, b + n_bytes, CHUNK_BYTES) == 0)
+        n_bytes += CHUNK_BYTES;
+    while (n_bytes < n_most && a[n_bytes] == b[n_bytes])
+        n_bytes++;
+    return n_bytes;
+}
+
+static struct range longest_range_at(const struct maker *maker, size_t target)
+{
+    struct gguf_str from = maker->from, to = maker->to;
+    size_t n_left = to.n_bytes - target;
+    /* The first two serve arrays such as the tokens' types, in which most anchors are alike. */
+    size_t sources[] = {maker->source_end + (target - maker->target_end), from.n_bytes - n_left,
+                        *anchor_of(maker, to.bytes + target)};
+    struct range best = {BLANKS, target, 0};
+    while (best.n_bytes < n_left && to.bytes[target + best.n_bytes] == ' ')
+        best.n_bytes++;
+    for (size_t i = 0; i < GGUF_COUNT(sources); i++) {
+        if (sources[i] >= from.n_bytes)
+            continue;
+        size_t n_bytes = n_common_bytes(from.bytes + sources[i], to.bytes + target,
+                                        GGUF_MIN(n_left, from.n_bytes - sources[i]));
+        if (n_bytes > best.n_bytes)
+            best = (struct range){sources[i], target, n_bytes};
     }
-    return starts;
+    return best;
+}
+
+/* Without one, it is empty and at the target's end. */
+static struct range next_range(const struct maker *maker)
+{
+    /* The longer nothing matches, the longer the steps. They are odd, so they meet anchors. */
+    for (size_t target = maker->target_end;
+         target + MIN_COPY_BYTES <= maker->to.n_bytes && maker->n_spendable >= MIN_COPY_BYTES;
+         target += 1 + (target - maker->target_end) / 16384 * 2) {
+        struct range range = longest_range_at(maker, target);
+        if (range.n_bytes < MIN_COPY_BYTES)
+            continue;
+        while (range.source != BLANKS && range.source > 0 && range.target > maker->target_end &&
+               maker->from.bytes[range.source - 1] == maker->to.bytes[range.target - 1])
+            range = (struct range){range.source - 1, range.target - 1, range.n_bytes + 1};
+        range.n_bytes = GGUF_MIN(range.n_bytes, maker->n_spendable);
+        return range;
+    }
+    return (struct range){.target = maker->to.n_bytes};
 }
 
 int gguf_delta_make(const struct gguf_header *from, const struct gguf_head *to,
                     struct gguf_buf *out, struct gguf_error *err)
 {
-    const struct gguf_outline *old = &from->outline, *new = &to->header->outline;
-    struct maker maker = {from->raw, to->header->raw, .n_spendable = from->raw.n_bytes, .out = out};
-    struct gguf_index names = {0};
-    size_t *sources = find_key_starts(from), *targets = find_key_starts(to->header);
-    int rc = sources && targets ? gguf_index_init(&names, old->n_keys, err) : gguf_fail_memory(err);
-    if (rc < 0)
-        goto out;
+    struct maker maker = {from->raw, to->header->raw,
+                          .n_slots = from->raw.n_bytes / ANCHOR_STRIDE * 2 + 1,
+                          .n_spendable = from->raw.n_bytes};
+    maker.anchors = calloc(maker.n_slots, sizeof *maker.anchors);
+    if (!maker.anchors)
+        return gguf_fail_memory(err);
+    /* Backwards, so that of a repeated pattern the start is kept, which gives the longest range. */
+    for (size_t i = from->raw.n_bytes / ANCHOR_STRIDE; i-- > 0;)
+        *anchor_of(&maker, from->raw.bytes + i * ANCHOR_STRIDE) = i * ANCHOR_STRIDE;
+
     gguf_record_put_number(out, gguf_hash(maker.to, 0));
     gguf_record_put_number(out, to->is_odd);
     gguf_record_put_string(out, gguf_buf_str(&to->padding));
-    for (size_t i = 0; i < old->n_keys; i++)
-        gguf_index_add(&names, old->keys[i].name, i);
-    for (size_t i = 0; i < new->n_keys; i++) {
-        int64_t found = gguf_index_find(&names, new->keys[i].name);
-        if (found >= 0)
-            match(&maker, (struct range){sources[found], sources[found + 1]},
-                  (struct range){targets[i], targets[i + 1]});
+    while (maker.target_end < maker.to.n_bytes) {
+        struct range range = next_range(&maker);
+        gguf_record_put_string(out, (struct gguf_str){maker.to.bytes + maker.target_end,
+                                                      range.target - maker.target_end});
+        gguf_record_put_number(out, range.source);
+        gguf_record_put_number(out, range.n_bytes);
+        maker.source_end =
+            (range.source == BLANKS ? maker.source_end : range.source) + range.n_bytes;
+        maker.target_end = range.target + range.n_bytes;
+        maker.n_spendable -= range.n_bytes;
     }
-    match(&maker, (struct range){sources[old->n_keys], maker.from.n_bytes},
-          (struct range){targets[new->n_keys], maker.to.n_bytes});
-    close_run(&maker);
-    maker.copy_start = maker.to.n_bytes;
-    maker.n_copied = 0;
-    close_run(&maker);
-    rc = gguf_buf_check(out, err);
-out:
-    gguf_index_free(&names);
-    free(sources);
-    free(targets);
-    return rc;
+    free(maker.anchors);
+    return gguf_buf_check(out, err);
 }
 
 static void expand(struct gguf_fields *runs, struct gguf_str from, struct gguf_buf *out)
@@ -117,9 +123,13 @@ static void expand(struct gguf_fields *runs, struct gguf_str from, struct gguf_b
     while (!runs->failed && runs->rest.n_bytes > 0) {
         gguf_buf_put(out, gguf_fields_string(runs));
         uint64_t start = gguf_fields_number(runs), n_bytes = gguf_fields_number(runs);
-        runs->failed |= n_bytes > n_spendable || start > from.n_bytes - n_bytes;
-        if (!runs->failed)
-            gguf_buf_append(out, from.bytes + start, n_bytes);
+        runs->failed |=
+            n_bytes > n_spendable || (start != BLANKS && start > from.n_bytes - n_bytes);
+        char *range = runs->failed ? NULL : gguf_buf_grow(out, n_bytes);
+        if (range && start == BLANKS)
+            memset(range, ' ', n_bytes);
+        else if (range)
+            memcpy(range, from.bytes + start, n_bytes);
         n_spendable -= n_bytes;
     }
 }

@@ -1,5 +1,5 @@
-/* One head written as ranges of another's header and literal bytes. Keys are matched by name, so a
- * small edit is small to keep, however large the vocabulary beside it. */
+/* One head written as ranges of another's header and literal bytes. Small edits are small to
+ * keep, however large the vocabulary around and between them. */
 #ifndef GGUF_STORE_DELTA_H
 #define GGUF_STORE_DELTA_H
 

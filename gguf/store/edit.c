@@ -4,14 +4,23 @@
 #include "gguf/split.h"
 #include "gguf/store/changes.h"
 
+struct gguf_new_name {
+    struct gguf_new_name *next;
+    char bytes[];
+};
+
 int gguf_edit_new(struct gguf_snapshot *base, struct gguf_edit **out, struct gguf_error *err)
 {
     struct gguf_edit *edit = calloc(1, sizeof *edit);
-    if (!edit || !(edit->keys = calloc(base->n_keys + 1, sizeof *edit->keys))) {
-        free(edit);
+    if (!edit)
+        return gguf_fail_memory(err);
+    edit->base = gguf_snapshot_ref(base);
+    edit->keys = calloc(base->n_keys + 1, sizeof *edit->keys);
+    edit->shards = calloc(base->n_shards, sizeof *edit->shards);
+    if (!edit->keys || !edit->shards) {
+        gguf_edit_free(edit);
         return gguf_fail_memory(err);
     }
-    edit->base = gguf_snapshot_ref(base);
     edit->n_keys = base->n_keys;
     memcpy(edit->keys, base->keys, base->n_keys * sizeof *edit->keys);
     *out = edit;
@@ -22,9 +31,15 @@ void gguf_edit_free(struct gguf_edit *edit)
 {
     if (!edit)
         return;
+    for (size_t i = 0; edit->shards && i < edit->base->n_shards; i++)
+        free(edit->shards[i].tensors);
+    for (struct gguf_new_name *name = edit->new_names, *next; name; name = next) {
+        next = name->next;
+        free(name);
+    }
     gguf_snapshot_unref(edit->base);
     free(edit->keys);
-    free(edit->tensors);
+    free(edit->shards);
     free(edit);
 }
 
@@ -71,16 +86,18 @@ static int check_name(struct gguf_str name, struct gguf_error *err)
     return 0;
 }
 
-static int fail_two_shards(struct gguf_error *err)
+/* Make *name a copy that lives as long as the edit. */
+static int keep_name(struct gguf_edit *edit, struct gguf_str *name, struct gguf_error *err)
 {
-    return gguf_fail(err, -EXDEV, "one edit cannot change two shards; make the changes one by one");
-}
-
-static int claim_keys(struct gguf_edit *edit, struct gguf_error *err)
-{
-    if (edit->shard != 0)
-        return fail_two_shards(err);
-    edit->changes_keys = true;
+    int rc = check_name(*name, err);
+    if (rc < 0)
+        return rc;
+    struct gguf_new_name *copy = malloc(sizeof *copy + name->n_bytes);
+    if (!copy)
+        return gguf_fail_memory(err);
+    name->bytes = memcpy(copy->bytes, name->bytes, name->n_bytes);
+    copy->next = edit->new_names;
+    edit->new_names = copy;
     return 0;
 }
 
@@ -108,8 +125,6 @@ int gguf_edit_set(struct gguf_edit *edit, struct gguf_str name, size_t nth,
     int rc = keeps_layout(edit, name, old, value) ? 0 : gguf_edit_check_key(name, err);
     if (rc >= 0 && !old)
         rc = check_name(name, err);
-    if (rc >= 0)
-        rc = claim_keys(edit, err);
     if (rc < 0)
         return rc;
     if (!old) {
@@ -140,8 +155,6 @@ int gguf_edit_remove(struct gguf_edit *edit, struct gguf_str name, size_t nth,
     size_t place;
     int rc = find_free_key(edit, name, nth, &place, err);
     if (rc >= 0)
-        rc = claim_keys(edit, err);
-    if (rc >= 0)
         memmove(edit->keys + place, edit->keys + place + 1,
                 (--edit->n_keys - place) * sizeof *edit->keys);
     return rc;
@@ -153,14 +166,12 @@ int gguf_edit_rename(struct gguf_edit *edit, struct gguf_str name, size_t nth,
     size_t place;
     int rc = find_free_key(edit, name, nth, &place, err);
     if (rc >= 0)
-        rc = check_name(new_name, err);
+        rc = keep_name(edit, &new_name, err);
     if (rc >= 0)
         rc = gguf_edit_check_key(new_name, err);
     if (rc >= 0 && find_key(edit, new_name, 0) < edit->n_keys)
         rc = gguf_fail(err, -EEXIST, "the model has a key %s already; remove it first",
                        gguf_quote(new_name).text);
-    if (rc >= 0)
-        rc = claim_keys(edit, err);
     if (rc >= 0)
         edit->keys[place].name = new_name;
     return rc;
@@ -224,8 +235,6 @@ int gguf_edit_replace_keys(struct gguf_edit *edit, const struct gguf_key *keys, 
         allowance.n_left[gguf_index_add(&allowance.old_names, edit->keys[i].name, i)]++;
     for (size_t i = 0; rc >= 0 && i < n_keys; i++)
         rc = admit_key(edit, &allowance, keys[i], kept, &n_kept, err);
-    if (rc >= 0)
-        rc = claim_keys(edit, err);
     if (rc >= 0) {
         restore_layout_keys(edit, &allowance, kept, &n_kept);
         free(edit->keys);
@@ -240,66 +249,102 @@ int gguf_edit_replace_keys(struct gguf_edit *edit, const struct gguf_key *keys, 
     return rc;
 }
 
+/* The shard's outline with its tensors as edited, and its old keys. */
+static struct gguf_outline edited_tensors(const struct gguf_edit *edit, size_t shard)
+{
+    struct gguf_outline outline = edit->base->shards[shard].header->outline;
+    if (edit->shards[shard].tensors) {
+        outline.tensors = edit->shards[shard].tensors;
+        outline.n_tensors = edit->shards[shard].n_tensors;
+    }
+    return outline;
+}
+
 static bool find_tensor(const struct gguf_edit *edit, struct gguf_str name, size_t nth,
                         size_t *shard, size_t *place)
 {
     for (*shard = 0; *shard < edit->base->n_shards; ++*shard) {
-        const struct gguf_outline *outline = &edit->base->shards[*shard].header->outline;
-        bool is_edited = edit->tensors && edit->shard == *shard;
-        const struct gguf_tensor_info *tensors = is_edited ? edit->tensors : outline->tensors;
-        size_t n_tensors = is_edited ? edit->n_tensors : outline->n_tensors;
-        for (*place = 0; *place < n_tensors; ++*place)
-            if (gguf_str_equal(tensors[*place].name, name) && nth-- == 0)
+        struct gguf_outline outline = edited_tensors(edit, *shard);
+        for (*place = 0; *place < outline.n_tensors; ++*place)
+            if (gguf_str_equal(outline.tensors[*place].name, name) && nth-- == 0)
                 return true;
     }
     return false;
 }
 
-/* Give the tensor's place in edit->tensors. */
-static int claim_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth, size_t *place,
-                        struct gguf_error *err)
+/* Give the tensor's place among those of its shard, which may then be changed. */
+static int claim_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
+                        struct gguf_shard_edit **out, size_t *place, struct gguf_error *err)
 {
-    size_t shard;
-    if (!find_tensor(edit, name, nth, &shard, place))
+    size_t index;
+    if (!find_tensor(edit, name, nth, &index, place))
         return gguf_fail(err, -ENOENT, "the model has no tensor %s", gguf_quote(name).text);
-    if ((edit->tensors || edit->changes_keys) && shard != edit->shard)
-        return fail_two_shards(err);
-    if (edit->tensors)
+    struct gguf_shard_edit *shard = *out = &edit->shards[index];
+    if (shard->tensors)
         return 0;
-    const struct gguf_outline *outline = &edit->base->shards[shard].header->outline;
-    edit->tensors = calloc(outline->n_tensors, sizeof *edit->tensors);
-    if (!edit->tensors)
+    const struct gguf_outline *outline = &edit->base->shards[index].header->outline;
+    shard->tensors = calloc(outline->n_tensors, sizeof *shard->tensors);
+    if (!shard->tensors)
         return gguf_fail_memory(err);
-    memcpy(edit->tensors, outline->tensors, outline->n_tensors * sizeof *edit->tensors);
-    edit->n_tensors = outline->n_tensors;
-    edit->shard = shard;
+    memcpy(shard->tensors, outline->tensors, outline->n_tensors * sizeof *shard->tensors);
+    shard->n_tensors = outline->n_tensors;
     return 0;
 }
 
 int gguf_edit_rename_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
                             struct gguf_str new_name, struct gguf_error *err)
 {
-    size_t shard, place;
-    if (find_tensor(edit, new_name, 0, &shard, &place))
+    struct gguf_shard_edit *shard;
+    size_t index, place;
+    if (find_tensor(edit, new_name, 0, &index, &place))
         return gguf_fail(err, -EEXIST, "the model has a tensor %s already; choose another name",
                          gguf_quote(new_name).text);
-    int rc = check_name(new_name, err);
+    int rc = keep_name(edit, &new_name, err);
     if (rc >= 0)
-        rc = claim_tensor(edit, name, nth, &place, err);
+        rc = claim_tensor(edit, name, nth, &shard, &place, err);
     if (rc >= 0)
-        edit->tensors[place].name = new_name;
+        shard->tensors[place].name = new_name;
     return rc;
 }
 
 int gguf_edit_remove_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
                             struct gguf_error *err)
 {
+    struct gguf_shard_edit *shard;
     size_t place;
-    int rc = claim_tensor(edit, name, nth, &place, err);
+    int rc = claim_tensor(edit, name, nth, &shard, &place, err);
     if (rc >= 0)
-        memmove(edit->tensors + place, edit->tensors + place + 1,
-                (--edit->n_tensors - place) * sizeof *edit->tensors);
+        memmove(shard->tensors + place, shard->tensors + place + 1,
+                (--shard->n_tensors - place) * sizeof *shard->tensors);
     return rc;
+}
+
+static bool changes_keys(const struct gguf_edit *edit)
+{
+    const struct gguf_snapshot *base = edit->base;
+    bool differs = edit->n_keys != base->n_keys;
+    for (size_t i = 0; !differs && i < edit->n_keys; i++)
+        differs = !gguf_str_equal(edit->keys[i].name, base->keys[i].name) ||
+                  !gguf_value_equal(&edit->keys[i].value, &base->keys[i].value);
+    return differs;
+}
+
+bool gguf_edit_changes(const struct gguf_edit *edit, size_t shard)
+{
+    const struct gguf_outline *old = &edit->base->shards[shard].header->outline;
+    struct gguf_outline new = edited_tensors(edit, shard);
+    bool differs = new.n_tensors != old->n_tensors || (shard == 0 && changes_keys(edit));
+    for (size_t i = 0; !differs && new.tensors != old->tensors &&i < new.n_tensors; i++)
+        differs = !gguf_str_equal(new.tensors[i].name, old->tensors[i].name);
+    return differs;
+}
+
+bool gguf_edit_removes_tensors(const struct gguf_edit *edit)
+{
+    size_t n_tensors = 0;
+    for (size_t i = 0; i < edit->base->n_shards; i++)
+        n_tensors += edited_tensors(edit, i).n_tensors;
+    return n_tensors < edit->base->n_tensors;
 }
 
 static bool is_hidden(const struct gguf_snapshot *snapshot, struct gguf_str name)
@@ -308,28 +353,24 @@ static bool is_hidden(const struct gguf_snapshot *snapshot, struct gguf_str name
            (snapshot->is_split && gguf_str_starts(name, GGUF_SPLIT_PREFIX));
 }
 
-int gguf_edit_outline(const struct gguf_edit *edit, struct gguf_outline *outline,
+int gguf_edit_outline(const struct gguf_edit *edit, size_t shard, struct gguf_outline *outline,
                       struct gguf_key **keys, struct gguf_error *err)
 {
-    const struct gguf_outline *old = &edit->base->shards[edit->shard].header->outline;
+    const struct gguf_outline *old = &edit->base->shards[shard].header->outline;
     struct gguf_key *merged = calloc(old->n_keys + edit->n_keys + 1, sizeof *merged);
     if (!merged)
         return gguf_fail_memory(err);
     /* Hidden keys keep their places, and the edit's keys fill the others in order. */
-    size_t n_merged = 0, n_taken = 0, n_new = edit->changes_keys ? edit->n_keys : 0;
+    size_t n_merged = 0, n_taken = 0, n_new = shard == 0 ? edit->n_keys : 0;
     for (size_t i = 0; i < old->n_keys; i++)
-        if (!edit->changes_keys || is_hidden(edit->base, old->keys[i].name))
+        if (shard > 0 || is_hidden(edit->base, old->keys[i].name))
             merged[n_merged++] = old->keys[i];
         else if (n_taken < n_new)
             merged[n_merged++] = edit->keys[n_taken++];
     while (n_taken < n_new)
         merged[n_merged++] = edit->keys[n_taken++];
-    *outline = *old;
+    *outline = edited_tensors(edit, shard);
     outline->keys = *keys = merged;
     outline->n_keys = n_merged;
-    if (edit->tensors) {
-        outline->tensors = edit->tensors;
-        outline->n_tensors = edit->n_tensors;
-    }
     return 0;
 }

@@ -1,8 +1,9 @@
 /* A transaction: changes to a snapshot's keys and tensor names, gathered in memory for
  * gguf_store_commit. For one thread. A call that fails leaves the edit as it was.
  *
- * Names and values are BORROWED: keep them alive until the edit is freed. `nth` picks among equal
- * names under salvage: 0 is the first, 1 is NAME#2. Places count as in snapshot->keys. */
+ * Names and values are BORROWED, except the new name of a rename: keep them alive until the edit is
+ * freed. `nth` picks among equal names under salvage: 0 is the first, 1 is NAME#2. Places count as
+ * in snapshot->keys. */
 #ifndef GGUF_STORE_EDIT_H
 #define GGUF_STORE_EDIT_H
 
@@ -34,8 +35,7 @@ int gguf_edit_rename(struct gguf_edit *edit, struct gguf_str name, size_t nth,
 int gguf_edit_replace_keys(struct gguf_edit *edit, const struct gguf_key *keys, size_t n_keys,
                            struct gguf_error *err);
 
-/* One commit writes one file, so an edit's tensors must be in one shard, and in the first if keys
- * change too (else -EXDEV). Renaming onto an existing name fails with -EEXIST. */
+/* Renaming onto an existing name fails with -EEXIST. */
 int gguf_edit_rename_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
                             struct gguf_str new_name, struct gguf_error *err);
 /* The commit fails with -EPERM unless the store has an overlay. */

@@ -123,7 +123,7 @@ static const char *next_with_prefix(DIR *listing, const struct name *prefix, siz
 static bool has_moved(const struct gguf_ledger *ledger)
 {
     char *path = strndup(ledger->path.bytes, ledger->path.n_bytes);
-    bool is_gone = path && ledger->n_bases > 0 && access(path, F_OK) < 0 && errno == ENOENT;
+    bool is_gone = path && ledger->bases.count > 0 && access(path, F_OK) < 0 && errno == ENOENT;
     free(path);
     return is_gone;
 }

@@ -17,6 +17,7 @@
 #include "gguf/store/record.h"
 
 #define JOURNAL_MAGIC "ggufs-jn"
+#define JOURNAL_VERSION 1
 #define MARKER_MAGIC "ggufs-tx"
 #define MARKER_OWNER 8
 #define MARKER_NONCE 16
@@ -72,7 +73,7 @@ int gguf_journal_hash_data(struct gguf_file *file, uint64_t *out, struct gguf_er
 int gguf_journal_encode(const struct gguf_journal *journal, struct gguf_buf *out,
                         struct gguf_error *err)
 {
-    gguf_record_start(out, JOURNAL_MAGIC);
+    gguf_record_start(out, JOURNAL_MAGIC, JOURNAL_VERSION);
     gguf_record_put_number(out, journal->owner);
     gguf_record_put_number(out, journal->nonce);
     gguf_record_put_number(out, journal->data_bytes);
@@ -90,7 +91,7 @@ int gguf_journal_encode(const struct gguf_journal *journal, struct gguf_buf *out
 static int parse(struct gguf_str bytes, struct gguf_journal *out, struct gguf_error *err)
 {
     struct gguf_fields fields;
-    int rc = gguf_record_open(bytes, JOURNAL_MAGIC, &fields, err);
+    int rc = gguf_record_open(bytes, JOURNAL_MAGIC, JOURNAL_VERSION, &fields, err);
     if (rc < 0)
         return rc;
     out->owner = gguf_fields_number(&fields);

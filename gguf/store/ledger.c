@@ -6,6 +6,7 @@
 #include "gguf/file.h"
 #include "gguf/store/record.h"
 
+#define VERSION 2
 #define N_SAMPLES 64
 #define SAMPLE_BYTES 4096
 #define MIN_ENTRY_BYTES 24
@@ -44,88 +45,119 @@ int gguf_hash_data(const struct gguf_shard *shards, size_t n_shards, uint64_t *o
 int gguf_ledger_parse(struct gguf_ledger *ledger, const char *magic, struct gguf_error *err)
 {
     struct gguf_fields fields;
-    int rc = gguf_record_open(gguf_buf_str(&ledger->record), magic, &fields, err);
+    int rc = gguf_record_open(gguf_buf_str(&ledger->record), magic, VERSION, &fields, err);
     if (rc < 0)
         return rc;
     ledger->model.headers = gguf_fields_number(&fields);
     ledger->model.data = gguf_fields_number(&fields);
     ledger->path = gguf_fields_string(&fields);
-    uint64_t n_entries = gguf_fields_number(&fields);
+    uint64_t n_entries = gguf_fields_number(&fields), n_bases = 0, n_redos = 0;
     if (n_entries > fields.rest.n_bytes / MIN_ENTRY_BYTES)
         return gguf_fail_damaged(err);
-    ledger->bases = calloc(n_entries + 1, sizeof *ledger->bases);
-    if (!ledger->bases)
+    struct gguf_entry *entries = ledger->bases.items = calloc(n_entries + 1, sizeof *entries);
+    if (!entries)
         return gguf_fail(err, -ENOMEM, "does not fit in memory");
     for (size_t i = 0; i < n_entries; i++) {
-        struct gguf_entry *entry = &ledger->bases[i];
+        struct gguf_entry *entry = &entries[i];
         entry->shard = gguf_fields_number(&fields);
         entry->group = gguf_fields_number(&fields);
         entry->delta = gguf_fields_string(&fields);
+        if (fields.version >= 2) {
+            entry->seconds = gguf_fields_number(&fields);
+            entry->summary = gguf_fields_string(&fields);
+        }
         /* Bases come first, by shard, so that no shard has two. */
         if (entry->group == 0)
-            fields.failed |= ledger->n_bases++ < i || (i > 0 && entry[-1].shard >= entry->shard);
+            fields.failed |= n_bases++ < i || (i > 0 && entry[-1].shard >= entry->shard);
     }
-    ledger->steps = ledger->bases + ledger->n_bases;
-    ledger->n_steps = n_entries - ledger->n_bases;
-    return fields.failed || fields.rest.n_bytes > 0 ? gguf_fail_damaged(err) : 0;
+    if (fields.version >= 2) {
+        n_redos = gguf_fields_number(&fields);
+        ledger->applied = gguf_fields_string(&fields);
+    }
+    if (fields.failed || fields.rest.n_bytes > 0 || n_redos > n_entries - n_bases ||
+        (ledger->applied.n_bytes > 0 && n_entries > 0))
+        return gguf_fail_damaged(err);
+    ledger->bases.count = n_bases;
+    ledger->steps = (struct gguf_entries){n_entries - n_bases - n_redos, entries + n_bases};
+    ledger->redos = (struct gguf_entries){n_redos, entries + n_entries - n_redos};
+    return 0;
 }
 
 void gguf_ledger_clear(struct gguf_ledger *ledger)
 {
     gguf_buf_free(&ledger->record);
-    free(ledger->bases);
+    free(ledger->bases.items);
     *ledger = (struct gguf_ledger){0};
 }
 
-static size_t group_start(const struct gguf_entry *steps, size_t end)
+struct gguf_entries gguf_entries_top(struct gguf_entries stack)
 {
-    size_t start = end;
-    while (start > 0 && steps[start - 1].group == steps[end - 1].group)
+    if (stack.count == 0)
+        return stack;
+    size_t start = stack.count - 1;
+    while (start > 0 && stack.items[start - 1].group == stack.items[start].group)
         start--;
-    return start;
+    return (struct gguf_entries){stack.count - start, stack.items + start};
 }
 
-size_t gguf_ledger_last_group(const struct gguf_ledger *ledger)
+size_t gguf_entries_n_groups(struct gguf_entries stack)
 {
-    return group_start(ledger->steps, ledger->n_steps);
+    size_t n_groups = 0;
+    for (; stack.count > 0; stack.count -= gguf_entries_top(stack).count)
+        n_groups++;
+    return n_groups;
 }
 
-/* Drop whole groups from the front until the rest is within the limits. */
-static size_t drop_old_steps(struct gguf_entry *steps, size_t n_steps)
+const struct gguf_entry *gguf_entries_find(struct gguf_entries entries, uint64_t shard)
 {
-    size_t first = n_steps, n_bytes = 0;
+    for (size_t i = entries.count; i-- > 0;)
+        if (entries.items[i].shard == shard)
+            return &entries.items[i];
+    return NULL;
+}
+
+/* Drop whole groups from the bottom until the rest is within the limits. Returns what is left. */
+static size_t trim(struct gguf_entries stack)
+{
+    size_t first = stack.count, n_bytes = 0;
     while (first > 0) {
-        size_t start = group_start(steps, first);
+        size_t start = first - gguf_entries_top((struct gguf_entries){first, stack.items}).count;
         for (size_t i = start; i < first; i++)
-            n_bytes += steps[i].delta.n_bytes;
-        if (first < n_steps &&
-            (n_steps - start > GGUF_MAX_UNDO_STEPS || n_bytes > GGUF_MAX_UNDO_BYTES))
+            n_bytes += stack.items[i].delta.n_bytes;
+        if (first < stack.count &&
+            (stack.count - start > GGUF_MAX_UNDO_STEPS || n_bytes > GGUF_MAX_UNDO_BYTES))
             break;
         first = start;
     }
-    memmove(steps, steps + first, (n_steps - first) * sizeof *steps);
-    return n_steps - first;
+    memmove(stack.items, stack.items + first, (stack.count - first) * sizeof *stack.items);
+    return stack.count - first;
 }
 
-static size_t list_entries(const struct gguf_ledger *ledger,
-                           const struct gguf_ledger_change *change, struct gguf_entry *entries)
+/* These two fill `out` and return the count. */
+static size_t list_bases(struct gguf_entries bases, const struct gguf_ledger_change *change,
+                         struct gguf_entry *out)
 {
-    size_t n_bases = 0, n_steps = 0, last_group = gguf_ledger_last_group(ledger);
-    for (size_t i = 0; i < ledger->n_bases && ledger->bases[i].shard < change->shard; i++)
-        entries[n_bases++] = ledger->bases[i];
+    size_t count = 0, shard = change->entry.shard;
+    for (size_t i = 0; i < bases.count && bases.items[i].shard < shard; i++)
+        out[count++] = bases.items[i];
     if (change->base.n_bytes > 0)
-        entries[n_bases++] = (struct gguf_entry){change->shard, 0, change->base};
-    for (size_t i = 0; i < ledger->n_bases; i++)
-        if (ledger->bases[i].shard > change->shard)
-            entries[n_bases++] = ledger->bases[i];
+        out[count++] = (struct gguf_entry){shard, .delta = change->base};
+    for (size_t i = 0; i < bases.count; i++)
+        if (bases.items[i].shard > shard)
+            out[count++] = bases.items[i];
+    return count;
+}
 
-    struct gguf_entry *steps = entries + n_bases;
-    for (size_t i = 0; i < ledger->n_steps; i++)
-        if (change->step.n_bytes > 0 || i < last_group || ledger->steps[i].shard != change->shard)
-            steps[n_steps++] = ledger->steps[i];
-    if (change->step.n_bytes > 0)
-        steps[n_steps++] = (struct gguf_entry){change->shard, change->group, change->step};
-    return n_bases + drop_old_steps(steps, n_steps);
+static size_t list_stack(struct gguf_entries stack, const struct gguf_entry *entry, bool pushes,
+                         struct gguf_entry *out)
+{
+    size_t count = 0, top = stack.count - gguf_entries_top(stack).count;
+    for (size_t i = 0; i < stack.count; i++)
+        if (i < top || stack.items[i].group != entry->group || stack.items[i].shard != entry->shard)
+            out[count++] = stack.items[i];
+    if (pushes && entry->delta.n_bytes > 0)
+        out[count++] = *entry;
+    return trim((struct gguf_entries){count, out});
 }
 
 int gguf_ledger_next(const struct gguf_ledger *ledger, const char *magic,
@@ -133,12 +165,19 @@ int gguf_ledger_next(const struct gguf_ledger *ledger, const char *magic,
                      struct gguf_error *err)
 {
     *out = (struct gguf_ledger){0};
-    struct gguf_entry *entries = calloc(ledger->n_bases + ledger->n_steps + 2, sizeof *entries);
+    size_t n_most = ledger->bases.count + ledger->steps.count + ledger->redos.count + 2;
+    struct gguf_entry *entries = calloc(n_most, sizeof *entries);
     if (!entries)
         return gguf_fail_memory(err);
-    size_t n_entries = list_entries(ledger, change, entries);
+    bool undoes = change->move == GGUF_UNDO;
+    size_t n_entries = list_bases(ledger->bases, change, entries), n_redos = 0;
+    n_entries += list_stack(ledger->steps, &change->entry, !undoes, entries + n_entries);
+    if (change->move != GGUF_SAVE)
+        n_redos = list_stack(ledger->redos, &change->entry, undoes, entries + n_entries);
+    n_entries += n_redos;
+
     struct gguf_buf *record = &out->record;
-    gguf_record_start(record, magic);
+    gguf_record_start(record, magic, VERSION);
     gguf_record_put_number(record, change->model.headers);
     gguf_record_put_number(record, change->model.data);
     gguf_record_put_string(record, change->path);
@@ -147,7 +186,11 @@ int gguf_ledger_next(const struct gguf_ledger *ledger, const char *magic,
         gguf_record_put_number(record, entries[i].shard);
         gguf_record_put_number(record, entries[i].group);
         gguf_record_put_string(record, entries[i].delta);
+        gguf_record_put_number(record, entries[i].seconds);
+        gguf_record_put_string(record, entries[i].summary);
     }
+    gguf_record_put_number(record, n_redos);
+    gguf_record_put_string(record, change->applied);
     free(entries);
     int rc = gguf_record_seal(record, err);
     if (rc >= 0 && record->n_bytes > GGUF_RECORD_MAX_BYTES)

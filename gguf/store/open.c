@@ -71,7 +71,7 @@ static int check_access(struct gguf_file *file, const char *remedy, struct gguf_
 }
 
 static int check_shard(const struct gguf_store *store, const struct gguf_shard *shard,
-                       struct gguf_error *err)
+                       const char *remedy, struct gguf_error *err)
 {
     struct gguf_file *file = shard->file;
     struct gguf_backing *backing = gguf_file_backing(file);
@@ -85,14 +85,14 @@ static int check_shard(const struct gguf_store *store, const struct gguf_shard *
     else if (gguf_layout_data_end(shard->header) > gguf_file_data_size(file))
         kind = "is cut short";
     if (kind)
-        return gguf_fail(err, -EROFS, "%s %s, and so is never written; " USE_OVERLAY,
-                         gguf_file_path(file), kind);
+        return gguf_fail(err, -EROFS, "%s %s, and so is never written; %s", gguf_file_path(file),
+                         kind, remedy);
     if (!store->options.in_place && is_digest(gguf_backing_name(backing)))
         return gguf_fail(err, -EROFS,
                          "%s is a cache's blob, named by its content, which an edit would "
-                         "falsify; " USE_OVERLAY ", or with -o in_place to edit it all the same",
-                         gguf_backing_path(backing));
-    return check_access(file, USE_OVERLAY, err);
+                         "falsify; %s, or add -o in_place to edit it all the same",
+                         gguf_backing_path(backing), remedy);
+    return check_access(file, remedy, err);
 }
 
 static bool is_writable(const struct gguf_store *store)
@@ -101,12 +101,12 @@ static bool is_writable(const struct gguf_store *store)
 }
 
 /* A model that cannot be locked or recovered can still be read. */
-static int claim_model(struct opening *opening, struct gguf_error *err)
+static int claim_model(struct opening *opening, const char *remedy, struct gguf_error *err)
 {
     struct gguf_store *store = opening->store;
     struct gguf_error *reason = &store->status.read_only_reason;
     for (size_t i = 0; i < opening->n_shards; i++)
-        if (check_shard(store, &opening->shards[i], reason) < 0)
+        if (check_shard(store, &opening->shards[i], remedy, reason) < 0)
             return 0;
     struct gguf_error cause;
     bool is_interrupted = store->status.interruption.message[0];
@@ -135,24 +135,22 @@ int gguf_store_fail_ledger(const struct gguf_store *store, int code, struct gguf
                           : gguf_history_fail(&store->history, &store->ledger, code, err);
 }
 
-/* The model with the ledger's bases applied to these shards. */
-static int apply_bases(const struct gguf_store *store, const struct gguf_shard *stored,
-                       size_t n_shards, bool salvage, struct gguf_snapshot **out,
-                       struct gguf_error *err)
+int gguf_store_apply_bases(const struct gguf_store *store, const struct gguf_ledger *ledger,
+                           const struct gguf_shard *stored, size_t n_shards, bool salvage,
+                           struct gguf_snapshot **out, struct gguf_error *err)
 {
-    const struct gguf_ledger *ledger = &store->ledger;
     struct gguf_shard *shards = calloc(n_shards, sizeof *shards);
-    struct gguf_head *heads = calloc(ledger->n_bases + 1, sizeof *heads);
+    struct gguf_head *heads = calloc(ledger->bases.count + 1, sizeof *heads);
     int rc = shards && heads ? 0 : gguf_fail_memory(err);
     for (size_t i = 0; rc >= 0 && i < n_shards; i++) {
         shards[i] = stored[i];
         shards[i].stored = store->overlay ? stored[i].header : NULL;
     }
-    for (size_t i = 0; rc >= 0 && i < ledger->n_steps; i++)
-        if (ledger->steps[i].shard >= n_shards)
+    for (size_t i = 0; rc >= 0 && i < ledger->steps.count + ledger->redos.count; i++)
+        if (ledger->steps.items[i].shard >= n_shards)
             rc = gguf_store_fail_ledger(store, gguf_fail_damaged(err), err);
-    for (size_t i = 0; rc >= 0 && i < ledger->n_bases; i++) {
-        const struct gguf_entry *base = &ledger->bases[i];
+    for (size_t i = 0; rc >= 0 && i < ledger->bases.count; i++) {
+        const struct gguf_entry *base = &ledger->bases.items[i];
         rc = base->shard < n_shards
                  ? gguf_delta_apply(base->delta, stored[base->shard].header, &heads[i], err)
                  : gguf_fail_damaged(err);
@@ -163,7 +161,7 @@ static int apply_bases(const struct gguf_store *store, const struct gguf_shard *
     }
     if (rc >= 0)
         rc = gguf_snapshot_new(shards, n_shards, salvage, out, err);
-    for (size_t i = 0; heads && i < ledger->n_bases; i++)
+    for (size_t i = 0; heads && i < ledger->bases.count; i++)
         gguf_head_clear(&heads[i]);
     free(heads);
     free(shards);
@@ -190,8 +188,8 @@ static int open_overlay(struct opening *opening, struct gguf_error *err)
     if (rc < 0)
         return rc;
     store->status.overlay = gguf_file_path(store->overlay);
-    return apply_bases(store, opening->shards, opening->n_shards, store->options.salvage,
-                       &store->snapshot, err);
+    return gguf_store_apply_bases(store, &store->ledger, opening->shards, opening->n_shards,
+                                  store->options.salvage, &store->snapshot, err);
 }
 
 /* Trouble with the history stops only edits. */
@@ -200,12 +198,16 @@ static void open_history(struct gguf_store *store)
     const struct gguf_snapshot *snapshot = store->snapshot;
     const char *path = gguf_backing_path(gguf_file_backing(snapshot->shards[0].file));
     struct gguf_error *err = &store->history_error;
-    int rc = gguf_history_open(&store->history, is_writable(store), err);
+    int rc =
+        store->options.no_history ? 0 : gguf_history_open(&store->history, is_writable(store), err);
     if (rc >= 0)
         rc = gguf_history_find(&store->history, snapshot, path, &store->ledger, err);
     if (rc >= 0 && store->ledger.record.n_bytes > 0)
-        rc = apply_bases(store, snapshot->shards, snapshot->n_shards, true, &store->original, err);
+        rc = gguf_store_apply_bases(store, &store->ledger, snapshot->shards, snapshot->n_shards,
+                                    true, &store->original, err);
     store->history_code = rc;
+    if (!store->original)
+        store->original = gguf_snapshot_ref(store->snapshot);
 }
 
 static int open_model(struct opening *opening, struct gguf_error *err)
@@ -214,14 +216,23 @@ static int open_model(struct opening *opening, struct gguf_error *err)
     int rc = gguf_snapshot_new(opening->shards, opening->n_shards, store->options.salvage,
                                &store->snapshot, err);
     if (rc >= 0 && is_writable(store))
-        rc = claim_model(opening, err);
-    if (rc < 0 || opening->is_settled)
-        return rc;
-    if (!store->options.no_history)
+        rc = claim_model(opening, USE_OVERLAY, err);
+    if (rc >= 0 && !opening->is_settled)
         open_history(store);
-    if (!store->original)
-        store->original = gguf_snapshot_ref(store->snapshot);
-    return 0;
+    return rc;
+}
+
+/* An overlay that was ever saved to decides, since the model's time says nothing of its edits. */
+static void date_model(struct gguf_store *store)
+{
+    int64_t time = 0;
+    for (size_t i = 0; i < store->snapshot->n_shards; i++) {
+        int64_t written = gguf_backing_time(gguf_file_backing(store->snapshot->shards[i].file));
+        time = GGUF_MAX(time, written);
+    }
+    if (store->overlay && !gguf_ledger_is_empty(&store->ledger))
+        time = gguf_backing_time(gguf_file_backing(store->overlay));
+    gguf_snapshot_date(store->snapshot, NULL, time);
 }
 
 /* Returns 1 if it is to be done again. */
@@ -238,7 +249,23 @@ static int attempt(struct gguf_store *store, const char *path, struct gguf_error
     gguf_shards_free(opening.shards, opening.n_shards);
     if (rc >= 0 && opening.is_settled)
         return gguf_fail(err, 1, "%s keeps changing; try again when nothing writes it", path);
+    if (rc >= 0)
+        date_model(store);
     return rc;
+}
+
+static struct gguf_store *store_new(const struct gguf_store_options *options)
+{
+    struct gguf_store *store = calloc(1, sizeof *store);
+    if (!store)
+        return NULL;
+    store->options = *options;
+    store->history.folder = -1;
+    /* Random, so that no group joins the last one of an earlier mount. */
+    atomic_init(&store->last_group, gguf_random() >> 1);
+    pthread_mutex_init(&store->commit_lock, NULL);
+    pthread_mutex_init(&store->lock, NULL);
+    return store;
 }
 
 int gguf_store_open(const char *path, const struct gguf_store_options *options,
@@ -246,15 +273,9 @@ int gguf_store_open(const char *path, const struct gguf_store_options *options,
 {
     int rc = 1;
     for (int i = 0; i < MAX_ATTEMPTS && (rc > 0 || rc == -ESTALE || rc == -EIO); i++) {
-        struct gguf_store *store = calloc(1, sizeof *store);
+        struct gguf_store *store = store_new(options);
         if (!store)
             return gguf_fail_memory(err);
-        store->options = *options;
-        store->history.folder = -1;
-        /* Random, so that no group joins the last one of an earlier mount. */
-        atomic_init(&store->last_group, gguf_random() >> 1);
-        pthread_mutex_init(&store->commit_lock, NULL);
-        pthread_mutex_init(&store->lock, NULL);
         rc = attempt(store, path, err);
         if (rc == 0)
             *out = store;
@@ -262,6 +283,32 @@ int gguf_store_open(const char *path, const struct gguf_store_options *options,
             gguf_store_close(store);
     }
     return rc > 0 ? -ESTALE : rc;
+}
+
+int gguf_store_open_under(struct gguf_store *store, struct gguf_store **out, struct gguf_error *err)
+{
+    if (store->status.interruption.message[0])
+        return gguf_fail(err, -EROFS, "%s", store->status.interruption.message);
+    struct gguf_store_options options = store->options;
+    options.overlay = NULL;
+    options.on_progress = gguf_store_show_progress;
+    options.progress_context = store;
+    struct gguf_store *model = store_new(&options);
+    if (!model)
+        return gguf_fail_memory(err);
+    model->snapshot = gguf_snapshot_ref(store->original);
+    struct opening opening = {model, model->snapshot->shards,
+                              .n_shards = model->snapshot->n_shards};
+    int rc = claim_model(&opening, GGUF_COPY_INSTEAD, err);
+    if (rc >= 0) {
+        open_history(model);
+        rc = gguf_store_check_writable(model, err);
+    }
+    if (rc < 0)
+        gguf_store_close(model);
+    else
+        *out = model;
+    return rc;
 }
 
 void gguf_store_close(struct gguf_store *store)

@@ -27,6 +27,15 @@ int gguf_overlay_write(struct gguf_file *file, const struct gguf_ledger *ledger,
     return commit.is_uncertain ? -EIO : rc;
 }
 
+int gguf_overlay_unpack(const struct gguf_ledger *emptied, struct gguf_ledger *out,
+                        struct gguf_error *err)
+{
+    *out = (struct gguf_ledger){0};
+    gguf_buf_put(&out->record, emptied->applied);
+    return out->record.failed ? gguf_fail(err, -ENOMEM, "does not fit in memory")
+                              : gguf_ledger_parse(out, GGUF_OVERLAY_MAGIC, err);
+}
+
 static int read_ledger(struct gguf_file *file, struct gguf_model_id model,
                        struct gguf_ledger *ledger, struct gguf_error *err)
 {
@@ -44,6 +53,12 @@ static int read_ledger(struct gguf_file *file, struct gguf_model_id model,
     if (rc < 0)
         return rc;
     rc = gguf_ledger_parse(ledger, GGUF_OVERLAY_MAGIC, err);
+    /* The apply was interrupted or undone, or this is a copy of the model that it did not touch. */
+    if (rc >= 0 && ledger->model.headers != model.headers && ledger->applied.n_bytes > 0) {
+        struct gguf_ledger emptied = *ledger;
+        rc = gguf_overlay_unpack(&emptied, ledger, err);
+        gguf_ledger_clear(&emptied);
+    }
     if (rc >= 0 && ledger->model.data != model.data)
         rc = gguf_fail(err, -EINVAL, "was made for another model");
     if (rc >= 0 && ledger->model.headers != model.headers)

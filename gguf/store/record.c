@@ -4,7 +4,6 @@
 #include <sys/random.h>
 #include <xxhash.h>
 
-#define VERSION 1
 #define NUMBER_BYTES 8
 
 uint64_t gguf_hash(struct gguf_str bytes, uint64_t seed)
@@ -20,10 +19,10 @@ uint64_t gguf_random(void)
     return number;
 }
 
-void gguf_record_start(struct gguf_buf *out, const char *magic)
+void gguf_record_start(struct gguf_buf *out, const char *magic, uint64_t version)
 {
     gguf_buf_append(out, magic, GGUF_RECORD_MAGIC_BYTES);
-    gguf_record_put_number(out, VERSION);
+    gguf_record_put_number(out, version);
 }
 
 void gguf_record_put_number(struct gguf_buf *out, uint64_t number)
@@ -64,8 +63,8 @@ struct gguf_str gguf_fields_string(struct gguf_fields *fields)
     return take(fields, gguf_fields_number(fields));
 }
 
-int gguf_record_open(struct gguf_str bytes, const char *magic, struct gguf_fields *out,
-                     struct gguf_error *err)
+int gguf_record_open(struct gguf_str bytes, const char *magic, uint64_t newest_version,
+                     struct gguf_fields *out, struct gguf_error *err)
 {
     if (bytes.n_bytes < GGUF_RECORD_MAGIC_BYTES + 2 * NUMBER_BYTES ||
         !gguf_str_starts(bytes, magic))
@@ -73,7 +72,8 @@ int gguf_record_open(struct gguf_str bytes, const char *magic, struct gguf_field
     struct gguf_str sealed = {bytes.bytes, bytes.n_bytes - NUMBER_BYTES};
     *out = (struct gguf_fields){.rest = sealed};
     take(out, GGUF_RECORD_MAGIC_BYTES);
-    if (gguf_fields_number(out) != VERSION)
+    out->version = gguf_fields_number(out);
+    if (out->version == 0 || out->version > newest_version)
         return gguf_fail(err, -EBADMSG, "was written by another version of ggufs");
     uint64_t checksum = gguf_load_uint(sealed.bytes + sealed.n_bytes, NUMBER_BYTES, GGUF_LITTLE);
     return checksum == gguf_hash(sealed, 0) ? 0 : gguf_fail_damaged(err);

@@ -11,7 +11,7 @@
 uint64_t gguf_hash(struct gguf_str bytes, uint64_t seed);
 uint64_t gguf_random(void);
 
-void gguf_record_start(struct gguf_buf *out, const char *magic);
+void gguf_record_start(struct gguf_buf *out, const char *magic, uint64_t version);
 void gguf_record_put_number(struct gguf_buf *out, uint64_t number);
 void gguf_record_put_string(struct gguf_buf *out, struct gguf_str string);
 int gguf_record_seal(struct gguf_buf *out, struct gguf_error *err);
@@ -20,10 +20,11 @@ int gguf_record_seal(struct gguf_buf *out, struct gguf_error *err);
 struct gguf_fields {
     struct gguf_str rest;
     bool failed;
+    uint64_t version;
 };
-/* Messages go on from the file's name: "is damaged". */
-int gguf_record_open(struct gguf_str bytes, const char *magic, struct gguf_fields *out,
-                     struct gguf_error *err);
+/* It takes every version up to the newest. Messages go on from the file's name: "is damaged". */
+int gguf_record_open(struct gguf_str bytes, const char *magic, uint64_t newest_version,
+                     struct gguf_fields *out, struct gguf_error *err);
 uint64_t gguf_fields_number(struct gguf_fields *fields);
 struct gguf_str gguf_fields_string(struct gguf_fields *fields);
 

@@ -1,6 +1,8 @@
 /* The ways that make a new file and rename it over the old one: clone and rewrite. */
+#include <fcntl.h>
 #include <linux/limits.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -81,11 +83,13 @@ static int copy_attributes(const struct gguf_commit *commit, int fd, struct gguf
     return rc;
 }
 
-/* Put the finished copy in the file's place. It takes over `fd` unless that fails. */
+/* These two put the finished copy in the file's place, and take over `fd` unless that fails. */
 static int install(struct gguf_commit *commit, int fd, uint64_t data_offset, struct gguf_error *err)
 {
     struct gguf_backing *backing = commit->backing;
-    int rc = gguf_backing_share_lock(backing, fd, err);
+    struct stat copy;
+    int rc = fstat(fd, &copy) < 0 ? gguf_commit_fail(commit, COPY, err)
+                                  : gguf_backing_share_lock(backing, fd, err);
     if (rc >= 0)
         rc = gguf_backing_check_name(backing, err);
     if (rc < 0)
@@ -96,13 +100,46 @@ static int install(struct gguf_commit *commit, int fd, uint64_t data_offset, str
         rc = gguf_commit_fail(commit, "", err);
     } else {
         gguf_file_pause(commit->file);
-        int old_fd = gguf_backing_adopt(backing, fd);
+        int old_fd = gguf_backing_adopt(backing, fd, &copy);
         gguf_file_resume(commit->file, (struct gguf_placement){.offset = data_offset});
         commit->fd = fd;
         close(old_fd);
     }
     gguf_backing_end_change(backing);
     return rc;
+}
+
+struct backup_name {
+    char text[NAME_MAX + 2];
+};
+
+static struct backup_name backup_name(const struct gguf_commit *commit)
+{
+    struct backup_name name;
+    snprintf(name.text, sizeof name.text, "%s~", gguf_backing_name(commit->backing));
+    return name;
+}
+
+/* A link and not a rename, so that the model's name never leads nowhere. */
+static int install_beside_backup(struct gguf_commit *commit, int fd, struct gguf_error *err)
+{
+    const char *name = gguf_backing_name(commit->backing);
+    struct backup_name backup = backup_name(commit);
+    int rc = gguf_backing_check_name(commit->backing, err);
+    if (rc < 0)
+        return rc;
+    if (gguf_io.link(commit->folder, name, backup.text) < 0)
+        return gguf_fail(
+            err, -EPERM,
+            "cannot keep %s as a hard link %s: %s; copy model.gguf to a new file instead",
+            commit->path, backup.text, strerror(errno));
+    if (gguf_io_sync_folder(commit->folder) < 0 ||
+        gguf_io.rename(commit->folder, gguf_side_copy(commit->owner).text, name) < 0) {
+        gguf_io_discard(commit->folder, backup.text);
+        return gguf_commit_fail(commit, "", err);
+    }
+    close(fd);
+    return 0;
 }
 
 static int replace(struct gguf_commit *commit, struct gguf_str head, fill_fn *fill,
@@ -119,7 +156,8 @@ static int replace(struct gguf_commit *commit, struct gguf_str head, fill_fn *fi
     if (rc >= 0 && (gguf_io_write(fd, 0, head) < 0 || gguf_io.sync(fd) < 0))
         rc = gguf_commit_fail(commit, COPY, err);
     if (rc >= 0)
-        rc = install(commit, fd, head.n_bytes, err);
+        rc = commit->successor ? install_beside_backup(commit, fd, err)
+                               : install(commit, fd, head.n_bytes, err);
     if (rc < 0) {
         drop_copy(commit, fd);
     } else if (gguf_io_sync_folder(commit->folder) < 0) {
@@ -143,10 +181,11 @@ int gguf_commit_clone(struct gguf_commit *commit, struct gguf_str head, struct g
     return replace(commit, head, share_data, err);
 }
 
-static void report(const struct gguf_commit *commit)
+/* Returns whether to go on. */
+static bool report(const struct gguf_commit *commit)
 {
-    if (commit->on_progress && commit->progress.n_bytes_total > 0)
-        commit->on_progress(commit->progress_context, &commit->progress);
+    return !commit->on_progress || commit->progress.n_bytes_total == 0 ||
+           commit->on_progress(commit->progress_context, &commit->progress);
 }
 
 static int copy_data(struct gguf_commit *commit, int fd, uint64_t data_offset,
@@ -158,13 +197,15 @@ static int copy_data(struct gguf_commit *commit, int fd, uint64_t data_offset,
     while (rc >= 0 && progress->n_bytes_done < progress->n_bytes_total) {
         uint64_t done = progress->n_bytes_done;
         size_t n_bytes = GGUF_MIN(CHUNK_BYTES, progress->n_bytes_total - done);
-        rc = gguf_file_read(commit->file, done, chunk, n_bytes, err);
+        rc = commit->successor
+                 ? gguf_view_read(commit->successor, data_offset + done, chunk, n_bytes, err)
+                 : gguf_file_read(commit->file, done, chunk, n_bytes, err);
         if (rc >= 0 && gguf_io_write(fd, data_offset + done, (struct gguf_str){chunk, n_bytes}) < 0)
             rc = gguf_commit_fail(commit, COPY, err);
-        if (rc >= 0) {
-            progress->n_bytes_done += n_bytes;
-            report(commit);
-        }
+        progress->n_bytes_done += n_bytes;
+        if (rc >= 0 && !report(commit))
+            rc = gguf_fail(err, -EINTR, "the edit was interrupted, and %s is as it was",
+                           commit->path);
     }
     free(chunk);
     return rc;
@@ -174,7 +215,8 @@ int gguf_commit_rewrite(struct gguf_commit *commit, struct gguf_str head, struct
 {
     struct gguf_progress *progress = &commit->progress;
     progress->way = GGUF_WAY_REWRITE;
-    progress->n_bytes_total = gguf_file_data_size(commit->file);
+    progress->n_bytes_total = commit->successor ? gguf_view_size(commit->successor) - head.n_bytes
+                                                : gguf_file_data_size(commit->file);
     int rc = gguf_commit_check_space(commit->backing, head.n_bytes + progress->n_bytes_total, err);
     if (rc < 0 && err && progress->reason)
         return gguf_fail(err, rc, "%s, so %s", progress->reason, err->message);
@@ -185,5 +227,25 @@ int gguf_commit_rewrite(struct gguf_commit *commit, struct gguf_str head, struct
     rc = replace(commit, head, copy_data, err);
     progress->is_running = false;
     report(commit);
+    return rc;
+}
+
+int gguf_commit_supersede(struct gguf_commit *commit, const struct gguf_view *model,
+                          uint64_t data_offset, struct gguf_error *err)
+{
+    struct backup_name backup = backup_name(commit);
+    if (faccessat(commit->folder, backup.text, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        return gguf_fail(err, -EEXIST,
+                         "%s~ is in the way of keeping the old file; move or remove it",
+                         commit->path);
+    commit->successor = model;
+    commit->progress.reason = "tensors were removed";
+    struct gguf_buf head = {0};
+    size_t n_bytes = GGUF_MIN(data_offset, gguf_view_size(model));
+    void *bytes = gguf_buf_grow(&head, n_bytes);
+    int rc = bytes ? gguf_view_read(model, 0, bytes, n_bytes, err) : gguf_fail_memory(err);
+    if (rc >= 0)
+        rc = gguf_commit_rewrite(commit, gguf_buf_str(&head), err);
+    gguf_buf_free(&head);
     return rc;
 }

@@ -9,10 +9,12 @@
 #include "gguf/store/history.h"
 #include "gguf/store/store.h"
 
+#define GGUF_COPY_INSTEAD                                                                          \
+    "write the edited model to a new file, never onto itself, with cp MOUNT/model.gguf NEW.gguf"
+
 struct gguf_store {
     /* Fixed once it is open. */
     struct gguf_store_options options;
-    struct gguf_snapshot *original;
     struct gguf_file *overlay; /* or NULL */
     struct gguf_history history;
     int history_code; /* why the history cannot be kept, or 0 */
@@ -22,30 +24,53 @@ struct gguf_store {
 
     /* Held throughout a commit. */
     pthread_mutex_t commit_lock;
-    struct gguf_ledger ledger;
 
     /* Held only for moments. The committer, who alone writes these, may read them without it. */
     pthread_mutex_t lock;
     struct gguf_snapshot *snapshot;
+    struct gguf_snapshot *original;
+    struct gguf_ledger ledger;
     struct gguf_store_status status;
 };
 
 /* Go on from a message such as "is damaged" about the store's history or overlay. */
 int gguf_store_fail_ledger(const struct gguf_store *store, int code, struct gguf_error *err);
 
+/* The model with the ledger's bases applied to these shards. */
+int gguf_store_apply_bases(const struct gguf_store *store, const struct gguf_ledger *ledger,
+                           const struct gguf_shard *stored, size_t n_shards, bool salvage,
+                           struct gguf_snapshot **out, struct gguf_error *err);
+/* A store that edits the model under this one's overlay, through the same files; or the reason why
+ * that may not be written. */
+int gguf_store_open_under(struct gguf_store *store, struct gguf_store **out,
+                          struct gguf_error *err);
+/* A gguf_progress_fn of the store, which puts it in the status and passes it on. */
+bool gguf_store_show_progress(void *context, const struct gguf_progress *progress);
+
+/* The rest needs commit_lock. */
+
 /* One shard's next state: an outline, for which a head is made to fit, or else an exact head. */
 struct gguf_target {
     size_t shard;
     const struct gguf_outline *outline;
     const struct gguf_head *head;
-    uint64_t group;  /* 0 for an undo */
-    bool is_partial; /* one of several, and the whole was checked */
+    enum gguf_move move;
+    uint64_t group;      /* of a save */
+    const char *command; /* of a save, if one such as revert made it */
+    bool is_partial;     /* one of several, and the whole was checked */
+    /* Optional: the last word before the model is written. */
+    int (*before_write)(void *context, const struct gguf_snapshot *coming, struct gguf_error *err);
+    void *context;
 };
-/* With commit_lock held: record it, write it and publish it. */
+/* Record it, write it and publish it. */
 int gguf_store_advance(struct gguf_store *store, const struct gguf_target *target,
                        struct gguf_error *err);
-/* With commit_lock held: the head that revert restores. Only for a shard that has a base. */
+/* The head that revert restores. Only for a shard that has a base. */
 int gguf_store_original_head(const struct gguf_store *store, const struct gguf_entry *base,
                              struct gguf_head *out, struct gguf_error *err);
+/* The head to which a group of steps or redos leads the shard; empty if none is the shard's. */
+int gguf_store_follow(const struct gguf_store *store, struct gguf_entries group, size_t shard,
+                      struct gguf_head *out, struct gguf_error *err);
+int gguf_store_undo_apply(struct gguf_store *store, struct gguf_error *err);
 
 #endif

@@ -1,9 +1,9 @@
 /* An open model and the only way to change it: one writer, readers on snapshots.
  *
- * When a commit, undo, revert or compact returns 0 the change is on disk and in the next snapshot.
- * They run one at a time and may take as long as copying the model. After a failure the keys are
- * the old ones. Every other call is for any thread and never waits for a commit. The store starts
- * no threads, and it may be opened before a fork and used in the child. */
+ * When a commit, undo, redo, revert, compact or apply returns 0 the change is on disk and in the
+ * next snapshot. They run one at a time and may take as long as copying the model. After a failure
+ * the keys are the old ones. Every other call is for any thread and never waits for a commit. The
+ * store starts no threads, and it may be opened before a fork and used in the child. */
 #ifndef GGUF_STORE_STORE_H
 #define GGUF_STORE_STORE_H
 
@@ -32,8 +32,9 @@ struct gguf_progress {
     uint64_t n_bytes_done;
     uint64_t n_bytes_total;
 };
-/* Called on the committing thread as a rewrite starts and advances, and once as it ends. */
-typedef void gguf_progress_fn(void *context, const struct gguf_progress *progress);
+/* Called on the committing thread as a rewrite starts and advances, and once as it ends. While it
+ * advances, false gives it up with -EINTR. */
+typedef bool gguf_progress_fn(void *context, const struct gguf_progress *progress);
 
 struct gguf_store_options {
     bool read_only; /* takes no lock and writes nothing: use it wherever nothing is edited */
@@ -69,9 +70,12 @@ void gguf_store_close(struct gguf_store *store);
 /* The newest committed state; the caller unrefs it. Its shards keep their `file` objects, and its
  * tensors their shard and offset, through every edit. */
 struct gguf_snapshot *gguf_store_snapshot(struct gguf_store *store);
-/* The model as ggufs first saw it, which revert restores; the caller unrefs it. */
+/* What revert restores: the model as ggufs first saw it, or under an overlay as it is on disk.
+ * The caller unrefs it. */
 int gguf_store_original(struct gguf_store *store, struct gguf_snapshot **out,
                         struct gguf_error *err);
+/* Whether it differs from that. */
+bool gguf_store_is_edited(struct gguf_store *store);
 void gguf_store_status(struct gguf_store *store, struct gguf_store_status *out);
 
 /* Say early, and cheaply, why a commit would fail: -EROFS, -ESTALE if the file changed behind the
@@ -81,15 +85,33 @@ int gguf_store_check_writable(struct gguf_store *store, struct gguf_error *err);
 /* A new value for the `group` of commits. */
 uint64_t gguf_store_new_group(struct gguf_store *store);
 /* Commit an edit of the newest snapshot (else -EAGAIN); one that changes nothing writes nothing.
- * Commits in a row with the same `group` are one undo step; 0 stands alone. */
+ * Commits in a row with the same `group` are one undo step; 0 stands alone. Shards are written
+ * one after another. */
 int gguf_store_commit(struct gguf_store *store, const struct gguf_edit *edit, uint64_t group,
                       struct gguf_error *err);
 
-/* Take back the last step; -ENOENT if there is none. */
-int gguf_store_undo(struct gguf_store *store, struct gguf_error *err);
+/* Take back the last steps, or repeat those that were taken back since the last commit. Nothing is
+ * done if there are none (-ENOENT) or too few (-ERANGE). */
+int gguf_store_undo(struct gguf_store *store, uint64_t n_steps, struct gguf_error *err);
+int gguf_store_redo(struct gguf_store *store, uint64_t n_steps, struct gguf_error *err);
 /* Restore the original bytes. This and compact are steps that can be undone. */
 int gguf_store_revert(struct gguf_store *store, struct gguf_error *err);
 /* Remove __SPARE. */
 int gguf_store_compact(struct gguf_store *store, struct gguf_error *err);
+/* Write the overlay's edits into the model, and empty the overlay. If that moves tensors, the old
+ * file stays as NAME~ and the store becomes read-only; otherwise it is a step that can be undone.
+ */
+int gguf_store_apply(struct gguf_store *store, struct gguf_error *err);
+
+/* A save that undo would take back. Those of a version 1 history have no time and no summary. */
+struct gguf_step {
+    size_t number; /* from 1, the oldest */
+    uint64_t seconds;
+    struct gguf_str summary; /* with names as they are */
+};
+typedef void gguf_step_fn(void *context, const struct gguf_step *step);
+/* `report` must not use the store. */
+int gguf_store_list_steps(struct gguf_store *store, gguf_step_fn *report, void *context,
+                          struct gguf_error *err);
 
 #endif

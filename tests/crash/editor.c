@@ -2,10 +2,11 @@
  *
  *   editor MODEL OVERLAY ACTION FAULT NTH STASH
  *
- * ACTION is open, undo, revert, compact, or the length of a new chat template. From call NTH,
- * FAULT is: stop (the process ends), eio, enospc (that call fails), dead (all calls fail), or none.
- * With a STASH folder syncs are only printed, and files that lose their name are linked into it, so
- * that the caller can build whatever a crash might have left. OVERLAY and STASH may be empty. */
+ * ACTION is open, undo, redo, revert, compact, apply, or the length of a new chat template. From
+ * call NTH, FAULT is: stop (the process ends), eio, enospc (that call fails), dead (all calls
+ * fail), or none. With a STASH folder syncs are only printed, and files that lose their name are
+ * linked into it, so that the caller can build whatever a crash might have left. OVERLAY and STASH
+ * may be empty. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -125,6 +126,11 @@ static int traced_rename(int folder, const char *from, const char *to)
     return 0;
 }
 
+static int traced_link(int folder, const char *from, const char *to)
+{
+    return is_faulty() ? -1 : real.link(folder, from, to);
+}
+
 static int traced_remove(int folder, const char *name)
 {
     if (is_faulty())
@@ -161,7 +167,11 @@ static int act(struct gguf_store *store, const char *action, struct gguf_error *
     if (strcmp(action, "open") == 0)
         return 0;
     if (strcmp(action, "undo") == 0)
-        return gguf_store_undo(store, err);
+        return gguf_store_undo(store, 1, err);
+    if (strcmp(action, "redo") == 0)
+        return gguf_store_redo(store, 1, err);
+    if (strcmp(action, "apply") == 0)
+        return gguf_store_apply(store, err);
     if (strcmp(action, "revert") == 0)
         return gguf_store_revert(store, err);
     if (strcmp(action, "compact") == 0)
@@ -191,8 +201,9 @@ int main(int argc, char **argv)
     faulty_call = strtol(argv[5], NULL, 10);
     stash = argv[6];
     real = gguf_io;
-    gguf_io = (struct gguf_io){traced_create,    traced_write, traced_sync,   traced_truncate,
-                               traced_fallocate, traced_clone, traced_rename, traced_remove};
+    gguf_io = (struct gguf_io){traced_create,   traced_write,     traced_sync,
+                               traced_truncate, traced_fallocate, traced_clone,
+                               traced_rename,   traced_link,      traced_remove};
     struct gguf_store_options options = {.spare = GGUF_DEFAULT_SPARE,
                                          .overlay = argv[2][0] ? argv[2] : NULL};
     struct gguf_store *store = NULL;

@@ -44,7 +44,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
     struct gguf_str input = {(const char *)bytes, n_bytes};
     scratch_reset();
     scratch_write("m", scratch_take(&input));
-    scratch_write_record(gguf_side_journal(OWNER).text, "ggufs-jn", input);
+    scratch_write_record(gguf_side_journal(OWNER).text, "ggufs-jn", 1, input);
     bool is_interrupted = false;
     uint64_t before = look(true, &is_interrupted);
     if (is_interrupted) {

@@ -1,4 +1,4 @@
-/* Any overlay or history that opens can be read, undone, reverted and compacted.
+/* Any overlay or history that opens can be read, undone, redone, applied, reverted and compacted.
  * The input is a byte of choices, the model with its length before it, and the ledger's entries. */
 #include <assert.h>
 #include <inttypes.h>
@@ -15,13 +15,14 @@
 
 #define AS_HISTORY 1
 #define SALVAGE 2
+#define VERSION_2 4
 #define MAX_VIEW_BYTES (1 << 18)
 #define MAX_ALIGNMENT 4096
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
 
 /* Give the ledger the model's identity, and the name under which the store looks for it. */
-static bool write_ledger(bool as_history, struct gguf_str entries)
+static bool write_ledger(bool as_history, uint64_t version, struct gguf_str entries)
 {
     struct gguf_snapshot *snapshot;
     struct gguf_load_options options = {.salvage = true};
@@ -42,7 +43,7 @@ static bool write_ledger(bool as_history, struct gguf_str entries)
     gguf_buf_put(&fields, entries);
     mkdir(scratch_path("ggufs").text, S_IRWXU);
     scratch_write_record(as_history ? name : "o",
-                         as_history ? GGUF_HISTORY_MAGIC : GGUF_OVERLAY_MAGIC,
+                         as_history ? GGUF_HISTORY_MAGIC : GGUF_OVERLAY_MAGIC, version,
                          gguf_buf_str(&fields));
     gguf_buf_free(&fields);
     free(path);
@@ -66,16 +67,26 @@ static uint64_t look(struct gguf_store *store)
     return hash;
 }
 
+static int undo(struct gguf_store *store, struct gguf_error *err)
+{
+    return gguf_store_undo(store, 1, err);
+}
+
+static int redo(struct gguf_store *store, struct gguf_error *err)
+{
+    return gguf_store_redo(store, 1, err);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
 {
     static int (*const commands[])(struct gguf_store *, struct gguf_error *) = {
-        gguf_store_undo, gguf_store_compact, gguf_store_undo, gguf_store_revert};
+        redo, undo, gguf_store_compact, undo, redo, gguf_store_apply, undo, gguf_store_revert};
     if (n_bytes == 0)
         return 0;
     struct gguf_str input = {(const char *)bytes + 1, n_bytes - 1};
     scratch_reset();
     scratch_write("m", scratch_take(&input));
-    if (!write_ledger(bytes[0] & AS_HISTORY, input))
+    if (!write_ledger(bytes[0] & AS_HISTORY, bytes[0] & VERSION_2 ? 2 : 1, input))
         return 0;
     struct scratch_path model = scratch_path("m"), overlay = scratch_path("o");
     struct gguf_store_options options = {.salvage = bytes[0] & SALVAGE,

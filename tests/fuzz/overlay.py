@@ -4,7 +4,7 @@ from tools.craft import Tensor, craft
 from tools.records import fields, hash_of
 from tools.specimens import ARCHITECTURE, A, B
 
-OVERLAY, HISTORY, SALVAGE = 0, 1, 2
+OVERLAY, HISTORY, SALVAGE, VERSION_2 = 0, 1, 2, 4
 
 
 def header(*keys, tensors=(A, B)):
@@ -24,3 +24,6 @@ def seeds():
         for other in others:
             entries = fields(3, 0, 0, delta(other), 0, 5, delta(stored), 0, 6, delta(others[0]))
             yield struct.pack("<BH", choices, len(model)) + model + entries
+            base, step = (0, 0, delta(other), 0, b""), (0, 5, delta(stored), 1, b"changed k")
+            entries = fields(3, *base, *step, 0, 6, delta(others[0]), 2, b"added c", 1, b"")
+            yield struct.pack("<BH", choices | VERSION_2, len(model)) + model + entries

@@ -73,10 +73,11 @@ struct gguf_str scratch_take(struct gguf_str *input)
     return taken;
 }
 
-void scratch_write_record(const char *name, const char *magic, struct gguf_str fields)
+void scratch_write_record(const char *name, const char *magic, uint64_t version,
+                          struct gguf_str fields)
 {
     struct gguf_buf record = {0};
-    gguf_record_start(&record, magic);
+    gguf_record_start(&record, magic, version);
     gguf_buf_put(&record, fields);
     if (gguf_record_seal(&record, NULL) < 0)
         abort();

@@ -18,6 +18,7 @@ void scratch_write(const char *name, struct gguf_str bytes);
 /* Take a length of two bytes and that many bytes, or what is left. */
 struct gguf_str scratch_take(struct gguf_str *input);
 /* A record with a right checksum, which the fuzzer would never find. */
-void scratch_write_record(const char *name, const char *magic, struct gguf_str fields);
+void scratch_write_record(const char *name, const char *magic, uint64_t version,
+                          struct gguf_str fields);
 
 #endif

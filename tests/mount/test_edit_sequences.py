@@ -1,4 +1,4 @@
-"""Random edits, undos and remounts, against a plain list of keys."""
+"""Random edits, undos, redos and remounts, against a plain list of keys."""
 
 import json
 import os
@@ -35,7 +35,7 @@ class Session:
         self.chance = random.Random(seed)
         self.order = self.chance.choice("<>")
         self.first = {name: self.any_value() for name in NAMES[:5]}
-        self.keys, self.past = self.first, []
+        self.keys, self.past, self.undone = self.first, [], []
         self.model = self.write(tmp_path / "m.gguf")
         self.start = lambda: mount(self.model, "byteorder=file", *options, cwd=tmp_path)
         self.mounted = self.start()
@@ -61,7 +61,7 @@ class Session:
     def step(self, keys):
         if list(keys.items()) != list(self.keys.items()):
             self.past.append(self.keys)
-            self.keys = keys
+            self.keys, self.undone = keys, []
 
     def save(self):
         name, path = self.any_key()
@@ -131,10 +131,17 @@ class Session:
     def undo(self):
         if self.past:
             (self.mounted / "ctl").write_text("undo")
+            self.undone.append(self.keys)
             self.keys = self.past.pop()
         else:
             with pytest.raises(FileNotFoundError):
                 (self.mounted / "ctl").write_text("undo")
+
+    def redo(self):
+        if self.undone:
+            (self.mounted / "ctl").write_text("redo")
+            self.past.append(self.keys)
+            self.keys = self.undone.pop()
 
     def remount(self):
         self.mounted.unmount()
@@ -147,7 +154,7 @@ def test_random_sequences(tmp_path, mount, seed, options):
     session = Session(f"{seed} {options}", tmp_path, mount, options)
     original = session.model.read_bytes()
     actions = ["save"] * 4 + ["undo"] * 4 + ["save_unchanged", "save_nonsense", "append", "add"]
-    actions += ["remove", "rename", "retype", "replace_all", "remount"]
+    actions += ["remove", "rename", "retype", "replace_all", "remount", "redo", "redo"]
     for n_done in range(100):
         action = session.chance.choice(actions)
         getattr(session, action)()

@@ -44,6 +44,14 @@ def test_edits_outlive_the_mount_and_llama_cpp_runs_them(tmp_path, mount, llama,
     assert model.stat().st_ctime_ns == before.st_ctime_ns
 
 
+def test_the_model_may_be_renamed_meanwhile(model, mount, option):
+    mounted = mount(model, option)
+    moved = model.rename(model.with_name("moved.gguf"))
+    (mounted / NAME).write_text("other")
+    mounted.unmount()
+    assert cat(moved, NAME, option) == b"other\n"
+
+
 def test_only_an_overlay_removes_a_tensor(model, tmp_path, ggufs, option):
     assert "overlay" in complaint("rm", model, "tensors/a")
     ggufs("rm", "-o", option, model, "tensors/a")
@@ -109,7 +117,7 @@ def test_a_file_that_is_none_is_refused_and_left_alone(model, overlay, option):
         (model_bytes(), "is not an overlay"),
         (good[:-1], "is damaged"),
         (good.replace(b"other", b"otter"), "is damaged"),
-        (seal(good[:8], good[16:-8], version=2), "another version"),
+        (seal(good[:8], good[16:-8], version=3), "another version"),
     ]:
         overlay.write_bytes(content)
         assert words in complaint("put", "-o", option, model, NAME, input="third")

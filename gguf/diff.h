@@ -1,0 +1,24 @@
+/* How one header differs from another of the same file, by keys and tensors. */
+#ifndef GGUF_DIFF_H
+#define GGUF_DIFF_H
+
+#include "gguf/header.h"
+
+struct gguf_difference {
+    /* "added", "changed" or "removed" for a key; "renamed tensor" or "removed tensor". */
+    const char *what;
+    struct gguf_str name;
+    const struct gguf_value *old, *new; /* of a key; NULL where it is absent */
+    const struct gguf_str *old_name;    /* of a renamed tensor, else NULL */
+};
+typedef void gguf_difference_fn(void *context, const struct gguf_difference *difference);
+
+/* Keys come first. __SPARE and the order of keys are no difference. */
+int gguf_diff(const struct gguf_header *old, const struct gguf_header *new,
+              gguf_difference_fn *report, void *context, struct gguf_error *err);
+
+/* Append the first few differences in words: "changed a.b, removed c.d and 7 more". */
+int gguf_diff_summarize(const struct gguf_header *old, const struct gguf_header *new,
+                        struct gguf_buf *out, struct gguf_error *err);
+
+#endif
