@@ -1,4 +1,5 @@
 /* The command line: finds the command, checks the call and reports the outcome. */
+#include <ctype.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
@@ -12,6 +13,7 @@ struct flags {
     bool version;
     bool foreground;
     struct gguf_buf options; /* every -o, with commas between */
+    int n_words;             /* what is no flag, moved to the start of argv + 1 */
 };
 
 static int parse_flags(int argc, char **argv, struct flags *flags, struct gguf_error *err)
@@ -21,11 +23,17 @@ static int parse_flags(int argc, char **argv, struct flags *flags, struct gguf_e
         {"version", no_argument, NULL, 'V'},
         {0},
     };
-    for (int flag; (flag = getopt_long(argc, argv, ":fho:V", long_flags, NULL)) != -1;) {
+    /* A negative number is a value for put, and getopt sees it as a flag with an argument. */
+    static const char short_flags[] = "-:fho:V.::0::1::2::3::4::5::6::7::8::9::";
+    char **words = argv + 1;
+    for (int flag; (flag = getopt_long(argc, argv, short_flags, long_flags, NULL)) != -1;) {
+        if (flag == 1 || flag == '.' || isdigit(flag))
+            words[flags->n_words++] = argv[optind - 1];
         if (flag == ':')
             return gguf_fail(err, -EINVAL, "-o needs options after it, as in -o ro");
         if (flag == '?')
-            return gguf_fail(err, -EINVAL, "there is no flag %s; see ggufs --help",
+            return gguf_fail(err, -EINVAL,
+                             "there is no flag %s; see ggufs --help, or put -- before such a value",
                              optopt ? (char[]){'-', (char)optopt, '\0'} : argv[optind - 1]);
         if (flag == 'o')
             gguf_buf_printf(&flags->options, "%s,", optarg);
@@ -33,6 +41,9 @@ static int parse_flags(int argc, char **argv, struct flags *flags, struct gguf_e
         flags->version |= flag == 'V';
         flags->foreground |= flag == 'f';
     }
+    while (optind < argc)
+        words[flags->n_words++] = argv[optind++];
+    words[flags->n_words] = NULL;
     return gguf_buf_check(&flags->options, err);
 }
 
@@ -58,7 +69,7 @@ static void print_help(const struct fs_command *command)
     puts("Usage:");
     for (const struct fs_command *const *row = fs_commands; *row; row++)
         if (command == &fs_mount_command || command == *row)
-            printf("  %-30s%s\n", usage_of(*row).text, (*row)->summary);
+            printf("  %-32s%s\n", usage_of(*row).text, (*row)->summary);
     puts("\nEvery command takes -o OPTION,... as well as --help and --version.");
     if (command->options)
         puts("\nIts own options:");
@@ -92,7 +103,7 @@ static int check_call(const struct fs_command *command, const struct fs_call *ca
 }
 
 /* `words` are what is left after the flags, ended by NULL. Returns as a command does. */
-static int run(const struct flags *flags, int n_words, char **words, struct gguf_error *err)
+static int run(const struct flags *flags, char **words, struct gguf_error *err)
 {
     const struct fs_command *command = find_command(words[0]);
     if (flags->help || flags->version) {
@@ -103,7 +114,7 @@ static int run(const struct flags *flags, int n_words, char **words, struct gguf
     struct fs_options options;
     struct fs_call call = {
         .model_path = words[n_named],
-        .n_arguments = n_words - n_named - 1,
+        .n_arguments = flags->n_words - n_named - 1,
         .arguments = words + n_named + 1,
         .options = &options,
         .foreground = flags->foreground,
@@ -135,7 +146,7 @@ int main(int argc, char **argv)
     struct flags flags = {0};
     int rc = FS_EXIT_USAGE;
     if (parse_flags(argc, argv, &flags, &err) == 0)
-        rc = run(&flags, argc - optind, argv + optind, &err);
+        rc = run(&flags, argv + 1, &err);
     gguf_buf_free(&flags.options);
     if ((fflush(stdout) != 0 || ferror(stdout)) && rc == 0)
         rc = gguf_fail_errno(&err, "cannot write standard output");

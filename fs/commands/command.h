@@ -37,6 +37,9 @@ struct fs_command {
     int (*run)(const struct fs_call *call, struct gguf_error *err);
 };
 
+#define fs_fail_needs_mount(err)                                                                   \
+    gguf_fail(err, -ENOTSUP, "this lasts only as long as a mount; use ggufs run and -o")
+
 /* Append all of a file, or of standard input if `path` is NULL. Fails past max_bytes. */
 int fs_read_input(const char *path, size_t max_bytes, struct gguf_buf *out, struct gguf_error *err);
 

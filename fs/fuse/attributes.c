@@ -3,26 +3,22 @@
 
 #include "fs/fuse/inodes.h"
 #include "fs/fuse/ops.h"
-#include "gguf/store/store.h"
+#include "fs/fuse/saving/saving.h"
 
-/* A file that the tree does not have has none. The caller releases the node. */
-static const struct fs_attribute *attributes_of(fuse_req_t req, fuse_ino_t id, struct fs_node *node)
+/* It is {0} for a file that the tree does not have. The caller releases it. */
+static struct fs_node node_of(fuse_req_t req, fuse_ino_t id)
 {
-    static const struct fs_attribute none = {0};
-    int rc = fs_inode_resolve(fs_mount_of(req), fs_inode_of(req, id), NULL, node, NULL);
-    return rc == 0 && node->kind->attributes ? node->kind->attributes : &none;
+    struct fs_node node;
+    fs_inode_resolve(fs_mount_of(req), fs_inode_of(req, id), NULL, &node, NULL);
+    return node;
 }
 
-static const struct fs_attribute *find(fuse_req_t req, fuse_ino_t id, const char *name,
-                                       struct fs_node *node)
+static struct gguf_quoted waiting_type(fuse_req_t req, fuse_ino_t id)
 {
-    const struct fs_attribute *attribute = attributes_of(req, id, node);
-    while (attribute->name && strcmp(attribute->name, name) != 0)
-        attribute++;
-    return attribute->name ? attribute : NULL;
+    return fs_saving_waiting_type(fs_mount_of(req), fs_inode_of(req, id));
 }
 
-static void reply_and_free(fuse_req_t req, struct gguf_buf *value, size_t max_bytes)
+static void reply(fuse_req_t req, const struct gguf_buf *value, size_t max_bytes)
 {
     if (value->failed)
         fuse_reply_err(req, ENOMEM);
@@ -32,65 +28,61 @@ static void reply_and_free(fuse_req_t req, struct gguf_buf *value, size_t max_by
         fuse_reply_err(req, ERANGE);
     else
         fuse_reply_buf(req, value->bytes, value->n_bytes);
-    gguf_buf_free(value);
 }
 
 void fs_op_listxattr(fuse_req_t req, fuse_ino_t id, size_t max_bytes)
 {
-    struct fs_node node;
+    struct fs_node node = node_of(req, id);
     struct gguf_buf names = {0};
-    for (const struct fs_attribute *row = attributes_of(req, id, &node); row->name; row++)
+    for (const struct fs_attribute *row = node.kind ? node.kind->attributes : NULL;
+         row && row->name; row++)
         gguf_buf_append(&names, row->name, strlen(row->name) + 1);
+    if (!node.kind && waiting_type(req, id).text[0])
+        gguf_buf_append(&names, FS_TYPE_ATTRIBUTE, sizeof FS_TYPE_ATTRIBUTE);
     fs_node_release(&node);
-    reply_and_free(req, &names, max_bytes);
+    reply(req, &names, max_bytes);
+    gguf_buf_free(&names);
 }
 
 void fs_op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t max_bytes)
 {
-    struct fs_node node;
-    const struct fs_attribute *attribute = find(req, id, name, &node);
-    if (attribute) {
-        struct gguf_buf value = {0};
+    struct fs_node node = node_of(req, id);
+    const struct fs_attribute *attribute = fs_node_attribute(&node, name);
+    struct gguf_buf value = {0};
+    if (strcmp(name, FS_TYPE_ATTRIBUTE) == 0)
+        gguf_buf_puts(&value, waiting_type(req, id).text);
+    if (attribute && value.n_bytes == 0)
         attribute->get(&node, &value);
-        reply_and_free(req, &value, max_bytes);
-    } else {
+    if (attribute || value.n_bytes > 0)
+        reply(req, &value, max_bytes);
+    else
         fuse_reply_err(req, ENODATA);
-    }
+    gguf_buf_free(&value);
     fs_node_release(&node);
-}
-
-static int set(const struct fs_node *node, const struct fs_attribute *attribute,
-               struct gguf_str value, int flags, struct gguf_error *err)
-{
-    /* No message: tools that copy attributes and ACLs try this on every save, and carry on. */
-    if (!attribute)
-        return -ENOTSUP;
-    if (flags & XATTR_CREATE)
-        return -EEXIST;
-    if (!attribute->set)
-        return gguf_fail(err, -EPERM, "%s can only be read", attribute->name);
-    int rc = node->kind->edits_model ? gguf_store_check_writable(node->tree->store, err) : 0;
-    return rc < 0 ? rc : attribute->set(node, value, err);
 }
 
 void fs_op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
                     size_t n_bytes, int flags)
 {
-    struct fs_mount *mount = fs_mount_of(req);
     struct fs_inode *inode = fs_inode_of(req, id);
     struct gguf_error err = {""};
-    struct fs_node node;
-    bool is_locked = fs_edit_begin(mount, inode);
-    const struct fs_attribute *attribute = find(req, id, name, &node);
-    int rc = set(&node, attribute, (struct gguf_str){value, n_bytes}, flags, &err);
-    fs_edit_end(mount, is_locked);
+    struct fs_node node = node_of(req, id);
+    const struct fs_attribute *attribute = fs_node_attribute(&node, name);
     fs_node_release(&node);
+    /* No message: tools that copy attributes and ACLs try this on every save, and carry on. */
+    int rc = -ENOTSUP;
+    if (attribute && (flags & XATTR_CREATE))
+        rc = -EEXIST;
+    else if (attribute && !attribute->set)
+        rc = gguf_fail(&err, -EPERM, "%s can only be read", name);
+    else if (inode->form == FS_TEXT && strcmp(name, FS_TYPE_ATTRIBUTE) == 0)
+        rc = fs_saving_set_type(fs_mount_of(req), inode, (struct gguf_str){value, n_bytes}, &err);
     fs_reply_outcome(req, inode, NULL, rc, &err);
 }
 
 void fs_op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
-    struct fs_node node;
-    fuse_reply_err(req, find(req, id, name, &node) ? EPERM : ENODATA);
+    struct fs_node node = node_of(req, id);
+    fuse_reply_err(req, fs_node_attribute(&node, name) ? EPERM : ENODATA);
     fs_node_release(&node);
 }

@@ -1,82 +1,22 @@
-/* Making and removing names. */
-#include "fs/fuse/entries.h"
+/* Making, renaming and removing names. */
+#include <linux/fs.h>
 
 #include "fs/fuse/fifos.h"
 #include "fs/fuse/handles.h"
 #include "fs/fuse/inodes.h"
 #include "fs/fuse/ops.h"
-#include "fs/fuse/scratch.h"
-#include "gguf/store/store.h"
-
-int fs_entries_check(const struct fs_inode *dir, const struct fs_node *node, struct gguf_error *err)
-{
-    if (!node->kind->directory.allows_scratch)
-        return gguf_fail(err, -EPERM, "no file can be made here; new keys go in metadata/");
-    return dir->edits_model ? gguf_store_check_writable(node->tree->store, err) : 0;
-}
-
-bool fs_node_is_editable(const struct fs_node *node)
-{
-    return node->kind && node->kind->form == FS_TEXT && node->kind->text.save;
-}
-
-/* Gives a reference to a hidden file that shows again, a new key or a scratch file. */
-static int add_file(struct fs_mount *mount, struct fs_inode *dir, const struct fs_node *dir_node,
-                    const char *name, int flags, struct fs_inode **out, struct fs_node *former,
-                    struct gguf_error *err)
-{
-    struct fs_node node = fs_node_copy(dir_node);
-    bool exists = fs_node_descend(&node, name, NULL) == 0;
-    bool is_key = !fs_name_is_scratch(dir_node, name, flags);
-    /* A misspelt option, or a file that was moved here, must not vanish in silence. */
-    if (!exists && is_key && !dir_node->kind->directory.make_file) {
-        fs_node_release(&node);
-        return gguf_fail(err, -EPERM,
-                         "there is no such file, and none can be kept here; ls shows the names, "
-                         "and new keys go in metadata/");
-    }
-
-    pthread_mutex_lock(&mount->lock);
-    int rc = exists ? 0 : fs_scratch_check_room(mount, err);
-    bool was_hidden = fs_absence_hides(mount, dir, name);
-    if (exists && !was_hidden && ((flags & O_EXCL) || !fs_node_is_editable(&node)))
-        rc = -EEXIST;
-    struct fs_inode *inode = rc < 0 ? NULL : fs_inode_new(mount, dir, name, exists ? &node : NULL);
-    if (inode) {
-        *former = fs_absence_take(mount, dir, name);
-        if (exists)
-            fs_node_release(former);
-        inode->replaces_hidden = was_hidden;
-        inode->is_scratch = !exists && !is_key && !former->kind;
-        fs_inode_set_extra(mount, inode, !exists);
-        fs_scratch_touch(inode);
-    } else if (rc == 0) {
-        rc = gguf_fail_memory(err);
-    }
-    pthread_mutex_unlock(&mount->lock);
-    fs_node_release(&node);
-    *out = inode;
-    return rc;
-}
+#include "fs/fuse/saving/saving.h"
 
 void fs_op_create(fuse_req_t req, fuse_ino_t dir_id, const char *name, mode_t mode,
                   struct fuse_file_info *file)
 {
-    (void)mode;
     struct fs_mount *mount = fs_mount_of(req);
-    struct fs_inode *dir = fs_inode_of(req, dir_id), *inode = NULL;
+    struct fs_inode *dir = fs_inode_of(req, dir_id), *inode;
+    struct fs_draft *draft;
     struct gguf_error err = {""};
-    struct fs_node node, former = {0};
-    int rc = fs_inode_resolve(mount, dir, NULL, &node, &err);
+    int rc = fs_saving_create(mount, dir, name, file->flags, mode, &inode, &draft, &err);
     if (rc == 0)
-        rc = fs_entries_check(dir, &node, &err);
-    if (rc == 0)
-        rc = add_file(mount, dir, &node, name, file->flags, &inode, &former, &err);
-    file->flags |= O_TRUNC;
-    if (rc == 0)
-        rc = fs_handle_open(mount, inode, former.kind ? &former : NULL, file, &err);
-    fs_node_release(&former);
-    fs_node_release(&node);
+        rc = fs_handle_open(mount, inode, draft, file, &err);
     if (rc < 0) {
         fs_reply_outcome(req, dir, name, rc, &err);
     } else {
@@ -88,49 +28,23 @@ void fs_op_create(fuse_req_t req, fuse_ino_t dir_id, const char *name, mode_t mo
     fs_inode_unref(mount, inode, 1);
 }
 
-/* A key goes at once, because unmounting does not wait for the daemon. But install, and mv from
- * another disk, unlink a file in order to write it anew, so its absence is remembered; and a file
- * that cannot go, such as metadata.json, hides for that moment. */
-static int remove_file(struct fs_mount *mount, struct fs_inode *dir, const char *name,
-                       struct gguf_error *err)
-{
-    struct fs_node node;
-    int rc = fs_inode_resolve(mount, dir, name, &node, err);
-    pthread_mutex_lock(&mount->lock);
-    const struct fs_inode *inode = fs_inode_find(mount, dir, name);
-    bool is_extra = inode && inode->is_extra;
-    /* After a refused save vim unlinks the file, and renames its backup into place. */
-    bool only_hides = inode && inode->replaces_hidden;
-    pthread_mutex_unlock(&mount->lock);
-
-    bool is_editable = fs_node_is_editable(&node);
-    only_hides = is_editable && (only_hides || !node.kind->remove);
-    node.undo_step = gguf_store_new_group(mount->tree->store);
-    if (rc == 0)
-        rc = only_hides ? fs_tree_check_writable(mount->tree, node.kind, err)
-                        : fs_node_remove(&node, err);
-    else if (is_extra)
-        rc = 0;
-
-    pthread_mutex_lock(&mount->lock);
-    if (rc == 0 && is_editable)
-        fs_absence_add(mount, dir, name, only_hides ? NULL : &node);
-    if (rc == 0)
-        fs_inode_unname(mount, fs_inode_find(mount, dir, name));
-    pthread_mutex_unlock(&mount->lock);
-    fs_node_release(&node);
-    return rc;
-}
-
 void fs_op_unlink(fuse_req_t req, fuse_ino_t dir_id, const char *name)
 {
-    struct fs_mount *mount = fs_mount_of(req);
     struct fs_inode *dir = fs_inode_of(req, dir_id);
     struct gguf_error err = {""};
-    bool is_locked = fs_edit_begin(mount, dir);
-    int rc = remove_file(mount, dir, name, &err);
-    fs_edit_end(mount, is_locked);
-    fs_reply_outcome(req, dir, name, rc, &err);
+    fs_reply_outcome(req, dir, name, fs_saving_remove(fs_mount_of(req), dir, name, &err), &err);
+}
+
+void fs_op_rename(fuse_req_t req, fuse_ino_t dir_id, const char *name, fuse_ino_t new_dir_id,
+                  const char *new_name, unsigned flags)
+{
+    struct fs_inode *dir = fs_inode_of(req, dir_id), *new_dir = fs_inode_of(req, new_dir_id);
+    struct gguf_error err = {""};
+    /* The kernel has seen to RENAME_NOREPLACE. */
+    int rc = flags & ~RENAME_NOREPLACE
+                 ? -EINVAL
+                 : fs_saving_rename(fs_mount_of(req), dir, name, new_dir, new_name, &err);
+    fs_reply_outcome(req, new_dir, new_name, rc, &err);
 }
 
 void fs_op_mkdir(fuse_req_t req, fuse_ino_t dir_id, const char *name, mode_t mode)
@@ -163,7 +77,7 @@ void fs_op_rmdir(fuse_req_t req, fuse_ino_t dir_id, const char *name)
     if (rc == 0) {
         pthread_mutex_lock(&mount->lock);
         fs_inode_unname(mount, fs_inode_find(mount, dir, name));
-        fs_scratch_prune(mount);
+        fs_saving_prune(mount);
         pthread_mutex_unlock(&mount->lock);
         fs_fifos_detach(mount, node.object);
     }

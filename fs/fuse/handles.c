@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "fs/fuse/drafts.h"
 #include "fs/fuse/inodes.h"
 #include "fs/fuse/ops.h"
+#include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
 #include "gguf/file.h"
 #include "gguf/view.h"
@@ -27,16 +27,19 @@ static int open_node(const struct fs_inode *inode, const struct fs_node *node, i
     return rc;
 }
 
-int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, const struct fs_node *former,
+int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, struct fs_draft *draft,
                    struct fuse_file_info *file, struct gguf_error *err)
 {
     struct fs_handle *handle = calloc(1, sizeof *handle);
-    if (!handle)
+    if (!handle) {
+        fs_draft_free(draft);
         return gguf_fail_memory(err);
+    }
+    handle->draft = draft;
     struct fs_node node = fs_node_copy(&inode->held);
     int rc = 0;
     if (inode->form == FS_TEXT)
-        rc = fs_draft_open(mount, inode, file->flags, former, &handle->draft, err);
+        rc = draft ? 0 : fs_draft_open(mount, inode, file->flags, &handle->draft, err);
     else if (node.kind || (rc = fs_inode_resolve(mount, inode, NULL, &node, err)) == 0)
         rc = open_node(inode, &node, file->flags, handle, err);
     fs_node_release(&node);
@@ -167,20 +170,6 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
     fs_handle_unref(mount, handle);
 }
 
-/* Commands run in the write, because shells ignore a failed close. */
-static int control(struct fs_mount *mount, const struct fs_inode *inode, struct gguf_str lines,
-                   struct gguf_error *err)
-{
-    struct fs_node node;
-    bool is_locked = fs_edit_begin(mount, inode);
-    int rc = fs_inode_resolve(mount, inode, NULL, &node, err);
-    if (rc == 0)
-        rc = fs_node_control(&node, lines, err);
-    fs_edit_end(mount, is_locked);
-    fs_node_release(&node);
-    return rc;
-}
-
 void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_bytes, off_t offset,
                  struct fuse_file_info *file)
 {
@@ -189,8 +178,9 @@ void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_byte
     struct gguf_str text = {bytes, n_bytes};
     struct gguf_error err = {""};
     uint64_t place = file->flags & O_APPEND ? FS_DRAFT_END : (uint64_t)offset;
+    /* Commands run in the write, because shells ignore a failed close. */
     int rc = draft ? fs_draft_write(draft, place, text, &err)
-                   : control(fs_mount_of(req), inode, text, &err);
+                   : fs_saving_control(fs_mount_of(req), inode, text, &err);
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     else

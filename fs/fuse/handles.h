@@ -20,8 +20,8 @@ static inline struct fs_handle *fs_handle_of(const struct fuse_file_info *file)
     return (struct fs_handle *)(uintptr_t)file->fh;
 }
 
-/* Fill in `file`. `former` is as for fs_draft_open. */
-int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, const struct fs_node *former,
+/* Fill in `file`. It takes over `draft`, which is NULL unless the file was just created. */
+int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, struct fs_draft *draft,
                    struct fuse_file_info *file, struct gguf_error *err);
 /* The last closes it, and saves nothing. */
 void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "fs/fuse/fifos.h"
-#include "fs/fuse/scratch.h"
+#include "fs/fuse/saving/saving.h"
 
 static int compare(const void *left, const void *right)
 {
@@ -61,7 +61,7 @@ static void destroy(struct fs_mount *mount, struct fs_inode *inode)
     if (inode->is_named && inode->parent)
         tdelete(inode, &mount->named, compare);
     LIST_REMOVE(inode, among_all);
-    fs_text_free(mount, &inode->scratch);
+    fs_scratch_free(inode->scratch);
     fs_node_release(&inode->held);
     free(inode->name);
     free(inode);
@@ -70,8 +70,6 @@ static void destroy(struct fs_mount *mount, struct fs_inode *inode)
 int fs_inodes_open(struct fs_mount *mount, struct gguf_error *err)
 {
     struct fs_node root = fs_node_root(mount->tree);
-    mount->generation = root.snapshot->generation;
-    mount->changed = mount->model.st_mtim;
     mount->root = allocate(mount, &root);
     fs_node_release(&root);
     if (!mount->root)
@@ -177,6 +175,14 @@ struct fs_inode *fs_inode_new(struct fs_mount *mount, struct fs_inode *dir, cons
     return NULL;
 }
 
+void fs_inode_touch(struct fs_inode *inode)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    inode->time = now.tv_sec * GGUF_NANOSECONDS + now.tv_nsec;
+    inode->is_touched = true;
+}
+
 void fs_inode_put_path(const struct fs_inode *inode, struct gguf_buf *path)
 {
     if (!inode->parent)
@@ -233,20 +239,4 @@ void fs_reply_outcome(fuse_req_t req, const struct fs_inode *inode, const char *
         fs_inode_report(fs_mount_of(req), inode, name, err);
     /* The kernel would take ENOSYS to mean that it need never ask again. */
     fuse_reply_err(req, rc == -ENOSYS ? EIO : -rc);
-}
-
-bool fs_edit_begin(struct fs_mount *mount, const struct fs_inode *inode)
-{
-    pthread_mutex_lock(&mount->lock);
-    bool edits_model = inode->edits_model;
-    pthread_mutex_unlock(&mount->lock);
-    if (edits_model)
-        pthread_mutex_lock(&mount->edit_lock);
-    return edits_model;
-}
-
-void fs_edit_end(struct fs_mount *mount, bool is_locked)
-{
-    if (is_locked)
-        pthread_mutex_unlock(&mount->edit_lock);
 }

@@ -24,6 +24,8 @@ void fs_inode_unname(struct fs_mount *mount, struct fs_inode *inode);
 /* An extra stays in the table while the kernel forgets it. */
 void fs_inode_set_extra(struct fs_mount *mount, struct fs_inode *inode, bool is_extra);
 void fs_inode_unref_locked(struct fs_mount *mount, struct fs_inode *inode, uint64_t n_refs);
+/* Its text has changed just now. */
+void fs_inode_touch(struct fs_inode *inode);
 void fs_inode_put_path(const struct fs_inode *inode, struct gguf_buf *path);
 
 /* These take the lock. */
@@ -38,9 +40,5 @@ void fs_inode_report(struct fs_mount *mount, const struct fs_inode *inode, const
 /* Answer a request with `rc`, having reported it if it is a failure. */
 void fs_reply_outcome(fuse_req_t req, const struct fs_inode *inode, const char *name, int rc,
                       const struct gguf_error *err);
-
-/* Surround a change to `inode` or its entries. Give the result of the first to the second. */
-bool fs_edit_begin(struct fs_mount *mount, const struct fs_inode *inode);
-void fs_edit_end(struct fs_mount *mount, bool is_locked);
 
 #endif

@@ -8,7 +8,7 @@
 #include "fs/fuse/handles.h"
 #include "fs/fuse/inodes.h"
 #include "fs/fuse/ops.h"
-#include "fs/fuse/scratch.h"
+#include "fs/fuse/saving/saving.h"
 
 /* Gives a reference. `node` is {0} if the tree lacks the name. */
 static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *name,
@@ -17,16 +17,22 @@ static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *n
     int rc = 0;
     pthread_mutex_lock(&mount->lock);
     struct fs_inode *inode = fs_inode_find(mount, dir, name);
-    if (!node->kind ? !inode || !inode->is_extra : fs_absence_hides(mount, dir, name))
+    if (!node->kind ? !inode || !inode->is_extra : fs_saving_hides(mount, dir, name))
         rc = -ENOENT;
-    else if (!node->kind ||
-             (inode && !inode->is_scratch && inode->version == fs_node_version(node)))
+    else if (!node->kind || (inode && !inode->scratch && inode->version == fs_node_version(node)))
         inode->n_refs++;
     else if (!(inode = fs_inode_new(mount, dir, name, node)))
         rc = -ENOMEM;
     pthread_mutex_unlock(&mount->lock);
     *out = inode;
     return rc;
+}
+
+static int find(struct fs_mount *mount, struct fs_inode *dir, const char *name,
+                struct fs_node *node, struct fs_inode **out, struct gguf_error *err)
+{
+    int rc = fs_inode_resolve(mount, dir, name, node, err);
+    return rc == 0 || rc == -ENOENT ? get_inode(mount, dir, name, node, out) : rc;
 }
 
 static void reply_entry(fuse_req_t req, struct fs_inode *inode,
@@ -49,10 +55,10 @@ void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
     }
     struct gguf_error err = {""};
     struct fs_node node = {0};
-    int rc =
-        strlen(name) > NAME_MAX ? -ENAMETOOLONG : fs_inode_resolve(mount, dir, name, &node, &err);
-    if (rc == 0 || rc == -ENOENT)
-        rc = get_inode(mount, dir, name, &node, &inode);
+    int rc = strlen(name) > NAME_MAX ? -ENAMETOOLONG : find(mount, dir, name, &node, &inode, &err);
+    /* A new key may have had its first save between the look at the tree and at the extras. */
+    if (rc == -ENOENT && !node.kind)
+        rc = find(mount, dir, name, &node, &inode, &err);
     if (rc == 0 && inode->form == FS_FIFO && (rc = fs_fifos_attach(mount, inode, &node, &err)) < 0)
         fs_inode_unref(mount, inode, 1);
     if (rc == 0) {
@@ -101,7 +107,7 @@ static void add_entries(fuse_req_t req, struct fs_inode *dir, const struct fs_li
         char form = listing->forms.bytes[i];
         /* Whether a FIFO is a symlink is not known before its lookup. */
         mode_t type = form == FS_DIRECTORY ? S_IFDIR : form == FS_FIFO ? 0 : S_IFREG;
-        if (!(inode && inode->is_extra) && !fs_absence_hides(mount, dir, name))
+        if (!(inode && inode->is_extra) && !fs_saving_hides(mount, dir, name))
             add_entry(req, entries, name, type);
     }
     for (const struct fs_inode *extra = LIST_FIRST(&mount->extras); extra;

@@ -3,6 +3,7 @@
 
 #include <libgen.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -12,8 +13,9 @@
 #include "fs/fuse/inodes.h"
 #include "fs/fuse/ops.h"
 #include "fs/fuse/outside.h"
-#include "fs/fuse/scratch.h"
+#include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
+#include "fs/signals.h"
 #include "gguf/store/store.h"
 
 /* A worker that waits for a commit or a FIFO is replaced by another, up to the first number. */
@@ -178,6 +180,8 @@ static int open_mount(struct fs_mount *mount, const struct fs_session_plan *plan
     if (status.interruption.message[0])
         fprintf(stderr, "ggufs: %s\n", status.interruption.message);
     rc = fs_inodes_open(mount, err);
+    if (rc == 0)
+        rc = fs_saving_open(mount, err);
     return rc < 0 ? rc : fs_fifos_open(mount, err);
 }
 
@@ -186,7 +190,7 @@ static void close_mount(struct fs_mount *mount)
     fs_fifos_close(mount);
     while (!LIST_EMPTY(&mount->handles))
         fs_handle_unref(mount, LIST_FIRST(&mount->handles));
-    fs_absences_free(mount);
+    fs_saving_close(mount);
     fs_inodes_close(mount);
     fs_tree_close(mount->tree);
     if (mount->disk_fd >= 0)
@@ -241,8 +245,6 @@ static int loop(struct session *session, struct gguf_error *err)
 
 static int serve(struct session *session, struct gguf_error *err)
 {
-    if (fuse_set_signal_handlers(session->mount.fuse) != 0)
-        return gguf_fail(err, -EIO, "%s", said_by_libfuse());
     int rc;
     if (fuse_session_mount(session->mount.fuse, session->mount.folder) == 0) {
         fuse_set_log_func(NULL);
@@ -250,20 +252,25 @@ static int serve(struct session *session, struct gguf_error *err)
         rc = loop(session, err);
         close(session->table_fd);
         fuse_session_unmount(session->mount.fuse);
+        fs_saving_end(&session->mount, rc == 0 && !fs_signals_are_waiting());
     } else {
         rc =
             gguf_fail(err, -EIO, "cannot mount on %s: %s", session->plan->folder,
                       complaint.message[0] ? said_by_libfuse() : "fusermount3 refused, as it says");
     }
-    fuse_remove_signal_handlers(session->mount.fuse);
     return rc;
+}
+
+static void end_session(void *fuse)
+{
+    if (fuse)
+        fuse_session_exit(fuse);
 }
 
 int fs_session_run(const struct fs_session_plan *plan, struct gguf_error *err)
 {
     struct session session = {
         .mount = {.disk_fd = -1,
-                  .edit_lock = PTHREAD_MUTEX_INITIALIZER,
                   .lock = PTHREAD_MUTEX_INITIALIZER,
                   .parked_lock = PTHREAD_MUTEX_INITIALIZER},
         .plan = plan,
@@ -274,10 +281,15 @@ int fs_session_run(const struct fs_session_plan *plan, struct gguf_error *err)
         rc = find_folder(plan->folder, &session.mount.folder, err);
     if (rc == 0)
         rc = check_device(err);
+    signal(SIGPIPE, SIG_IGN);
+    fs_signals_defer(end_session, session.mount.fuse);
     if (rc == 0)
         rc = open_mount(&session.mount, plan, err);
+    if (rc == 0 && fs_signals_are_waiting())
+        rc = gguf_fail(err, -EINTR, "a signal came before the model was mounted");
     if (rc == 0)
         rc = serve(&session, err);
+    fs_signals_defer(NULL, NULL);
     if (session.mount.fuse)
         fuse_session_destroy(session.mount.fuse);
     close_mount(&session.mount);

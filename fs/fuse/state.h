@@ -1,7 +1,7 @@
 /* What the parts of a mount share.
  *
  * Requests run on libfuse's workers, of which there are as many as are needed, so one that waits
- * for a commit holds up no other. Locks are taken in the order draft, `edit_lock`, `lock`. */
+ * for a commit holds up no other. `lock` is taken last, and held only for moments. */
 #ifndef FS_FUSE_STATE_H
 #define FS_FUSE_STATE_H
 
@@ -39,21 +39,14 @@ struct fs_inode {
     uint64_t generation; /* of the snapshot that was measured */
     uint64_t n_bytes;
     uint64_t hash;
-    struct timespec changed;
+    int64_t time;    /* in nanoseconds since 1970 */
+    bool is_touched; /* that is the time of a save which is yet to be measured */
 
     /* An extra is a name that the tree lacks: a scratch file, or a key before its first save. */
     bool is_extra;
     LIST_ENTRY(fs_inode) among_extras;
-    bool is_scratch;
-    bool is_reported; /* as left behind */
-    struct gguf_buf scratch;
-    bool replaces_hidden; /* it was created over a hidden file and has not been saved */
+    struct fs_scratch *scratch; /* or NULL */
     size_t n_drafts;
-    struct fs_draft *emptier; /* opened with O_TRUNC and has written nothing */
-    /* Of an emptying that nothing has followed, else 0. An empty string reads as a newline and a
-     * number stays, yet `: > KEY; cat FILE >> KEY` must save just that file. */
-    uint64_t emptied_step;
-    uint64_t emptied_generation;
 };
 
 struct fs_mount {
@@ -65,22 +58,16 @@ struct fs_mount {
     bool is_read_only;
     bool is_shared; /* allow_other */
     struct fs_fifos *fifos;
-
-    pthread_mutex_t edit_lock; /* held from resolving a node to committing its edit */
+    struct fs_saving *saving;
 
     pthread_mutex_t lock;
     struct fs_inode *root;
     void *named; /* a tsearch tree of inodes, by parent and name */
     uint64_t n_numbers;
-    uint64_t generation; /* the newest that was seen, and when */
-    struct timespec changed;
     LIST_HEAD(, fs_inode) inodes;
     LIST_HEAD(, fs_inode) extras;
     size_t n_extras;
-    LIST_HEAD(, fs_absence) absences;
     LIST_HEAD(, fs_handle) handles;
-
-    atomic_size_t n_text_bytes; /* in drafts and scratch files */
 
     pthread_mutex_t parked_lock;
     LIST_HEAD(, fs_parked) parked;

@@ -3,10 +3,10 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "fs/fuse/drafts.h"
 #include "fs/fuse/handles.h"
 #include "fs/fuse/inodes.h"
 #include "fs/fuse/ops.h"
+#include "fs/fuse/saving/saving.h"
 #include "gguf/store/store.h"
 #include "gguf/view.h"
 
@@ -45,28 +45,38 @@ static bool is_current(const struct fs_inode *inode, const struct fs_node *node)
 }
 
 /* A file's time moves only when its own text does, or an editor would warn whenever any other key
- * was saved. The caller holds the lock, which is let go meanwhile. */
+ * was saved. */
+static void date(struct fs_inode *inode, const struct fs_node *node, bool has_changed)
+{
+    const struct fs_kind *kind = node->kind;
+    bool follows_snapshot =
+        kind->form == FS_TEXT ? kind->text.follows_snapshot : kind->form != FS_STREAM;
+    if (kind->time)
+        inode->time = kind->time(node);
+    else if (follows_snapshot ? has_changed || kind->form == FS_DIRECTORY
+                              : !inode->is_measured && !inode->is_touched)
+        inode->time = node->snapshot->time;
+    else if (has_changed && !inode->is_touched) /* a log or an answer, which nobody saves */
+        fs_inode_touch(inode);
+    inode->is_touched = false;
+}
+
+/* The caller holds the lock, which is let go meanwhile. */
 static void measure(struct fs_mount *mount, struct fs_inode *inode, const struct fs_node *node)
 {
-    uint64_t generation = node->snapshot->generation, hash = 0;
-    if (generation > mount->generation) {
-        mount->generation = generation;
-        clock_gettime(CLOCK_REALTIME, &mount->changed);
-    }
-    if (is_current(inode, node))
+    if (is_current(inode, node)) {
+        date(inode, node, false);
         return;
+    }
+    uint64_t hash = 0;
     pthread_mutex_unlock(&mount->lock);
     uint64_t n_bytes = size_of(node, &hash);
     pthread_mutex_lock(&mount->lock);
-    if (inode->is_scratch)
+    if (inode->scratch)
         return;
-    if (!inode->is_measured)
-        inode->changed =
-            inode->form == FS_BYTES && !inode->held.kind ? mount->model.st_mtim : mount->changed;
-    else if (hash != inode->hash)
-        clock_gettime(CLOCK_REALTIME, &inode->changed);
+    date(inode, node, !inode->is_measured || hash != inode->hash);
     inode->is_measured = true;
-    inode->generation = generation;
+    inode->generation = node->snapshot->generation;
     inode->n_bytes = n_bytes;
     inode->hash = hash;
 }
@@ -110,11 +120,12 @@ struct fuse_entry_param fs_inode_describe(struct fs_mount *mount, struct fs_inod
                  .st_blksize = inode->form == FS_BYTES ? FS_MAX_READ_BYTES : 1 << 16},
     };
     pthread_mutex_lock(&mount->lock);
-    if (node && !inode->is_scratch)
+    if (node && !inode->scratch)
         measure(mount, inode, node);
     entry.attr.st_mode = mode_of(mount, inode);
     entry.attr.st_nlink = 1; /* for a directory, "unknown" */
-    entry.attr.st_atim = entry.attr.st_mtim = entry.attr.st_ctim = inode->changed;
+    entry.attr.st_atim = entry.attr.st_mtim = entry.attr.st_ctim =
+        (struct timespec){inode->time / GGUF_NANOSECONDS, inode->time % GGUF_NANOSECONDS};
     set_size(&entry.attr, inode->n_bytes);
     pthread_mutex_unlock(&mount->lock);
     return entry;
@@ -149,7 +160,7 @@ static int truncate_file(struct fs_mount *mount, struct fs_inode *inode, struct 
         return gguf_fail(err, -EACCES, "this file can only be read; the keys are in metadata/");
     if (draft)
         return fs_draft_resize(draft, n_bytes, err);
-    int rc = fs_draft_open(mount, inode, O_WRONLY, NULL, &draft, err);
+    int rc = fs_draft_open(mount, inode, O_WRONLY, &draft, err);
     if (rc < 0)
         return rc;
     rc = fs_draft_resize(draft, n_bytes, err);

@@ -1,9 +1,9 @@
 /* Keys as files: one each in metadata/, and all together in metadata.json. */
 #include "fs/tree/metadata.h"
 
-#include "fs/tree/tree.h"
+#include "fs/tree/walk.h"
 #include "gguf/json.h"
-#include "gguf/store/store.h"
+#include "gguf/store/edit.h"
 #include "gguf/text.h"
 
 static const struct gguf_key *key_of(const struct fs_node *node)
@@ -19,24 +19,14 @@ static size_t n_earlier_namesakes(const struct fs_node *node)
     return count;
 }
 
-/* Commit the edit unless `rc` says that making it failed, and free it. */
-static int finish(const struct fs_node *node, struct gguf_edit *edit, int rc,
-                  struct gguf_error *err)
-{
-    if (rc == 0)
-        rc = gguf_store_commit(node->tree->store, edit, node->undo_step, err);
-    gguf_edit_free(edit);
-    return rc;
-}
-
 static int set_key(const struct fs_node *node, struct gguf_str name, size_t nth,
                    const struct gguf_value *value, size_t place, struct gguf_error *err)
 {
-    struct gguf_edit *edit = NULL;
-    int rc = gguf_edit_new(node->snapshot, &edit, err);
+    struct gguf_edit *edit;
+    int rc = fs_node_begin_edit(node, &edit, err);
     if (rc == 0)
         rc = gguf_edit_set(edit, name, nth, value, place, err);
-    return finish(node, edit, rc, err);
+    return fs_node_end_edit(node, edit, rc, err);
 }
 
 static int change_key(const struct fs_node *node, const struct gguf_value *value,
@@ -70,21 +60,66 @@ static int check_layout_key(const struct fs_node *node, struct gguf_str draft,
     return rc;
 }
 
+/* The form that the node asks for, in *form. Returns 0 if it asks for none, or for that of `old`.
+ */
+static int find_new_form(const struct fs_node *node, const struct gguf_value *old,
+                         struct gguf_form *form, struct gguf_error *err)
+{
+    if (!node->type)
+        return 0;
+    int rc = gguf_form_parse(gguf_str_of(node->type), form, err);
+    return rc < 0 ? rc : !old || !gguf_form_equal(*form, gguf_form_of(old));
+}
+
+/* As gguf_text_check and gguf_text_parse, but the node's type comes first. */
+static int check_text(const struct fs_node *node, struct gguf_str name,
+                      const struct gguf_value *old, struct gguf_str draft, size_t n_checked,
+                      struct gguf_error *err)
+{
+    struct gguf_form form;
+    int rc = find_new_form(node, old, &form, err);
+    if (rc == 0)
+        return gguf_text_check(name, old, draft, n_checked, err);
+    return rc < 0 ? rc : gguf_text_check_form(name, form, draft, n_checked, err);
+}
+
+static int parse_text(const struct fs_node *node, struct gguf_str name,
+                      const struct gguf_value *old, struct gguf_str text,
+                      struct gguf_owned_value *out, struct gguf_error *err)
+{
+    struct gguf_form form;
+    int rc = find_new_form(node, old, &form, err);
+    if (rc == 0)
+        return gguf_text_parse(name, old, text, out, err);
+    return rc < 0 ? rc : gguf_text_parse_form(name, form, text, out, err);
+}
+
 static int check_key(const struct fs_node *node, struct gguf_str draft, size_t n_checked,
                      struct gguf_error *err)
 {
-    int rc = gguf_text_check(key_of(node)->name, &key_of(node)->value, draft, n_checked, err);
+    int rc = check_text(node, key_of(node)->name, &key_of(node)->value, draft, n_checked, err);
     return rc < 0 ? rc : check_layout_key(node, draft, err);
 }
 
 static int save_key(const struct fs_node *node, struct gguf_str text, struct gguf_error *err)
 {
     struct gguf_owned_value parsed = {0};
-    int rc = gguf_text_parse(key_of(node)->name, &key_of(node)->value, text, &parsed, err);
+    int rc = parse_text(node, key_of(node)->name, &key_of(node)->value, text, &parsed, err);
     if (rc == 0)
         rc = change_key(node, &parsed.value, err);
     gguf_buf_free(&parsed.storage);
     return rc;
+}
+
+static int copy_key(const struct fs_node *node, const struct fs_node *other, struct gguf_error *err)
+{
+    const struct gguf_key *key = key_of(node);
+    return set_key(other, key->name, n_earlier_namesakes(node), &key->value, node->index, err);
+}
+
+static int64_t time_of_key(const struct fs_node *node)
+{
+    return node->snapshot->key_times[node->index];
 }
 
 static void get_type(const struct fs_node *node, struct gguf_buf *value)
@@ -105,35 +140,42 @@ static int set_type(const struct fs_node *node, struct gguf_str type_name, struc
 
 static int remove_key(const struct fs_node *node, struct gguf_error *err)
 {
-    struct gguf_edit *edit = NULL;
-    int rc = gguf_edit_new(node->snapshot, &edit, err);
+    struct gguf_edit *edit;
+    int rc = fs_node_begin_edit(node, &edit, err);
     if (rc == 0)
         rc = gguf_edit_remove(edit, key_of(node)->name, n_earlier_namesakes(node), err);
-    return finish(node, edit, rc, err);
+    return fs_node_end_edit(node, edit, rc, err);
 }
 
 static int rename_key(const struct fs_node *node, struct gguf_str name, struct gguf_error *err)
 {
     struct gguf_str old_name = key_of(node)->name;
     size_t nth = n_earlier_namesakes(node);
-    struct gguf_edit *edit = NULL;
-    int rc = gguf_edit_new(node->snapshot, &edit, err);
+    if (nth == 0 && gguf_str_equal(name, old_name))
+        return 0;
+    struct gguf_edit *edit;
+    int rc = fs_node_begin_edit(node, &edit, err);
     if (rc == 0 && gguf_snapshot_key(node->snapshot, name))
         rc = gguf_edit_remove(edit, name, 0, err);
     /* Moving NAME#2 onto NAME is done once the first has gone. */
     if (rc == 0 && !gguf_str_equal(name, old_name))
         rc = gguf_edit_rename(edit, old_name, nth, name, err);
-    return finish(node, edit, rc, err);
+    return fs_node_end_edit(node, edit, rc, err);
 }
 
 static const struct fs_attribute key_attributes[] = {
-    {"user.gguf.type", get_type, set_type},
+    {FS_TYPE_ATTRIBUTE, get_type, set_type},
     {0},
 };
 
 static const struct fs_kind key_kind = {
     .form = FS_TEXT,
-    .text = {.render = render_key, .follows_snapshot = true, .check = check_key, .save = save_key},
+    .text = {.render = render_key,
+             .follows_snapshot = true,
+             .check = check_key,
+             .save = save_key,
+             .copy = copy_key},
+    .time = time_of_key,
     .attributes = key_attributes,
     .remove = remove_key,
     .rename = rename_key,
@@ -150,29 +192,36 @@ static void key_name(const struct fs_node *dir, size_t index, struct gguf_buf *n
     gguf_buf_put(name, dir->snapshot->keys[index].name);
 }
 
-static int check_new_key(const struct fs_new_file *file, struct gguf_str draft, size_t n_checked,
-                         struct gguf_error *err)
+/* A key that was removed a moment ago has its true name, which its file's may only abridge. */
+static struct gguf_str name_of_new(const struct fs_new_file *file)
 {
-    if (file->former)
-        return check_key(file->former, draft, n_checked, err);
-    int rc = gguf_edit_check_key(file->name, err);
-    return rc < 0 ? rc : gguf_text_check(file->name, NULL, draft, n_checked, err);
+    return file->former ? key_of(file->former)->name : file->name;
 }
 
-/* A key that was removed a moment ago comes back with its type and in its place. */
+static const struct gguf_value *former_value(const struct fs_new_file *file)
+{
+    return file->former ? &key_of(file->former)->value : NULL;
+}
+
+static int check_new_key(const struct fs_node *dir, const struct fs_new_file *file,
+                         struct gguf_str draft, size_t n_checked, struct gguf_error *err)
+{
+    int rc = gguf_edit_check_key(file->name, err);
+    return rc < 0 ? rc
+                  : check_text(dir, name_of_new(file), former_value(file), draft, n_checked, err);
+}
+
 static int make_key(const struct fs_node *dir, const struct fs_new_file *file, struct gguf_str text,
                     struct gguf_error *err)
 {
-    const struct gguf_key *former = file->former ? key_of(file->former) : NULL;
-    struct gguf_str name = former ? former->name : file->name;
-    if (gguf_snapshot_key(dir->snapshot, name))
+    struct gguf_str name = name_of_new(file);
+    if (!file->replaces && gguf_snapshot_key(dir->snapshot, name))
         return gguf_fail(err, -EEXIST, "there is a key %s already; write to its file",
                          gguf_quote(name).text);
-    size_t place = former ? GGUF_MIN(file->former->index, n_keys(dir)) : GGUF_PLACE_LAST;
     struct gguf_owned_value parsed = {0};
-    int rc = gguf_text_parse(name, former ? &former->value : NULL, text, &parsed, err);
+    int rc = parse_text(dir, name, former_value(file), text, &parsed, err);
     if (rc == 0)
-        rc = set_key(dir, name, 0, &parsed.value, place, err);
+        rc = set_key(dir, name, 0, &parsed.value, file->place, err);
     gguf_buf_free(&parsed.storage);
     return rc;
 }
@@ -204,10 +253,10 @@ static int save_json(const struct fs_node *node, struct gguf_str text, struct gg
     struct gguf_edit *edit = NULL;
     int rc = gguf_json_parse(text, node->snapshot->keys, node->snapshot->n_keys, &list, err);
     if (rc == 0)
-        rc = gguf_edit_new(node->snapshot, &edit, err);
+        rc = fs_node_begin_edit(node, &edit, err);
     if (rc == 0)
         rc = gguf_edit_replace_keys(edit, list.keys, list.n_keys, err);
-    rc = finish(node, edit, rc, err);
+    rc = fs_node_end_edit(node, edit, rc, err);
     gguf_key_list_free(&list);
     return rc;
 }

@@ -22,6 +22,7 @@
 struct fs_kind;
 struct fs_listing;
 struct fs_tree;
+struct gguf_edit;
 struct gguf_view;
 
 /* Keeps alive something that is not part of the snapshot, such as a conversation. */
@@ -40,7 +41,9 @@ struct fs_node {
     /* `find` may set both, with a reference that the node takes over. Descendants share it. */
     void *object;
     const struct fs_holder *holder;
-    uint64_t undo_step; /* edits that share a value other than 0 are undone together */
+    uint64_t undo_step;     /* edits that share a value other than 0 are undone together */
+    struct gguf_edit *edit; /* if set, removing, renaming and copying gather here, uncommitted */
+    const char *type;       /* if set, text is checked and saved as this user.gguf.type */
 };
 
 /* A fixed entry of a directory. */
@@ -53,7 +56,10 @@ struct fs_row {
 struct fs_new_file {
     struct gguf_str name;         /* unescaped */
     const struct fs_node *former; /* what had the name until a moment ago, or NULL */
+    size_t place;                 /* among the items; SIZE_MAX is last */
+    bool replaces; /* the file exists, but its type was a guess, which is to be made again */
 };
+#define FS_NEW_FILE ((struct fs_new_file){.place = SIZE_MAX})
 
 /* A directory has the entries of all three sources that it fills in. */
 struct fs_directory {
@@ -76,8 +82,8 @@ struct fs_directory {
     /* FIFOs in the new directory start to deliver by themselves, and stop when it is removed. */
     int (*make_directory)(const struct fs_node *dir, const char *name, struct gguf_error *err);
     /* As the `check` and `save` of a text, for one of `item_kind` that does not exist yet. */
-    int (*check_file)(const struct fs_new_file *file, struct gguf_str draft, size_t n_checked,
-                      struct gguf_error *err);
+    int (*check_file)(const struct fs_node *dir, const struct fs_new_file *file,
+                      struct gguf_str draft, size_t n_checked, struct gguf_error *err);
     int (*make_file)(const struct fs_node *dir, const struct fs_new_file *file,
                      struct gguf_str text, struct gguf_error *err);
 
@@ -98,6 +104,8 @@ struct fs_text {
                  struct gguf_error *err);
     /* Take the whole text, as the user wrote it: final newline, byte-order mark and all. */
     int (*save)(const struct fs_node *node, struct gguf_str text, struct gguf_error *err);
+    /* Optional. Give the model of `other`, which is any node of it, exactly this file. */
+    int (*copy)(const struct fs_node *node, const struct fs_node *other, struct gguf_error *err);
 };
 
 /* Read-only bytes that can be mapped. */
@@ -121,9 +129,11 @@ struct fs_stream {
     void (*close)(void *reader);
 };
 
+#define FS_TYPE_ATTRIBUTE "user.gguf.type"
+
 /* An extended attribute. */
 struct fs_attribute {
-    const char *name; /* "user.gguf.type" */
+    const char *name;
     void (*get)(const struct fs_node *node, struct gguf_buf *value);
     int (*set)(const struct fs_node *node, struct gguf_str value, struct gguf_error *err);
 };
@@ -154,6 +164,8 @@ struct fs_kind {
 
     /* The rest is optional. */
     const struct fs_attribute *attributes; /* ended by {0} */
+    /* When it last changed, in nanoseconds since 1970. The default is the snapshot's time. */
+    int64_t (*time)(const struct fs_node *node);
     /* rm, or rmdir, which does not ask that the directory be empty. */
     int (*remove)(const struct fs_node *node, struct gguf_error *err);
     /* mv within the directory. `name` is unescaped, and may be taken already. */

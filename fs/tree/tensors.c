@@ -2,12 +2,12 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
-#include "fs/tree/tree.h"
 #include "fs/tree/views.h"
+#include "fs/tree/walk.h"
 #include "gguf/export.h"
 #include "gguf/layout.h"
 #include "gguf/npy.h"
-#include "gguf/store/store.h"
+#include "gguf/store/edit.h"
 
 static const struct gguf_tensor *tensor_of(const struct fs_node *node)
 {
@@ -49,6 +49,11 @@ static uint64_t identify(const struct fs_node *node)
     return XXH64(info->dims, info->n_dims * sizeof *info->dims, XXH64(place, sizeof place, 0));
 }
 
+static int64_t time_of(const struct fs_node *node)
+{
+    return node->snapshot->tensors_time;
+}
+
 static void get_type(const struct fs_node *node, struct gguf_buf *value)
 {
     gguf_layout_put_type(value, &tensor_of(node)->info);
@@ -81,15 +86,12 @@ static int edit_tensor(const struct fs_node *node, const struct gguf_str *new_na
 {
     struct gguf_str name = tensor_of(node)->info.name;
     size_t nth = count_namesakes(node);
-    struct gguf_edit *edit = NULL;
-    int rc = gguf_edit_new(node->snapshot, &edit, err);
+    struct gguf_edit *edit;
+    int rc = fs_node_begin_edit(node, &edit, err);
     if (rc >= 0)
         rc = new_name ? gguf_edit_rename_tensor(edit, name, nth, *new_name, err)
                       : gguf_edit_remove_tensor(edit, name, nth, err);
-    if (rc >= 0)
-        rc = gguf_store_commit(node->tree->store, edit, node->undo_step, err);
-    gguf_edit_free(edit);
-    return rc;
+    return fs_node_end_edit(node, edit, rc, err);
 }
 
 static int remove_tensor(const struct fs_node *node, struct gguf_error *err)
@@ -103,7 +105,7 @@ static int rename_tensor(const struct fs_node *node, struct gguf_str name, struc
 }
 
 static const struct fs_attribute attributes[] = {
-    {.name = "user.gguf.type", .get = get_type},
+    {.name = FS_TYPE_ATTRIBUTE, .get = get_type},
     {.name = "user.gguf.shape", .get = get_shape},
     {.name = "user.gguf.offset", .get = get_offset},
     {0},
@@ -113,6 +115,7 @@ static const struct fs_kind raw_kind = {
     .form = FS_BYTES,
     .bytes = {.open = open_raw, .size = raw_size, .version = identify},
     .attributes = attributes,
+    .time = time_of,
     .remove = remove_tensor,
     .rename = rename_tensor,
     .edits_model = true,
@@ -122,6 +125,7 @@ static const struct fs_kind array_kind = {
     .form = FS_BYTES,
     .bytes = {.open = open_npy, .version = identify},
     .attributes = attributes,
+    .time = time_of,
 };
 
 const struct fs_kind fs_tensors_kind = {

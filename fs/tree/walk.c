@@ -1,6 +1,8 @@
 /* Walking the tree, and the refusals that all kinds of node share. */
 #include "fs/tree/walk.h"
 
+#include <stdio.h>
+
 #include "fs/tree/root.h"
 #include "gguf/store/store.h"
 
@@ -68,6 +70,31 @@ bool fs_kind_takes_writes(const struct fs_kind *kind)
            (kind->form == FS_TEXT && kind->text.save);
 }
 
+bool fs_node_is_editable(const struct fs_node *node)
+{
+    return node->kind && node->kind->form == FS_TEXT && node->kind->text.save;
+}
+
+const struct fs_attribute *fs_node_attribute(const struct fs_node *node, const char *name)
+{
+    const struct fs_attribute *row = node->kind ? node->kind->attributes : NULL;
+    while (row && row->name && strcmp(row->name, name) != 0)
+        row++;
+    return row && row->name ? row : NULL;
+}
+
+struct gguf_quoted fs_node_type(const struct fs_node *node)
+{
+    const struct fs_attribute *attribute = fs_node_attribute(node, FS_TYPE_ATTRIBUTE);
+    struct gguf_buf value = {0};
+    struct gguf_quoted type;
+    if (attribute)
+        attribute->get(node, &value);
+    snprintf(type.text, sizeof type.text, "%s", gguf_buf_str(&value).bytes);
+    gguf_buf_free(&value);
+    return type;
+}
+
 static int check_model(struct fs_tree *tree, const struct fs_kind *kind, struct gguf_error *err)
 {
     return kind->edits_model ? gguf_store_check_writable(tree->store, err) : 0;
@@ -120,8 +147,8 @@ int fs_node_rename(const struct fs_node *node, const char *file_name, struct ggu
     return rc;
 }
 
-int fs_node_make_file(const struct fs_node *dir, const char *file_name,
-                      const struct fs_node *former, struct gguf_str text, struct gguf_error *err)
+int fs_node_make_file(const struct fs_node *dir, const char *file_name, struct fs_new_file file,
+                      struct gguf_str text, struct gguf_error *err)
 {
     const struct fs_directory *directory = &dir->kind->directory;
     if (!directory->make_file)
@@ -131,10 +158,37 @@ int fs_node_make_file(const struct fs_node *dir, const char *file_name,
     int rc = gguf_buf_check(&name, err);
     if (rc == 0)
         rc = check_model(dir->tree, directory->item_kind, err);
-    if (rc == 0) {
-        struct fs_new_file file = {gguf_buf_str(&name), former};
+    file.name = gguf_buf_str(&name);
+    if (rc == 0)
         rc = directory->make_file(dir, &file, text, err);
-    }
     gguf_buf_free(&name);
+    return rc;
+}
+
+int fs_node_check_file(const struct fs_node *dir, const char *file_name, struct fs_new_file file,
+                       struct gguf_str draft, size_t n_checked, struct gguf_error *err)
+{
+    struct gguf_buf name = {0};
+    fs_name_unescape(file_name, &name);
+    file.name = gguf_buf_str(&name);
+    int rc = dir->kind->directory.check_file(dir, &file, draft, n_checked, err);
+    gguf_buf_free(&name);
+    return rc;
+}
+
+int fs_node_begin_edit(const struct fs_node *node, struct gguf_edit **out, struct gguf_error *err)
+{
+    *out = node->edit;
+    return *out ? 0 : gguf_edit_new(node->snapshot, out, err);
+}
+
+int fs_node_end_edit(const struct fs_node *node, struct gguf_edit *edit, int rc,
+                     struct gguf_error *err)
+{
+    if (edit == node->edit)
+        return rc;
+    if (rc == 0)
+        rc = gguf_store_commit(node->tree->store, edit, node->undo_step, err);
+    gguf_edit_free(edit);
     return rc;
 }

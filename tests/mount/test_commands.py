@@ -99,7 +99,10 @@ def test_a_closed_standard_error_is_not_the_model(model):
         ("-o byteorder=odd m.gguf mnt", 2, "host, file, little or big"),
         ("-o readonly m.gguf mnt", 2, "readonly"),
         ("ls -o allow_other m.gguf", 2, "no option 'allow_other'"),
-        ("ctl m.gguf redo", 2, "undo, revert or compact"),
+        ("ctl m.gguf again", 2, "undo [N], redo [N], revert, compact or apply"),
+        ("ctl m.gguf undo 0", 2, "not a number of steps"),
+        ("ctl m.gguf revert 2", 2, "is not a command"),
+        ("ctl m.gguf redo", 1, "nothing to redo"),
         ("lost.gguf mnt", 1, "lost.gguf"),
         ("notes.txt mnt", 1, "notes.txt"),
         ("m-00001-of-00002.gguf mnt", 1, "m-00002-of-00002.gguf"),
@@ -137,10 +140,11 @@ def test_without_dev_fuse_it_says_what_still_works(model, tmp_path):
 
 def test_help_names_every_command(ggufs):
     text = ggufs("--help").stdout.decode()
-    commands = "ls cat put rm ctl check run tokenize render perplexity bench"
+    commands = "ls cat put rm mv ctl check run tokenize render perplexity bench"
     for command in commands.split():
         assert f"ggufs {command} MODEL" in text
         assert f"ggufs {command} MODEL" in ggufs(command, "--help").stdout.decode()
+    assert "ggufs cp FROM" in text
     assert ggufs("--version").stdout.startswith(b"ggufs ")
 
 

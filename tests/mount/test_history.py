@@ -1,12 +1,26 @@
-"""undo, revert and compact, and how a history knows its model."""
+"""undo, redo, revert and compact, and how a history knows its model."""
 
 import os
+import random
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 
 from tools.craft import craft
-from tools.editing import LONG, NAME, TEMPLATE, cat, complaint, ctl, model_bytes, put, write_model
+from tools.editing import (
+    LONG,
+    NAME,
+    TEMPLATE,
+    cat,
+    complaint,
+    ctl,
+    flags,
+    model_bytes,
+    put,
+    write_model,
+)
+from tools.saving import shell
 from tools.specimens import ARCHITECTURE, names
 
 UNDO_BYTES = 16 << 20
@@ -21,7 +35,7 @@ def has_nothing_to_undo(model):
     return "nothing to undo" in complaint("ctl", model, "undo")
 
 
-def test_undo_gives_back_the_very_bytes_of_each_step(model, ggufs, state_home):
+def test_undo_and_redo_give_back_the_very_bytes_of_each_step(model, ggufs, state_home):
     states = []
     for command, *arguments, text in [
         ("put", NAME, "other"),
@@ -34,11 +48,54 @@ def test_undo_gives_back_the_very_bytes_of_each_step(model, ggufs, state_home):
         states.append(model.read_bytes())
         ggufs(command, model, *arguments, input=text)
     assert b"__SPARE" in states[2] and b"__SPARE" not in states[3] and states[5] == states[0]
-    for state in reversed(states):
-        assert len(names(state_home / "ggufs")) == 1
-        ctl(model, "undo")
-        assert model.read_bytes() == state
-    assert has_nothing_to_undo(model) and names(state_home / "ggufs") == []
+    last = model.read_bytes()
+    for command, expected in ("undo", reversed(states)), ("redo", [*states[1:], last]):
+        for state in expected:
+            ctl(model, command)
+            assert model.read_bytes() == state and len(names(state_home / "ggufs")) == 1
+        assert f"nothing to {command}" in complaint("ctl", model, command)
+
+
+@pytest.mark.parametrize("options", [(), ("overlay=edits",)], ids=str)
+def test_several_steps_are_undone_and_redone_until_a_new_save(model, ggufs, monkeypatch, options):
+    monkeypatch.chdir(model.parent)
+    for text in "abcd":
+        put(model, NAME, text, *options)
+    for command, name in ("undo 3", "a"), (" REDO\t2\r", "c"), ("undo", "b"), ("redo 2", "d"):
+        ctl(model, command, *options)
+        assert cat(model, NAME, *options).decode() == f"{name}\n"
+    assert "the most is undo 4" in complaint("ctl", *flags(options), model, "undo", "5")
+    ggufs("ctl", *flags(options), model, "undo", "2")
+    put(model, NAME, "b", *options)  # which changes nothing
+    ctl(model, "redo", *options)
+    put(model, NAME, "e", *options)
+    assert "nothing to redo" in complaint("ctl", *flags(options), model, "redo")
+    ctl(model, "undo 4", *options)
+    assert cat(model, "model.gguf", *options) == model_bytes()
+
+
+def test_the_list_of_steps(model, mount):
+    start = datetime.now(UTC).replace(microsecond=0)
+    mounted = mount(model)
+    assert (mounted / "info/history").read_text() == ""
+    script = """cd $M; echo other > metadata/general.name; mv tensors/a tensors/$'c%09%1B'
+        rm metadata/general.name; echo again > metadata/general.name
+        echo '{"a": true, "b": true, "c": true}' > metadata.json; echo revert > ctl
+        echo gone > metadata/general.name; echo undo > ctl"""
+    shell(script, M=mounted)
+    mounted.unmount()
+    rows = [line.split("\t") for line in cat(model, "info/history").decode().splitlines()]
+    assert [(number, what) for number, _, what in rows] == [
+        ("1", "changed general.name"),
+        ("2", r"renamed tensor c\t\x1b"),
+        ("3", "changed general.name"),
+        ("4", "added a, added b, added c, removed general.architecture and 1 more"),
+        (
+            "5",
+            "revert: added general.architecture, added general.name, removed a, removed b and 2 more",
+        ),
+    ]
+    assert all(start <= datetime.fromisoformat(time) <= datetime.now(UTC) for _, time, _ in rows)
 
 
 def test_what_changes_nothing_writes_nothing(model, state_home):
@@ -89,6 +146,28 @@ def test_it_follows_a_model_that_is_moved_but_not_one_that_is_copied(model, tmp_
     assert moved.read_bytes() == model_bytes()
 
 
+def test_a_copy_leaves_the_history_of_a_model_that_is_unplugged(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    model = write_model(disk / "m.gguf")
+    put(model, NAME, LONG)
+    copy = shutil.copy(model, tmp_path / "copy.gguf")
+    away = disk.rename(tmp_path / "away")
+    put(copy, NAME, "of the copy")
+    away.rename(disk)
+    ctl(model, "revert")
+    assert model.read_bytes() == model_bytes()
+    assert cat(copy, NAME) == b"of the copy\n"
+
+
+def test_a_revert_with_nothing_on_record_says_so(model, ggufs, mount):
+    assert b"no edit of this model is on record" in ggufs("ctl", model, "revert").stderr
+    put(model, NAME, "other")
+    assert ggufs("ctl", model, "revert").stderr == b""
+    mounted = mount(model)
+    (mounted / "ctl").write_text("revert")
+    assert "revert changed nothing" in mounted.errors()
+
+
 @pytest.mark.parametrize("kind", ["the original", "the edited header with other weights"])
 def test_another_model_under_the_old_name_has_none(model, tmp_path, kind):
     put(model, NAME, "other")
@@ -115,6 +194,30 @@ def test_a_small_edit_is_small_to_keep(tmp_path, state_home):
     put(model, path, cat(model, path).replace(b"\nt50000\n", b"\nanother\n"))
     (history,) = (state_home / "ggufs").iterdir()
     assert history.stat().st_size < 4096
+
+
+def test_distant_changes_are_small_to_keep(tmp_path, state_home, ggufs):
+    chance, n_tokens = random.Random(1), 100_000
+    keys = [
+        ("test.tokens", "string[]", [f"t{i}" for i in range(n_tokens)]),
+        ("test.types", "i32[]", [1 + 2 * (i % 30_000 < 5) for i in range(n_tokens)]),
+    ]
+    model = write_model(tmp_path / "m.gguf", keys=keys)
+    states = []
+    for path in ["metadata/test.tokens", "metadata/test.types"] * 3:
+        states.append(model.read_bytes())
+        lines = cat(model, path).splitlines(keepends=True)
+        lines[chance.randrange(99)] = lines[-chance.randrange(1, 99)] = b"1234567\n"
+        lines.insert(chance.randrange(n_tokens // 2), b"7\n")
+        del lines[chance.randrange(n_tokens // 2, n_tokens)]
+        put(model, path, b"".join(lines))
+    states.append(model.read_bytes())
+    ggufs("mv", model, "metadata/test.tokens", "metadata/test.words")
+    (history,) = (state_home / "ggufs").iterdir()
+    assert history.stat().st_size < 8192
+    for state in reversed(states):
+        ctl(model, "undo")
+        assert model.read_bytes() == state
 
 
 def test_old_steps_go_and_the_original_stays(model, state_home):

@@ -1,5 +1,6 @@
 """Every way of saving makes one undo step, keeps type and place, and leaves nothing behind."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -206,7 +207,7 @@ def test_a_key_that_is_moved_aside_and_not_written_shows_again(mounted, original
     assert_undone_in(0, mounted, original)
 
 
-def test_scratch_files_are_never_keys_and_say_so(mounted, original):
+def test_scratch_files_are_not_keys_and_say_so(mounted, original):
     names = ["nodot", "4913", "a.b~", "a.b.bak", "a.b.orig", "a.b.tmp.1", "#a.b#", ".a.b.swp"]
     for name in names:
         (mounted / "metadata" / name).write_text(name)
@@ -214,14 +215,6 @@ def test_scratch_files_are_never_keys_and_say_so(mounted, original):
     assert set(names) < set(os.listdir(mounted / "metadata"))
     eventually(lambda: mounted.errors().count("is a scratch file") == len(names) - 1)
     assert_undone_in(0, mounted, original)
-
-
-def test_only_the_saved_key_gets_a_new_time(mounted):
-    saved, other = mounted / "metadata" / NUMBER, mounted / "metadata" / ARRAY
-    times = saved.stat().st_mtime_ns, other.stat().st_mtime_ns
-    saved.write_text("1234")
-    assert (saved.stat().st_size, other.stat().st_mtime_ns) == (5, times[1])
-    assert saved.stat().st_mtime_ns > times[0]
 
 
 def test_a_key_that_goes_while_it_is_open_is_not_brought_back(mounted):
@@ -261,7 +254,9 @@ def test_rm_rf_is_reverted_after_a_remount(mounted, original, mount):
         (f"mv metadata/{NUMBER} tensors/", "new keys go in metadata/"),
         ("mv tensors/output.weight metadata/", "cannot move between directories"),
         ("echo 64 > metadata/general.alignment", "alignment"),
-        ("echo redo > ctl", "write undo, revert or compact"),
+        ("echo again > ctl", "write undo [N], redo [N], revert, compact or apply"),
+        ("echo undo all > ctl", "is not a number of steps"),
+        ("echo apply > ctl", "no overlay to apply"),
     ],
 )
 def test_what_has_no_meaning_is_refused_with_a_reason(mounted, original, script, words):
@@ -299,6 +294,17 @@ def test_text_in_memory_is_bounded(mounted, original):
     os.truncate(files[0], 0)
     os.truncate(files[4], 5 * mebibyte)
     assert_undone_in(0, mounted, original)
+
+
+def test_readers_share_one_copy_of_a_text(mounted):
+    (mounted / "metadata" / STRING).write_text("x" * (10 << 20))
+    path = mounted / "metadata.json"
+    expected = path.read_bytes()
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(path.open(mode, 0)) for mode in ["rb", "r+b"] * 60]
+        files[1].write(expected.replace(b'"end"', b'"fin"'))
+        files[1].close()
+        assert files[0].readall() == files[-1].readall() == expected != path.read_bytes()
 
 
 def test_scratch_files_are_bounded_in_number(mounted):

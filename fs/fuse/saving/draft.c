@@ -1,0 +1,525 @@
+/* Drafts: reading and writing them, and when they are saved or taken back. */
+#include "fs/fuse/saving/draft.h"
+
+#include <stdlib.h>
+
+#include "fs/fuse/inodes.h"
+#include "fs/fuse/saving/scratch.h"
+#include "fs/tree/root.h"
+#include "gguf/store/store.h"
+
+struct fs_draft {
+    struct fs_writer writer; /* first, so that a slot leads to its drafts */
+    struct fs_mount *mount;
+    struct fs_inode *inode;
+    bool writes;
+
+    pthread_mutex_t lock;
+    struct fs_buffer *buffer; /* NULL while it works on its inode's scratch file */
+    bool edits_model;
+    size_t n_checked;
+    bool only_appends;
+    size_t n_saved;          /* while it only appends: the length of what the file has already */
+    struct fs_node original; /* what a provisional save replaced; {0} if it made the key */
+    uint64_t undo_step;
+    int refusal; /* of a write */
+    int outcome; /* of the latest save */
+};
+
+static struct gguf_str text_of(const struct fs_draft *draft)
+{
+    return fs_buffer_text(draft->buffer);
+}
+
+/* A copy, since others change it. */
+static struct fs_writer writer_of(const struct fs_draft *draft)
+{
+    pthread_mutex_lock(&draft->mount->lock);
+    struct fs_writer writer = draft->writer;
+    pthread_mutex_unlock(&draft->mount->lock);
+    return writer;
+}
+
+static void set_state(struct fs_draft *draft, int state)
+{
+    pthread_mutex_lock(&draft->mount->lock);
+    fs_writer_set_state(&draft->writer, state);
+    pthread_mutex_unlock(&draft->mount->lock);
+}
+
+/* ---- Loading ---- */
+
+/* Rule 1: put what is not yet saved behind the text that the file has now. */
+static int catch_up(struct fs_draft *draft, const struct fs_spot *spot, struct gguf_error *err)
+{
+    struct fs_slot *slot = spot->slot;
+    struct fs_buffers *all = &draft->mount->saving->buffers;
+    struct fs_buffer *buffer = NULL;
+    struct gguf_buf guessed = {0};
+    pthread_mutex_lock(&draft->mount->lock);
+    if (gguf_str_ends(gguf_buf_str(&slot->guessed_text), "\n"))
+        gguf_buf_put(&guessed, gguf_buf_str(&slot->guessed_text));
+    bool is_as_rendered = !slot->is_emptied && guessed.n_bytes == 0;
+    if (slot->is_emptied && slot->undo_step)
+        draft->undo_step = slot->undo_step;
+    pthread_mutex_unlock(&draft->mount->lock);
+
+    int rc = fs_buffer_new(all, is_as_rendered ? &spot->file : &(struct fs_node){0}, &buffer, err);
+    if (rc == 0)
+        rc = fs_buffer_write(&buffer, 0, gguf_buf_str(&guessed), err);
+    size_t n_saved = rc == 0 ? fs_buffer_text(buffer).n_bytes : 0;
+    if (rc == 0 && draft->buffer) {
+        struct gguf_str old = text_of(draft);
+        struct gguf_str unsaved = {old.bytes + draft->n_saved, old.n_bytes - draft->n_saved};
+        rc = fs_buffer_write(&buffer, n_saved, unsaved, err);
+    }
+    if (rc == 0) {
+        GGUF_SWAP(draft->buffer, buffer);
+        draft->n_checked = draft->n_saved = n_saved;
+    }
+    fs_buffer_unref(buffer);
+    gguf_buf_free(&guessed);
+    return rc;
+}
+
+static int load_to_read(struct fs_draft *draft, struct gguf_error *err)
+{
+    struct fs_mount *mount = draft->mount;
+    /* Asked first: a new key is in the tree before it stops being an extra. */
+    pthread_mutex_lock(&mount->lock);
+    bool is_new = draft->inode->is_extra;
+    pthread_mutex_unlock(&mount->lock);
+    struct fs_node node;
+    int rc = fs_inode_resolve(mount, draft->inode, NULL, &node, err);
+    if (node.kind == &fs_errors_kind)
+        fs_scratch_report(mount);
+    if (rc == 0 || (rc == -ENOENT && is_new))
+        rc = fs_buffer_new(&mount->saving->buffers, &node, &draft->buffer, err);
+    fs_node_release(&node);
+    return rc;
+}
+
+/* The draft has joined the spot's slot. */
+static int load_to_write(struct fs_draft *draft, const struct fs_spot *spot, int flags,
+                         struct gguf_error *err)
+{
+    struct fs_mount *mount = draft->mount;
+    int rc = spot->file.kind ? fs_tree_check_writable(mount->tree, spot->file.kind, err) : 0;
+    if (rc < 0)
+        return rc;
+    draft->edits_model = spot->slot->edits_model;
+    draft->only_appends = !(flags & O_TRUNC);
+    if (draft->only_appends && (flags & O_APPEND))
+        return catch_up(draft, spot, err);
+    const struct fs_node *source = draft->only_appends ? &spot->file : &(struct fs_node){0};
+    rc = fs_buffer_new(&mount->saving->buffers, source, &draft->buffer, err);
+    if (rc == 0)
+        draft->n_checked = draft->n_saved = text_of(draft).n_bytes;
+    return rc;
+}
+
+static int open_to_write(struct fs_draft *draft, int flags, struct gguf_error *err)
+{
+    struct fs_mount *mount = draft->mount;
+    struct fs_writer *writer = &draft->writer;
+    struct fs_spot spot;
+    int rc = fs_spot_of_inode(mount, draft->inode, &spot, err);
+    if (rc < 0)
+        return rc;
+    struct fs_slot *slot = spot.slot;
+    if ((flags & (O_APPEND | O_TRUNC)) == O_APPEND)
+        fs_await_emptying(mount, slot);
+
+    /* It joins before it looks, so that it misses no save. */
+    pthread_mutex_lock(&mount->lock);
+    fs_writer_join(writer, slot);
+    writer->state = flags & O_TRUNC ? FS_TRUNCATED : FS_CLEAN;
+    writer->is_new = (draft->inode->is_extra && !draft->inode->scratch) ||
+                     (slot->is_guessed && slot->is_emptied);
+    if (writer->is_new)
+        writer->type = slot->type;
+    bool is_new = writer->is_new;
+    pthread_mutex_unlock(&mount->lock);
+
+    rc = fs_spot_resolve(&spot, err);
+    if (rc == 0)
+        rc = spot.file.kind || is_new ? load_to_write(draft, &spot, flags, err) : -ENOENT;
+    if (rc < 0) {
+        pthread_mutex_lock(&mount->lock);
+        fs_writer_leave(writer);
+        writer->state = FS_CLEAN;
+        pthread_mutex_unlock(&mount->lock);
+    }
+    fs_spot_close(&spot);
+    return rc;
+}
+
+static int load(struct fs_draft *draft, int flags, struct gguf_error *err)
+{
+    return draft->writes ? open_to_write(draft, flags, err) : load_to_read(draft, err);
+}
+
+/* ---- Opening and closing ---- */
+
+static struct fs_draft *draft_new(struct fs_mount *mount, struct fs_inode *inode, bool writes)
+{
+    struct fs_draft *draft = malloc(sizeof *draft);
+    if (!draft)
+        return NULL;
+    *draft = (struct fs_draft){.mount = mount,
+                               .inode = inode,
+                               .writes = writes,
+                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                               .undo_step = gguf_store_new_group(mount->tree->store)};
+    pthread_mutex_lock(&mount->lock);
+    inode->n_refs++;
+    inode->n_drafts++;
+    pthread_mutex_unlock(&mount->lock);
+    return draft;
+}
+
+static int hand_over(struct fs_draft *draft, int rc, struct fs_draft **out)
+{
+    if (rc < 0)
+        fs_draft_free(draft);
+    else
+        *out = draft;
+    return rc == -ENOENT ? -ESTALE : rc;
+}
+
+int fs_draft_open(struct fs_mount *mount, struct fs_inode *inode, int flags, struct fs_draft **out,
+                  struct gguf_error *err)
+{
+    struct fs_draft *draft =
+        draft_new(mount, inode, (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC));
+    if (!draft)
+        return gguf_fail_memory(err);
+    pthread_mutex_lock(&mount->lock);
+    bool is_scratch = inode->scratch != NULL;
+    pthread_mutex_unlock(&mount->lock);
+    int rc = !is_scratch       ? load(draft, flags, err)
+             : flags & O_TRUNC ? fs_draft_resize(draft, 0, err)
+                               : 0;
+    return hand_over(draft, rc, out);
+}
+
+int fs_draft_create(struct fs_spot *spot, struct fs_inode *inode, int flags, struct fs_draft **out,
+                    struct gguf_error *err)
+{
+    struct fs_slot *slot = spot->slot;
+    struct fs_draft *draft = draft_new(slot->mount, inode, true);
+    if (!draft)
+        return gguf_fail_memory(err);
+    pthread_mutex_lock(&slot->mount->lock);
+    draft->writer = (struct fs_writer){.state = FS_TRUNCATED,
+                                       .is_new = !spot->file.kind,
+                                       .is_provisional = slot->former.kind != NULL,
+                                       .type = slot->type};
+    fs_writer_join(&draft->writer, slot);
+    if (slot->former.kind)
+        draft->undo_step = slot->undo_step;
+    GGUF_SWAP(draft->original, slot->former);
+    pthread_mutex_unlock(&slot->mount->lock);
+    return hand_over(draft, load_to_write(draft, spot, flags & O_APPEND ? O_APPEND : O_TRUNC, err),
+                     out);
+}
+
+void fs_draft_free(struct fs_draft *draft)
+{
+    if (!draft)
+        return;
+    struct fs_mount *mount = draft->mount;
+    pthread_mutex_lock(&mount->lock);
+    if (draft->writer.slot)
+        fs_writer_leave(&draft->writer);
+    draft->inode->n_drafts--;
+    fs_inode_unref_locked(mount, draft->inode, 1);
+    pthread_mutex_unlock(&mount->lock);
+    fs_node_release(&draft->original);
+    fs_buffer_unref(draft->buffer);
+    free(draft);
+}
+
+/* ---- Reading and writing ---- */
+
+/* Lock and give the text to work on: the scratch file's, or the draft's own. Call leave anyway. */
+static int enter(struct fs_draft *draft, struct fs_buffer ***buffer, struct gguf_error *err)
+{
+    pthread_mutex_lock(&draft->lock);
+    *buffer = &draft->buffer;
+    if (draft->buffer)
+        return 0;
+    pthread_mutex_lock(&draft->mount->lock);
+    if (draft->inode->scratch) {
+        *buffer = &draft->inode->scratch->buffer;
+        return 0;
+    }
+    pthread_mutex_unlock(&draft->mount->lock);
+    /* It was opened as a scratch file, which has since been saved. */
+    return load(draft, 0, err);
+}
+
+static void leave(struct fs_draft *draft, struct fs_buffer **buffer, bool has_written)
+{
+    if (buffer != &draft->buffer) {
+        draft->inode->n_bytes = fs_buffer_text(*buffer).n_bytes;
+        if (has_written)
+            fs_inode_touch(draft->inode);
+        pthread_mutex_unlock(&draft->mount->lock);
+    }
+    pthread_mutex_unlock(&draft->lock);
+}
+
+uint64_t fs_draft_size(struct fs_draft *draft)
+{
+    struct fs_buffer **buffer;
+    struct gguf_error ignored;
+    uint64_t n_bytes = enter(draft, &buffer, &ignored) == 0 ? fs_buffer_text(*buffer).n_bytes : 0;
+    leave(draft, buffer, false);
+    return n_bytes;
+}
+
+int fs_draft_read(struct fs_draft *draft, uint64_t offset, size_t max_bytes, struct gguf_buf *part,
+                  struct gguf_error *err)
+{
+    struct fs_buffer **buffer;
+    int rc = enter(draft, &buffer, err);
+    struct gguf_str text = rc == 0 ? fs_buffer_text(*buffer) : (struct gguf_str){0};
+    if (offset < text.n_bytes)
+        gguf_buf_append(part, text.bytes + offset, GGUF_MIN(max_bytes, text.n_bytes - offset));
+    leave(draft, buffer, false);
+    return rc < 0 ? rc : gguf_buf_check(part, err);
+}
+
+static struct fs_save save_of(const struct fs_draft *draft)
+{
+    struct fs_writer writer = writer_of(draft);
+    return (struct fs_save){.text = text_of(draft),
+                            .type = writer.type,
+                            .undo_step = draft->undo_step,
+                            .is_new = writer.is_new,
+                            .former = writer.is_provisional ? &draft->original : NULL,
+                            .writer = &draft->writer};
+}
+
+/* Resolve the draft's name; if it appends, its text is then up to date. Close the spot anyway. */
+static int look(struct fs_draft *draft, bool is_saving, struct fs_spot *spot,
+                struct gguf_error *err)
+{
+    pthread_mutex_lock(&draft->mount->lock);
+    bool is_overtaken = draft->writer.is_overtaken;
+    draft->writer.is_overtaken = false;
+    pthread_mutex_unlock(&draft->mount->lock);
+    *spot = fs_spot_of_writer(draft->mount, &draft->writer);
+    int rc = fs_spot_resolve(spot, err);
+    if (rc < 0 || !draft->only_appends)
+        return rc;
+    /* The file may also have been emptied, or changed by the engine. But a last line that the
+     * draft has not finished would be split by reading it back. */
+    bool has_open_line = draft->n_saved > 0 && text_of(draft).bytes[draft->n_saved - 1] != '\n';
+    return is_overtaken || (is_saving && !has_open_line) ? catch_up(draft, spot, err) : 0;
+}
+
+static int write_own(struct fs_draft *draft, uint64_t offset, struct gguf_str bytes,
+                     struct gguf_error *err)
+{
+    set_state(draft, FS_WRITTEN);
+    draft->only_appends &= offset == FS_DRAFT_END;
+    struct fs_spot spot;
+    int rc = look(draft, false, &spot, err);
+    size_t n_before = text_of(draft).n_bytes;
+    offset = offset == FS_DRAFT_END ? n_before : offset;
+    if (offset < draft->n_checked)
+        draft->n_checked = 0;
+    if (rc == 0)
+        rc = fs_buffer_write(&draft->buffer, offset, bytes, err);
+    /* Text that is patched in the middle, or has a gap, may pass through states that are wrong. */
+    if (rc == 0 && offset <= n_before && offset + bytes.n_bytes >= n_before) {
+        struct fs_save save = save_of(draft);
+        rc = fs_spot_check(&spot, &save, draft->n_checked, err);
+        draft->n_checked = save.text.n_bytes;
+    }
+    fs_spot_close(&spot);
+    return rc;
+}
+
+int fs_draft_write(struct fs_draft *draft, uint64_t offset, struct gguf_str bytes,
+                   struct gguf_error *err)
+{
+    struct fs_buffer **buffer;
+    int rc = enter(draft, &buffer, err);
+    if (rc == 0 && buffer != &draft->buffer)
+        rc = fs_buffer_write(buffer, offset == FS_DRAFT_END ? draft->inode->n_bytes : offset, bytes,
+                             err);
+    else if (rc == 0 && (rc = draft->refusal) == 0)
+        rc = draft->refusal = write_own(draft, offset, bytes, err);
+    leave(draft, buffer, true);
+    return rc;
+}
+
+int fs_draft_resize(struct fs_draft *draft, uint64_t n_bytes, struct gguf_error *err)
+{
+    struct fs_buffer **buffer;
+    int rc = enter(draft, &buffer, err);
+    if (rc == 0)
+        rc = fs_buffer_resize(buffer, n_bytes, err);
+    if (rc == 0 && buffer == &draft->buffer) {
+        set_state(draft, FS_WRITTEN);
+        draft->only_appends = false;
+        draft->n_checked = 0;
+        draft->refusal = n_bytes == 0 ? 0 : draft->refusal;
+    }
+    leave(draft, buffer, true);
+    return rc;
+}
+
+/* ---- Saving. The static functions run within an edit. ---- */
+
+static int restore(const struct fs_node *original, const struct fs_spot *spot,
+                   struct gguf_error *err)
+{
+    if (!original->kind)
+        return spot->file.kind ? fs_node_remove(&spot->file, err) : 0;
+    if (original->kind->text.copy)
+        return original->kind->text.copy(original, &spot->dir, err);
+    struct gguf_buf text = {0};
+    int rc = original->kind->text.render(original, &text, err);
+    if (rc == 0 && spot->file.kind)
+        rc = spot->file.kind->text.save(&spot->file, gguf_buf_str(&text), err);
+    gguf_buf_free(&text);
+    return rc;
+}
+
+/* Rule 2. */
+static void take_back(struct fs_draft *draft, struct fs_spot *spot)
+{
+    struct gguf_error err = {""};
+    spot->dir.undo_step = spot->file.undo_step = draft->undo_step;
+    spot->dir.type = spot->file.type = NULL;
+    if (restore(&draft->original, spot, &err) < 0) {
+        fs_inode_report(draft->mount, draft->inode, NULL, &err);
+        return;
+    }
+    pthread_mutex_lock(&draft->mount->lock);
+    draft->writer.is_provisional = false;
+    fs_slot_overtake(spot->slot, &draft->writer);
+    pthread_mutex_unlock(&draft->mount->lock);
+}
+
+static int save_at(struct fs_draft *draft, struct fs_spot *spot, bool is_final,
+                   struct gguf_error *err)
+{
+    struct fs_save save = save_of(draft);
+    int rc = fs_spot_save(spot, &save, err);
+    if (rc < 0)
+        return rc;
+    /* What was appended stays, since others may have appended after it. */
+    bool is_provisional = !is_final && !draft->only_appends;
+    if (!save.former || !is_provisional) {
+        fs_node_release(&draft->original);
+        if (is_provisional)
+            draft->original = fs_node_copy(&spot->file);
+        draft->original.type = NULL;
+    }
+    draft->n_saved = save.text.n_bytes;
+    pthread_mutex_lock(&draft->mount->lock);
+    draft->writer.is_provisional = is_provisional;
+    draft->writer.type.text[0] = '\0';
+    pthread_mutex_unlock(&draft->mount->lock);
+    return 0;
+}
+
+static int commit(struct fs_draft *draft, bool is_final, struct gguf_error *err)
+{
+    struct fs_spot spot;
+    int rc = look(draft, true, &spot, err);
+    struct fs_writer writer = writer_of(draft);
+    /* Creating a file is no reason to empty what another has saved there since. */
+    bool is_moot = writer.state == FS_TRUNCATED && writer.is_new && spot.file.kind;
+    if (draft->refusal < 0)
+        rc = draft->refusal;
+    else if (rc == 0 && !is_moot)
+        rc = save_at(draft, &spot, is_final, err);
+    if (rc < 0 && spot.dir.kind && writer.is_provisional)
+        take_back(draft, &spot);
+
+    pthread_mutex_lock(&draft->mount->lock);
+    if (writer.state == FS_TRUNCATED && !is_moot) {
+        spot.slot->is_emptied = true;
+        spot.slot->undo_step = draft->undo_step;
+    }
+    fs_writer_set_state(&draft->writer, FS_CLEAN);
+    pthread_mutex_unlock(&draft->mount->lock);
+    fs_spot_close(&spot);
+    return rc;
+}
+
+/* Returns the state that it had. */
+static int await_close_until(struct fs_draft *draft, int64_t deadline_ns)
+{
+    pthread_mutex_lock(&draft->mount->lock);
+    draft->writer.awaited_until_ns = deadline_ns;
+    int state = draft->writer.state;
+    pthread_mutex_unlock(&draft->mount->lock);
+    return state;
+}
+
+int fs_draft_save(struct fs_draft *draft, bool is_final, struct gguf_error *err)
+{
+    struct fs_mount *mount = draft->mount;
+    pthread_mutex_lock(&draft->lock);
+    if (!draft->buffer) {
+        draft->outcome = fs_scratch_settle(mount, draft->inode, false, err);
+    } else if (await_close_until(draft, fs_now_ns() + FS_PATIENCE_NS) == FS_WRITTEN) {
+        fs_edit_begin(mount, draft->edits_model);
+        draft->outcome = commit(draft, is_final, err);
+        fs_edit_end(mount, draft->edits_model);
+    } else if (is_final && draft->outcome == 0 && writer_of(draft).state == FS_CLEAN) {
+        pthread_mutex_lock(&mount->lock);
+        draft->writer.is_provisional = false;
+        pthread_mutex_unlock(&mount->lock);
+    }
+    int rc = draft->outcome;
+    pthread_mutex_unlock(&draft->lock);
+    return rc;
+}
+
+void fs_draft_finish(struct fs_draft *draft)
+{
+    struct fs_mount *mount = draft->mount;
+    struct gguf_error err = {""};
+    int rc = 0;
+    pthread_mutex_lock(&draft->lock);
+    if (!draft->buffer) {
+        rc = draft->writes ? fs_scratch_settle(mount, draft->inode, true, &err) : 0;
+    } else if (await_close_until(draft, INT64_MAX) != FS_CLEAN) {
+        fs_edit_begin(mount, draft->edits_model);
+        /* It may have been overtaken meanwhile. */
+        if (writer_of(draft).state != FS_CLEAN)
+            rc = commit(draft, true, &err);
+        fs_edit_end(mount, draft->edits_model);
+    }
+    pthread_mutex_unlock(&draft->lock);
+    if (rc < 0)
+        fs_inode_report(mount, draft->inode, NULL, &err);
+}
+
+/* One that was flushed and not written, so that only the news of its last close is missing. */
+static struct fs_draft *find_closed(const struct fs_saving *saving)
+{
+    for (struct fs_slot *slot = TAILQ_FIRST(&saving->slots); slot;
+         slot = TAILQ_NEXT(slot, among_all))
+        for (struct fs_writer *writer = LIST_FIRST(&slot->writers); writer;
+             writer = LIST_NEXT(writer, among_writers))
+            if (writer->state == FS_TRUNCATED && writer->awaited_until_ns > 0)
+                return (struct fs_draft *)writer;
+    return NULL;
+}
+
+void fs_saving_end(struct fs_mount *mount, bool is_unmounted)
+{
+    /* An unmount proves that every file was closed, and drops the kernel's queue. */
+    for (struct fs_draft *draft; is_unmounted && (draft = find_closed(mount->saving));)
+        fs_draft_finish(draft);
+    fs_scratch_end(mount);
+}

@@ -1,0 +1,103 @@
+/* How the calls that programs make become saves. This folder owns that state, and every request
+ * that may change a text file or a name goes through it.
+ *
+ * A program does not "save a key". It truncates and writes, or renames a temporary file onto it, or
+ * moves it aside or removes it and writes it anew, and several programs may do so at once. So a
+ * NAME is in one of these states:
+ *
+ *   state     the tree   lookup   comes from                 ends with
+ *   file      has it     finds    a save
+ *   new       lacks it   finds    create                     a save, or its last close
+ *   scratch   lacks it   finds    create, or mv of a file,   mv onto a file, which saves; rm; or
+ *                                 to a temporary name        the unmount, see scratch.h
+ *   hidden    has it     misses   mv to a temporary name;    create, or a second
+ *                                 rm of what cannot go
+ *   removed   lacks it   misses   rm                         create, which gives it its old type
+ *                                                            and place; or a second with no edit
+ *
+ * An open file is a DRAFT, a private copy of the text. A draft that writes belongs to the name and
+ * not to the inode, so it still reaches the key after another program has replaced the file.
+ *
+ *   state       comes from                 flush or fsync   last close
+ *   clean       open; a save
+ *   truncated   O_TRUNC; create                             saves the empty text
+ *   written     write; ftruncate           saves            saves
+ *
+ * A shell flushes between opening and writing, which is why a truncated draft waits for its last
+ * close. The kernel reports that only after the shell has moved on, so whatever would build on the
+ * empty text (>>, mv, setfattr, ctl) first waits for it, for a second at most.
+ *
+ * The promise is that saves take effect one at a time, and that none that was acknowledged is lost
+ * except to a later one that replaces it. Three rules keep it:
+ *
+ *   1. A draft that only appends adds to the text as it is when it is saved, not when it was
+ * opened.
+ *   2. Every close of a duplicate flushes, perhaps half a text. Such a save is provisional: if the
+ *      rest is refused, the draft takes it back.
+ *   3. A save OVERTAKES the other drafts of its name. What they saved is then no longer theirs to
+ *      take back, and what they truncated no longer theirs to empty. metadata.json and ctl overtake
+ *      the drafts of every key, and every key those of metadata.json.
+ *
+ * Locks are taken in the order: a draft's, one of the two edit locks, the mount's. */
+#ifndef FS_FUSE_SAVING_SAVING_H
+#define FS_FUSE_SAVING_SAVING_H
+
+#include "fs/fuse/state.h"
+
+struct fs_draft;
+
+int fs_saving_open(struct fs_mount *mount, struct gguf_error *err);
+/* No request is served any more: save what was only waiting, and say what is lost. */
+void fs_saving_end(struct fs_mount *mount, bool is_unmounted);
+/* After all drafts have been freed. It frees the inodes' scratch files too. */
+void fs_saving_close(struct fs_mount *mount);
+
+/* ---- Names ---- */
+
+/* `flags` and `mode` are those of open. Gives a reference to the inode, also after a failure
+ * unless it is NULL. */
+int fs_saving_create(struct fs_mount *mount, struct fs_inode *dir, const char *name, int flags,
+                     mode_t mode, struct fs_inode **inode, struct fs_draft **draft,
+                     struct gguf_error *err);
+int fs_saving_remove(struct fs_mount *mount, struct fs_inode *dir, const char *name,
+                     struct gguf_error *err);
+int fs_saving_rename(struct fs_mount *mount, struct fs_inode *dir, const char *name,
+                     struct fs_inode *new_dir, const char *new_name, struct gguf_error *err);
+/* Give lines to a control file. */
+int fs_saving_control(struct fs_mount *mount, struct fs_inode *inode, struct gguf_str lines,
+                      struct gguf_error *err);
+
+/* Convert a key, or give the type to the text that is still being written. */
+int fs_saving_set_type(struct fs_mount *mount, struct fs_inode *inode, struct gguf_str type,
+                       struct gguf_error *err);
+/* The type that waits for such a text; empty if none does. */
+struct gguf_quoted fs_saving_waiting_type(struct fs_mount *mount, const struct fs_inode *inode);
+
+/* The caller of these holds the mount's lock. */
+bool fs_saving_hides(struct fs_mount *mount, const struct fs_inode *dir, const char *name);
+/* Drop the scratch files below directories that were removed. */
+void fs_saving_prune(struct fs_mount *mount);
+void fs_scratch_free(struct fs_scratch *scratch);
+
+/* ---- Drafts. All saves of one draft in a row are one undo step. ---- */
+
+#define FS_DRAFT_END UINT64_MAX
+
+/* `flags` are those of open. -ESTALE has the kernel look the name up again. */
+int fs_draft_open(struct fs_mount *mount, struct fs_inode *inode, int flags, struct fs_draft **out,
+                  struct gguf_error *err);
+uint64_t fs_draft_size(struct fs_draft *draft);
+int fs_draft_read(struct fs_draft *draft, uint64_t offset, size_t max_bytes, struct gguf_buf *part,
+                  struct gguf_error *err);
+/* Once a write is refused, so is everything else until the text is cut. */
+int fs_draft_write(struct fs_draft *draft, uint64_t offset, struct gguf_str bytes,
+                   struct gguf_error *err);
+int fs_draft_resize(struct fs_draft *draft, uint64_t n_bytes, struct gguf_error *err);
+/* For flush; or for fsync, which is final and never taken back. */
+int fs_draft_save(struct fs_draft *draft, bool is_final, struct gguf_error *err);
+/* For the last close. A failure goes to `errors`. */
+void fs_draft_finish(struct fs_draft *draft);
+/* It saves nothing. */
+void fs_draft_free(struct fs_draft *draft);
+
+#endif
