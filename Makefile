@@ -10,13 +10,17 @@ JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-PACKAGES := fuse3 openblas libpcre2-8 jansson libutf8proc libxxhash
+# OpenBLAS is loaded at run time, so building does not need it.
+PACKAGES := 'fuse3 >= 3.14' 'libpcre2-8 >= 10.40' 'jansson >= 2.14' libutf8proc 'libxxhash >= 0.8'
 # Contraction stays off so that results do not depend on the compiler or the CPU.
 COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DGGUFS_VERSION='"$(VERSION)"' -I. \
 	-pthread -ffp-contract=off -Wall -Wextra -Wshadow -Wmissing-prototypes -Wvla \
 	$(PACKAGE_FLAGS) $(CPPFLAGS)
 PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --silence-errors --cflags $(PACKAGES)))
-LIBRARIES := -Wl,--as-needed $(shell $(PKG_CONFIG) --silence-errors --libs $(PACKAGES)) -lm -pthread
+# libfuse ends its threads by cancelling them. For that glibc loads libgcc_s, unless it is there
+# already, and aborts if no descriptor or memory is left.
+LIBRARIES := -Wl,--no-as-needed -lgcc_s \
+	-Wl,--as-needed $(shell $(PKG_CONFIG) --silence-errors --libs $(PACKAGES)) -lm -pthread
 
 SOURCES := $(sort $(shell find gguf infer fs -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
@@ -36,9 +40,13 @@ $(ARCHIVE): $(filter-out $(BUILD)/fs/main.o,$(OBJECTS))
 	@rm -f $@
 	@$(AR) rcs $@ $^
 
+TOO_OLD := Debian 12 and later have all that is needed, and 'make deps' installs it there.
 libraries:
 	@$(PKG_CONFIG) --print-errors --short-errors --exists $(PACKAGES) || \
-		{ echo "Libraries are missing: run 'make deps'." >&2; exit 1; }
+		{ echo "A library is missing or too old. $(TOO_OLD)" >&2; exit 1; }
+	@echo '_Static_assert(__GLIBC_PREREQ(2, 34), "glibc is too old");' | \
+		$(CC) $(CPPFLAGS) -include features.h -fsyntax-only -xc - || \
+		{ echo "Building needs a C compiler and glibc 2.34 or later. $(TOO_OLD)" >&2; exit 1; }
 
 $(BUILD)/%.o: %.c | libraries
 	@mkdir -p $(@D)

@@ -185,8 +185,10 @@ int infer_engine_rouse(struct infer_engine *engine, struct gguf_error *err)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (code != 0) {
         free(worker);
-        errno = code;
-        return gguf_fail_errno(err, "cannot start the engine's thread");
+        return gguf_fail(err, -code,
+                         "cannot start the engine's thread: %s; raise the limit on memory or on "
+                         "processes",
+                         strerror(code));
     }
     engine->has_thread = true;
     return 0;

@@ -9,10 +9,8 @@ ifdef CROSS
 TRIPLET := $(CROSS)-linux-gnu
 SYSROOT_LIBRARIES := $(SYSROOT)/usr/lib/$(TRIPLET)
 override CC := $(TRIPLET)-gcc --sysroot=$(SYSROOT)
-PACKAGE_FLAGS := -isystem $(SYSROOT)/usr/include/fuse3 \
-	-isystem $(SYSROOT)/usr/include/$(TRIPLET)/openblas-pthread
-LIBRARIES := -L$(SYSROOT_LIBRARIES) -L$(SYSROOT_LIBRARIES)/openblas-pthread \
-	$(filter-out -L%,$(LIBRARIES))
+PACKAGE_FLAGS := -isystem $(SYSROOT)/usr/include/fuse3
+LIBRARIES := -L$(SYSROOT_LIBRARIES) $(filter-out -L%,$(LIBRARIES))
 endif
 
 $(SUPPORT_ARCHIVE): $(SUPPORT_SOURCES:%.c=$(BUILD)/%.o)

@@ -11,7 +11,8 @@ gzip -9n "$root/usr/share/man/man1/ggufs.1"
 install -D -m 644 LICENSE "$root/usr/share/doc/ggufs/copyright"
 install -m 644 README.md docs/*.md "$root/usr/share/doc/ggufs"
 
-# dpkg-shlibdeps wants to be run beside a control file, even an empty one.
+# dpkg-shlibdeps wants to be run beside a control file, even an empty one. It sees only what is
+# linked, so neither fusermount3 nor OpenBLAS.
 : >"$stage/debian/control"
 libraries=$(cd "$stage" && dpkg-shlibdeps -O debian/ggufs/usr/bin/ggufs)
 
@@ -22,7 +23,7 @@ Version: $version
 Architecture: $(dpkg --print-architecture)
 Maintainer: The ggufs authors
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
-Depends: fuse3, ${libraries#shlibs:Depends=}
+Depends: fuse3, libopenblas0, ${libraries#shlibs:Depends=}
 Section: science
 Priority: optional
 Description: mount a GGUF model as a directory

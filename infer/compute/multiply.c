@@ -4,6 +4,7 @@
 
 #include <assert.h>
 
+#include "infer/compute/blas.h"
 #include "infer/compute/sums.h"
 
 /* The tokens that run past a tile at once: enough to pay for unpacking it, and few enough that
@@ -222,12 +223,20 @@ static struct cut plan_product(struct job *job, const struct infer_product *prod
     return cut;
 }
 
+static void prepare_blas(struct infer_compute *compute, size_t n_tasks)
+{
+    struct gguf_error error;
+    int rc = infer_blas_prepare(GGUF_MIN(n_tasks, compute->n_threads), &error);
+    if (rc < 0)
+        infer_compute_fail(compute, rc, &error);
+}
+
 void infer_multiply(struct infer_compute *compute, const struct infer_input *input,
                     const struct infer_product *products, size_t n_products)
 {
     if (input->n_tokens == 0 || n_products == 0)
         return;
-    size_t width = products[0].matrix->width, n_tasks = 0;
+    size_t width = products[0].matrix->width, n_tasks = 0, n_blas_tasks = 0;
     size_t most_tokens =
         GGUF_MAX(MIN_CHUNK_TOKENS, GGUF_MIN(MAX_CHUNK_TOKENS, CHUNK_VALUES / width));
     struct job job = {
@@ -244,7 +253,10 @@ void infer_multiply(struct infer_compute *compute, const struct infer_input *inp
     for (size_t i = 0; job.cuts && i < n_products; i++) {
         job.cuts[i] = plan_product(&job, &products[i]);
         n_tasks += job.cuts[i].n_tasks;
+        n_blas_tasks += job.cuts[i].uses_blas ? job.cuts[i].n_tasks : 0;
     }
+    if (n_blas_tasks > 0)
+        prepare_blas(compute, n_blas_tasks);
     if (infer_compute_is_halted(compute))
         return;
     infer_parallel(compute, infer_count_parts(input->n_tokens, PREPARE_TOKENS), prepare_task, &job);

@@ -1,22 +1,10 @@
 /* The three ways to multiply: a kernel of the type's own, decoded rows, and OpenBLAS. */
 #include "infer/compute/sums.h"
 
-#include <cblas.h>
+#include "infer/compute/blas.h"
 
 /* OpenBLAS gets this many columns at once, so that their floats stay in the second-level cache. */
 #define BLAS_COLUMNS 512
-
-/* Only in the builds of OpenBLAS that have threads. */
-/* NOLINTNEXTLINE(readability-redundant-declaration): some versions of cblas.h lack it */
-extern int blas_thread_shutdown_(void) __attribute__((weak));
-
-/* OpenBLAS starts spinning threads as it loads. Our own pool calls it, so end them before main. */
-__attribute__((constructor)) static void stop_blas_threads(void)
-{
-    openblas_set_num_threads(1);
-    if (blas_thread_shutdown_)
-        blas_thread_shutdown_();
-}
 
 bool infer_matrix_takes_spans(const struct infer_matrix *matrix)
 {
@@ -82,10 +70,17 @@ static bool sum_by_blas(const struct infer_piece *piece, const struct infer_matr
         size_t n_columns = GGUF_MIN(step, matrix->width - first);
         if (!weights || !decode_columns(piece, matrix, first, n_columns, weights))
             return false;
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, matrix->layout ? CblasNoTrans : CblasTrans,
-                    piece->n_tokens, n_rows, n_columns, 1, piece->values + first,
-                    piece->value_stride, weights, matrix->layout ? n_rows : n_columns, first > 0,
-                    sums, n_rows);
+        infer_blas_multiply(&(struct infer_blas_product){
+            .n_tokens = piece->n_tokens,
+            .n_rows = n_rows,
+            .n_columns = n_columns,
+            .values = piece->values + first,
+            .value_stride = piece->value_stride,
+            .weights = weights,
+            .is_by_columns = matrix->layout != NULL,
+            .sums = sums,
+            .adds = first > 0,
+        });
     }
     return true;
 }

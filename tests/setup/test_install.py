@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -62,6 +63,39 @@ def test_debian_package(checkout, tmp_path):
     run("dpkg-deb", "-x", package, tmp_path / "root")
     shutil.rmtree(checkout)
     do_the_main_job(tmp_path / "root/usr/bin/ggufs", tmp_path)
+
+
+def check_libraries(*settings, **environment):
+    command = "make", "-s", "-C", ROOT, "libraries", *settings
+    done = run(*command, env=os.environ | environment, check=False)
+    return done.returncode, done.stderr.decode()
+
+
+@pytest.mark.parametrize(
+    ("package", "old", "needed"),
+    [("fuse3", "3.10.5", "3.14"), ("libpcre2-8", "10.39", "10.40"), ("jansson", "2.13.1", "2.14")],
+)
+def test_the_build_names_a_library_that_is_too_old(tmp_path, package, old, needed):
+    (tmp_path / f"{package}.pc").write_text(f"Name: {package}\nDescription: x\nVersion: {old}\n")
+    status, complaint = check_libraries(PKG_CONFIG_PATH=tmp_path)
+    assert status == 2
+    assert all(word in complaint for word in (package, old, needed, "make deps")), complaint
+
+
+def test_the_build_names_a_glibc_that_is_too_old(tmp_path):
+    older = "#include_next <features.h>\n#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ 31\n"
+    (tmp_path / "features.h").write_text(older)
+    status, complaint = check_libraries(f"CPPFLAGS=-I{tmp_path}")
+    assert status == 2 and "glibc 2.34 or later" in complaint
+
+
+def test_the_build_needs_no_openblas_pc(tmp_path):
+    folders = run("pkg-config", "--variable=pc_path", "pkg-config").stdout.decode().strip()
+    for folder in folders.split(":"):
+        for found in Path(folder).glob("*.pc"):
+            if "blas" not in found.name:
+                shutil.copy(found, tmp_path)
+    assert check_libraries(PKG_CONFIG_LIBDIR=tmp_path) == (0, "")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root may call mount")
