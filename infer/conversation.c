@@ -186,6 +186,11 @@ int infer_conversation_set_json(struct infer_conversation *conversation, struct 
 /* Take what a writer sent, less a byte-order mark and one final line end. */
 static int take_message(struct gguf_str sent, struct gguf_buf *message, struct gguf_error *err)
 {
+    /* What a command that failed leaves. A lone line end is how to ask for text from nothing. */
+    if (sent.n_bytes == 0)
+        return gguf_fail(err, -ENODATA,
+                         "the message is empty; check the command that was to write it, and send "
+                         "some text");
     if (sent.n_bytes > INFER_MAX_MESSAGE_BYTES)
         return gguf_fail(err, -EFBIG, "the message is longer than %zu MiB; send a shorter one",
                          INFER_MAX_MESSAGE_BYTES >> 20);

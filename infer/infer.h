@@ -112,8 +112,8 @@ enum infer_message_kind {
 };
 
 /* Queue a job, which becomes the latest at once. The message loses a byte-order mark and one final
- * line end. One that is refused gives a job that has failed, so that nobody takes the previous
- * answer for its own; this call fails only for lack of memory. */
+ * line end. One that is refused, as one of no bytes is, gives a job that has failed, so that nobody
+ * takes the previous answer for its own; this call fails only for lack of memory. */
 int infer_conversation_send(struct infer_conversation *conversation, enum infer_message_kind kind,
                             struct gguf_str message, struct gguf_snapshot *snapshot,
                             struct gguf_error *err);

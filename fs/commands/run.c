@@ -23,7 +23,8 @@ static int read_message(const struct fs_call *call, struct gguf_buf *message,
     if (call->n_arguments == 0)
         return fs_read_input(NULL, INFER_MAX_MESSAGE_BYTES, message, err);
     /* A message loses one line end, and an argument is meant exactly. */
-    gguf_buf_printf(message, "%s\r\n", call->arguments[0]);
+    if (call->arguments[0][0])
+        gguf_buf_printf(message, "%s\r\n", call->arguments[0]);
     return gguf_buf_check(message, err);
 }
 

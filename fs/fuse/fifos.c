@@ -21,7 +21,8 @@ struct fifo {
     struct fs_node node; /* with no snapshot */
     int fd;
     bool is_link;
-    bool is_skipping; /* the rest of a message that was too long */
+    bool is_skipping;  /* the rest of a message that was too long */
+    uint64_t ended_in; /* the drain that saw the latest message end */
     struct gguf_buf message;
 };
 
@@ -33,6 +34,7 @@ struct fs_fifos {
 
     pthread_mutex_t lock; /* guards the rest; taken before the mount's */
     LIST_HEAD(, fifo) all;
+    uint64_t n_drains;
     dev_t device; /* of the mount, once a true FIFO is held */
 };
 
@@ -265,7 +267,22 @@ static void deliver(struct fs_mount *mount, struct fifo *fifo)
     gguf_buf_free(&fifo->message);
 }
 
-static void take(struct fs_mount *mount, struct fifo *fifo)
+/* Returns false if this drain has seen that end before. */
+static bool end_message(struct fs_mount *mount, struct fifo *fifo)
+{
+    bool is_empty = fifo->message.n_bytes == 0 && !fifo->message.failed && !fifo->is_skipping;
+    if (is_empty && fifo->ended_in == mount->fifos->n_drains)
+        return false;
+    if (!fifo->is_skipping)
+        deliver(mount, fifo);
+    fifo->is_skipping = false;
+    fifo->ended_in = mount->fifos->n_drains;
+    return true;
+}
+
+/* Read after an event, and return whether a message ended. A pipe that has no writer reads as ended
+ * at any time, so only the event tells that one came and left without a word. */
+static bool take(struct fs_mount *mount, struct fifo *fifo)
 {
     /* More than a pipe holds, and yet a writer that never stops cannot keep the lock. */
     enum {
@@ -275,11 +292,8 @@ static void take(struct fs_mount *mount, struct fifo *fifo)
     char chunk[CHUNK_BYTES];
     for (int i = 0; i < MAX_CHUNKS; i++) {
         ssize_t n_bytes = read(fifo->fd, chunk, sizeof chunk);
-        if (n_bytes == 0 && (fifo->message.n_bytes > 0 || fifo->message.failed))
-            deliver(mount, fifo);
-        fifo->is_skipping &= n_bytes != 0;
         if (n_bytes <= 0)
-            return;
+            return n_bytes == 0 && end_message(mount, fifo);
         if (fifo->is_skipping)
             continue;
         size_t room = FS_MAX_MESSAGE_BYTES + 1 - fifo->message.n_bytes;
@@ -289,6 +303,7 @@ static void take(struct fs_mount *mount, struct fifo *fifo)
             deliver(mount, fifo);
     }
     watch(mount->fifos, fifo, EPOLL_CTL_MOD); /* raises the event again */
+    return false;
 }
 
 void fs_fifos_drain(struct fs_mount *mount)
@@ -296,9 +311,14 @@ void fs_fifos_drain(struct fs_mount *mount)
     struct fs_fifos *fifos = mount->fifos;
     struct epoll_event events[256];
     pthread_mutex_lock(&fifos->lock);
-    int n_events =
-        LIST_EMPTY(&fifos->all) ? 0 : epoll_wait(fifos->epoll_fd, events, GGUF_COUNT(events), 0);
-    for (int i = 0; i < n_events; i++)
-        take(mount, events[i].data.ptr);
+    fifos->n_drains++;
+    /* A writer that closed while we read has raised one more event, which the next drain would take
+     * for an empty message. The next writer waits for this drain, so it is safe to use that up. */
+    for (bool may_have_events = !LIST_EMPTY(&fifos->all); may_have_events;) {
+        int n_events = epoll_wait(fifos->epoll_fd, events, GGUF_COUNT(events), 0);
+        may_have_events = false;
+        for (int i = 0; i < n_events; i++)
+            may_have_events |= take(mount, events[i].data.ptr);
+    }
     pthread_mutex_unlock(&fifos->lock);
 }

@@ -88,6 +88,33 @@ def test_no_response_is_stale(mounted):
     assert shell(script, M=mounted).stdout.decode().splitlines() == expected
 
 
+@pytest.mark.parametrize("fifo", ["prompt", "chat"])
+def test_a_writer_that_sends_nothing_makes_a_job_that_fails(mounted, fifo):
+    talk = Talk(mounted)
+    assert "the message is empty" in talk.refusal("", fifo)
+    assert talk.ask("6") == "789"
+    done = shell(f"cd $M/infer; cat missing > {fifo} || cat response", M=mounted, check=False)
+    assert (done.stdout, b"response: Input/output error" in done.stderr) == (b"", True)
+    assert (talk.stats()["job"], talk.stats()["state"], talk.messages()) == (3, "failed", [])
+    assert "infer: the message is empty" in mounted.errors()
+
+
+def test_each_writer_is_one_job_whether_it_sends_anything_or_not(mounted):
+    script = """cd $M/infer; for i in $(seq 500); do
+        : > prompt; : > prompt; echo 6 > prompt; test -p prompt; done"""
+    shell(script, M=mounted)
+    talk = Talk(mounted)
+    assert (talk.answer(), talk.stats()["job"]) == ("789", 1500)
+
+
+def test_looking_at_the_fifos_makes_no_job(mounted, tmp_path):
+    talk = Talk(mounted)
+    assert talk.ask("6") == "789"
+    script = "cd $M/infer; mkdir conversations/x; ls -lR; grep -r 789 .; cp -r . $T/copy"
+    shell(script, M=mounted, T=tmp_path)
+    assert (talk.answer(), talk.stats()["job"], mounted.errors()) == ("789", 1, "")
+
+
 def test_a_writer_that_never_stops_is_refused_and_holds_nobody_up(mounted):
     with (mounted / "infer/prompt").open("wb") as fifo:
         endless = subprocess.Popen(["yes"], stdout=fifo)
@@ -98,6 +125,7 @@ def test_a_writer_that_never_stops_is_refused_and_holds_nobody_up(mounted):
         endless.kill()
         endless.wait()
     assert Talk(mounted).ask("7") == "89"
+    assert Talk(mounted).stats()["job"] == 2
 
 
 def test_conversations_come_and_go_without_a_trace(mounted, tmp_path):
@@ -177,6 +205,13 @@ def test_a_signal_while_fifos_are_being_opened_leaves_no_process(mount, model, n
             os.kill(mounted.pid, number)
             assert mounted.has_exited(8)
         eventually(lambda path=mounted.path: not processes_serving(path))
+
+
+@pytest.mark.parametrize("argument", [[], [""]])
+def test_run_refuses_an_empty_message(ggufs, model, argument):
+    done = ggufs("run", model, *argument, check=False)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert done.stderr.startswith(b"ggufs: the message is empty; ")
 
 
 def test_a_bind_mount_outlives_the_first(mounted, tmp_path):
