@@ -28,6 +28,9 @@ struct fifo {
 
 struct fs_fifos {
     int epoll_fd;
+    /* Opened at the start: by the unmount no descriptor may be left. Without it, as without /proc,
+     * nothing would tell us to let go of a true FIFO. */
+    FILE *mount_table;
     pthread_mutex_t attach_lock;           /* one at a time; taken before the others */
     struct fs_inode *aliased;              /* under the mount's lock */
     char link_folder[PATH_MAX - NAME_MAX]; /* made when it is first needed */
@@ -46,7 +49,15 @@ int fs_fifos_open(struct fs_mount *mount, struct gguf_error *err)
     *fifos = (struct fs_fifos){.epoll_fd = epoll_create1(EPOLL_CLOEXEC),
                                .attach_lock = PTHREAD_MUTEX_INITIALIZER,
                                .lock = PTHREAD_MUTEX_INITIALIZER};
-    return fifos->epoll_fd < 0 ? gguf_fail_errno(err, "cannot make an epoll descriptor") : 0;
+    if (fifos->epoll_fd < 0)
+        return gguf_fail_errno(err, "cannot make an epoll descriptor");
+    fifos->mount_table = fopen(FS_MOUNT_TABLE, "re");
+    return 0;
+}
+
+int fs_fifos_table_descriptor(const struct fs_mount *mount)
+{
+    return mount->fifos->mount_table ? fileno(mount->fifos->mount_table) : -1;
 }
 
 int fs_fifos_descriptor(const struct fs_mount *mount)
@@ -94,7 +105,7 @@ static int open_true(struct fs_mount *mount, struct fs_inode *inode, dev_t *devi
     struct gguf_buf path = {0};
     gguf_buf_printf(&path, "%s/%s", mount->folder, alias_of(inode).text);
     set_alias(mount, inode);
-    int fd = path.failed ? -1 : fs_outside_open(mount->fuse, path.bytes, device);
+    int fd = path.failed ? -ENOMEM : fs_outside_open(mount->fuse, path.bytes, device);
     set_alias(mount, NULL);
     gguf_buf_free(&path);
     return fd;
@@ -121,8 +132,11 @@ static int open_linked(struct fs_mount *mount, const struct fs_inode *inode, str
     char path[PATH_MAX];
     fs_fifos_link_path(mount, inode, path);
     int fd = mkfifo(path, 0600) == 0 ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-    if (fd < 0)
-        return gguf_fail_errno(err, "cannot make the FIFO %s", path);
+    if (fd < 0) {
+        int rc = gguf_fail_errno(err, "cannot make the FIFO %s", path);
+        unlink(path);
+        return rc;
+    }
     fchmod(fd, S_IWUSR);
     return fd;
 }
@@ -155,9 +169,14 @@ static int add(struct fs_mount *mount, struct fs_inode *inode, const struct fs_n
     if (!fifo)
         return gguf_fail_memory(err);
     dev_t device = 0;
-    int fd = open_true(mount, inode, &device);
+    int fd = fifos->mount_table ? open_true(mount, inode, &device) : -EPERM;
     fifo->is_link = fd < 0;
-    if (fd < 0 && (fd = open_linked(mount, inode, err)) < 0) {
+    if (fd == -EMFILE || fd == -ENFILE)
+        gguf_error_set(err, "no descriptor is left for the FIFO; remove some conversations, or "
+                            "raise ulimit -n and mount again");
+    else if (fifo->is_link)
+        fd = open_linked(mount, inode, err);
+    if (fd < 0) {
         free(fifo);
         return fd;
     }
@@ -234,7 +253,7 @@ void fs_fifos_check_mount(struct fs_mount *mount)
 {
     struct fs_fifos *fifos = mount->fifos;
     pthread_mutex_lock(&fifos->lock);
-    if (fifos->device && !fs_outside_is_mounted(fifos->device))
+    if (fifos->device && !fs_outside_is_mounted(fifos->mount_table, fifos->device))
         drop_all(mount);
     pthread_mutex_unlock(&fifos->lock);
 }
@@ -247,6 +266,8 @@ void fs_fifos_close(struct fs_mount *mount)
     drop_all(mount);
     if (fifos->link_folder[0])
         rmdir(fifos->link_folder);
+    if (fifos->mount_table)
+        fclose(fifos->mount_table);
     close(fifos->epoll_fd);
     free(fifos);
 }

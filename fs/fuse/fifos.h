@@ -22,6 +22,8 @@ void fs_fifos_link_path(struct fs_mount *mount, const struct fs_inode *inode, ch
 void fs_fifos_drain(struct fs_mount *mount);
 /* It is readable when there is something to drain. */
 int fs_fifos_descriptor(const struct fs_mount *mount);
+/* It gives POLLPRI when the table of mounts changes. -1 if there is no table. */
+int fs_fifos_table_descriptor(const struct fs_mount *mount);
 /* The table of mounts has changed: if ours has gone, let go of it, or the session never ends. */
 void fs_fifos_check_mount(struct fs_mount *mount);
 

@@ -16,11 +16,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A rename that holds the root's lock and waits for the FIFO's directory would block the child. */
-enum {
-    PATIENCE_SECONDS = 10
-};
-
 /* The device, with a descriptor attached. It points into itself. */
 struct parcel {
     dev_t device;
@@ -98,26 +93,25 @@ int fs_outside_open(struct fuse_session *session, const char *path, dev_t *devic
 {
     int sockets[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
-        return -1;
+        return gguf_errno_code();
     pid_t child = fork();
     if (child == 0)
         run_child(path, sockets[1]);
     close(sockets[1]);
     int fd = child < 0 ? -1 : receive(session, sockets[0], child, device);
     close(sockets[0]);
-    return fd;
+    return fd < 0 ? -EPERM : fd;
 }
 
-bool fs_outside_is_mounted(dev_t device)
+bool fs_outside_is_mounted(FILE *table, dev_t device)
 {
-    FILE *table = fopen(FS_MOUNT_TABLE, "re");
-    if (!table)
-        return true;
+    /* Without the flush, the old text may be served from the buffer. */
+    fflush(table);
+    rewind(table);
     char wanted[32], listed[32];
     snprintf(wanted, sizeof wanted, "%u:%u", major(device), minor(device));
     bool is_listed = false;
     while (!is_listed && fscanf(table, "%*s %*s %31s%*[^\n]", listed) == 1)
         is_listed = strcmp(listed, wanted) == 0;
-    fclose(table);
     return is_listed;
 }
