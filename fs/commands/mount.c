@@ -12,10 +12,11 @@ static void detach(void *context)
 {
     const int *ready_fd = context;
     setsid();
-    int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    /* In the place of standard input, since no other descriptor may be left. */
+    close(STDIN_FILENO);
+    int null_fd = open("/dev/null", O_RDWR);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(null_fd, fd);
-    close(null_fd);
     /* If either fails, the caller has gone or a directory stays busy; the mount works anyway. */
     (void)!chdir("/");
     (void)!write(*ready_fd, "", 1);

@@ -12,7 +12,6 @@
 #include "fs/fuse/fifos.h"
 #include "fs/fuse/inodes.h"
 #include "fs/fuse/ops.h"
-#include "fs/fuse/outside.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
 #include "fs/signals.h"
@@ -27,7 +26,6 @@ enum {
 struct session {
     struct fs_mount mount; /* first: the handlers see only this */
     const struct fs_session_plan *plan;
-    int table_fd;
     atomic_bool is_ending;
 };
 
@@ -206,7 +204,7 @@ static void *watch(void *context)
     struct pollfd sources[] = {
         {.fd = mount->tree->wake_fd, .events = POLLIN},
         {.fd = fs_fifos_descriptor(mount), .events = POLLIN},
-        {.fd = session->table_fd, .events = POLLPRI},
+        {.fd = fs_fifos_table_descriptor(mount), .events = POLLPRI},
     };
     while (!session->is_ending) {
         eventfd_t n_wakes;
@@ -248,9 +246,7 @@ static int serve(struct session *session, struct gguf_error *err)
     int rc;
     if (fuse_session_mount(session->mount.fuse, session->mount.folder) == 0) {
         fuse_set_log_func(NULL);
-        session->table_fd = open(FS_MOUNT_TABLE, O_RDONLY | O_CLOEXEC);
         rc = loop(session, err);
-        close(session->table_fd);
         fuse_session_unmount(session->mount.fuse);
         fs_saving_end(&session->mount, rc == 0 && !fs_signals_are_waiting());
     } else {
