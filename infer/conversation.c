@@ -4,7 +4,7 @@
 #include "gguf/lines.h"
 #include "infer/answer.h"
 #include "infer/options.h"
-#include "infer/state.h"
+#include "infer/queue.h"
 #include "infer/transcript.h"
 
 struct infer_conversation *infer_conversation_ref(struct infer_conversation *conversation)
@@ -212,17 +212,14 @@ static int enqueue(struct infer_job *job, struct gguf_error *err)
     job->n_queued_bytes = message_bytes + infer_options_bytes(conversation->options);
     if (conversation->is_closed)
         return gguf_fail(err, -ENOENT, "the conversation was removed; make it again with mkdir");
-    if (engine->n_queued_jobs >= INFER_MAX_QUEUED_JOBS ||
-        engine->n_queued_bytes + job->n_queued_bytes > INFER_MAX_QUEUED_BYTES)
-        return gguf_fail(err, -EBUSY,
-                         "the queue is full (%d messages or %zu MiB); wait for some answers, or "
-                         "write cancel to ctl",
-                         INFER_MAX_QUEUED_JOBS, INFER_MAX_QUEUED_BYTES >> 20);
+    int rc = infer_queue_check_room(job, err);
+    if (rc < 0)
+        return rc;
     if (job->request.kind == INFER_CHAT &&
         conversation->transcript_bytes + message_bytes > INFER_MAX_MESSAGE_BYTES)
         return gguf_fail(err, -EFBIG, "the conversation is longer than %zu MiB; write reset to ctl",
                          INFER_MAX_MESSAGE_BYTES >> 20);
-    int rc = infer_options_copy(conversation->options, &job->request.options, err);
+    rc = infer_options_copy(conversation->options, &job->request.options, err);
     if (rc == 0)
         rc = infer_engine_rouse(engine, err);
     if (rc < 0)
