@@ -1,8 +1,10 @@
 /* Making a compute, and keeping its scratch memory and its first failure. */
+#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#include "infer/compute/cgroup.h"
 #include "infer/compute/state.h"
 
 const char *infer_isa_name(size_t index)
@@ -11,13 +13,24 @@ const char *infer_isa_name(size_t index)
     return kernels ? kernels->name : NULL;
 }
 
+static size_t most_threads;
+
+/* Threads beyond a quota would only be stopped in turn, while the others wait for their tasks. */
+static void read_quota(void)
+{
+    uint64_t n_cpus = infer_cgroup_limits().n_cpus;
+    most_threads = GGUF_MIN(n_cpus, INFER_MAX_THREADS);
+}
+
 size_t infer_default_threads(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_quota);
     cpu_set_t cpus;
     /* The call fails only where there are more CPUs than a set can hold. */
     if (sched_getaffinity(0, sizeof cpus, &cpus) < 0)
-        return INFER_MAX_THREADS;
-    return GGUF_MIN(CPU_COUNT(&cpus), INFER_MAX_THREADS);
+        return most_threads;
+    return GGUF_MIN((size_t)CPU_COUNT(&cpus), most_threads);
 }
 
 static int find_kernels(const char *isa, const struct infer_kernels **out, struct gguf_error *err)

@@ -19,7 +19,8 @@ struct infer_compute;
 
 /* The kernel sets that this CPU runs, best first; NULL past the last. */
 const char *infer_isa_name(size_t index);
-/* The CPUs that this process may use, at most INFER_MAX_THREADS. */
+/* The CPUs that this process may use, at most INFER_MAX_THREADS. A quota of CPU time counts as it
+ * was at the first call. */
 size_t infer_default_threads(void);
 
 /* n_threads counts the caller; 0 is the default. `isa` names a kernel set; NULL, "" or "auto" is

@@ -1,32 +1,19 @@
 /* How much of a model may stay in memory. */
 #include "infer/model/memory.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "gguf/bytes.h"
+#include "infer/compute/cgroup.h"
 
 /* For buffers, stacks and OpenBLAS. A quarter of the rest is left to caches and other programs. */
 #define RESERVED_BYTES ((int64_t)384 << 20)
 
-static uint64_t container_limit(void)
-{
-    char text[32] = "";
-    FILE *file = fopen("/sys/fs/cgroup/memory.max", "re");
-    if (file) {
-        (void)!fgets(text, sizeof text, file);
-        (void)fclose(file);
-    }
-    uint64_t limit = strtoull(text, NULL, 10); /* "max" gives 0 */
-    return limit > 0 ? limit : UINT64_MAX;
-}
-
 int64_t infer_room_for_weights(void)
 {
     uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t container = container_limit();
+    uint64_t container = infer_cgroup_limits().memory_bytes;
     struct rlimit process = {RLIM_INFINITY, RLIM_INFINITY};
     (void)getrlimit(RLIMIT_DATA, &process);
     uint64_t least = GGUF_MIN(GGUF_MIN(machine, container), process.rlim_cur);

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* In bytes, from the least of the machine's memory, the container's and `ulimit -d`. */
+/* In bytes, from the least of the machine's memory, the control groups' and `ulimit -d`. */
 int64_t infer_room_for_weights(void);
 
 #endif
