@@ -33,9 +33,16 @@ static inline int gguf_buf_check(const struct gguf_buf *buf, struct gguf_error *
     return buf->failed ? gguf_fail_memory(err) : 0;
 }
 
+/* The length of the UTF-8 character that starts `text`, or 0 if none does. */
+size_t gguf_first_character(struct gguf_str text, int32_t *code_point);
+/* Whether a terminal would obey it, or it would reorder or break the line around it. */
+bool gguf_is_control(int32_t code_point);
+
 /* Append `text` so that it is one harmless line for a terminal or a TSV cell: \\ \n \r \t, and
  * \xNN for other control characters and invalid UTF-8. */
 void gguf_buf_put_escaped(struct gguf_buf *buf, struct gguf_str text);
+/* The same, but only for C0 and C1 controls: in a value the others belong to the text. */
+void gguf_buf_put_escaped_value(struct gguf_buf *buf, struct gguf_str text);
 
 /* A name from a model, escaped, cut if long and in single quotes, for use within one expression:
  * gguf_fail(err, -ENOENT, "no key %s", gguf_quote(name).text) */

@@ -33,7 +33,7 @@ static void put_name(struct gguf_buf *text, struct gguf_str name, size_t positio
 {
     if (gguf_index_find(names, name) == (int64_t)position && gguf_is_utf8(name) &&
         !memchr(name.bytes, 0, name.n_bytes)) {
-        gguf_json_put_string(text, name);
+        gguf_json_put_name(text, name);
         gguf_buf_puts(text, ": {");
         return;
     }
@@ -42,9 +42,9 @@ static void put_name(struct gguf_buf *text, struct gguf_str name, size_t positio
     do
         gguf_buf_printf(&stand_in, "#%zu", position + 1);
     while (!stand_in.failed && gguf_index_find(names, gguf_buf_str(&stand_in)) >= 0);
-    gguf_json_put_string(text, gguf_buf_str(&stand_in));
+    gguf_json_put_name(text, gguf_buf_str(&stand_in));
     gguf_buf_puts(text, ": {\"name\": ");
-    gguf_json_put_string(text, name);
+    gguf_json_put_name(text, name);
     gguf_buf_puts(text, ", ");
     text->failed |= stand_in.failed;
     gguf_buf_free(&stand_in);

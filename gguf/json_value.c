@@ -35,12 +35,29 @@ void gguf_json_put_string(struct gguf_buf *text, struct gguf_str bytes)
         return;
     }
     struct gguf_buf escaped = {0};
-    gguf_line_escape(&escaped, bytes);
+    gguf_line_escape_value(&escaped, bytes);
     gguf_buf_puts(text, "{\"escaped\": ");
     put_utf8(text, gguf_buf_str(&escaped));
     gguf_buf_putc(text, '}');
     text->failed |= escaped.failed;
     gguf_buf_free(&escaped);
+}
+
+void gguf_json_put_name(struct gguf_buf *text, struct gguf_str name)
+{
+    struct gguf_buf json = {0};
+    gguf_json_put_string(&json, name);
+    int32_t code_point;
+    struct gguf_str rest = gguf_buf_str(&json);
+    for (size_t n_bytes; (n_bytes = gguf_first_character(rest, &code_point)) > 0;) {
+        if (gguf_is_control(code_point))
+            gguf_buf_printf(text, "\\u%04X", (unsigned)code_point);
+        else
+            gguf_buf_append(text, rest.bytes, n_bytes);
+        rest = (struct gguf_str){rest.bytes + n_bytes, rest.n_bytes - n_bytes};
+    }
+    text->failed |= json.failed;
+    gguf_buf_free(&json);
 }
 
 static bool is_plain_json(const struct gguf_value *value, const char *text)

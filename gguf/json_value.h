@@ -8,6 +8,8 @@
 
 /* Append a JSON string or, for bytes that are not UTF-8, {"escaped": "..."}. */
 void gguf_json_put_string(struct gguf_buf *text, struct gguf_str bytes);
+/* The same, with \uXXXX for every control character. */
+void gguf_json_put_name(struct gguf_buf *text, struct gguf_str name);
 
 /* Append a value that is known to have `form`. If `indent` is not NULL, each element of an array
  * goes on a line of its own, two blanks further in. */

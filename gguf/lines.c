@@ -47,7 +47,8 @@ bool gguf_line_next(struct gguf_str *rest, struct gguf_str *line)
     return true;
 }
 
-void gguf_line_escape(struct gguf_buf *line, struct gguf_str bytes)
+static void escape(struct gguf_buf *line, struct gguf_str bytes,
+                   void (*put)(struct gguf_buf *, struct gguf_str))
 {
     if (gguf_str_starts(bytes, MARK)) {
         gguf_buf_puts(line, "\\xef\\xbb\\xbf");
@@ -55,9 +56,19 @@ void gguf_line_escape(struct gguf_buf *line, struct gguf_str bytes)
     }
     bool ends_in_blank = gguf_str_ends(bytes, " ");
     bytes.n_bytes -= ends_in_blank;
-    gguf_buf_put_escaped(line, bytes);
+    put(line, bytes);
     if (ends_in_blank)
         gguf_buf_puts(line, "\\x20");
+}
+
+void gguf_line_escape(struct gguf_buf *line, struct gguf_str bytes)
+{
+    escape(line, bytes, gguf_buf_put_escaped);
+}
+
+void gguf_line_escape_value(struct gguf_buf *line, struct gguf_str bytes)
+{
+    escape(line, bytes, gguf_buf_put_escaped_value);
 }
 
 /* The length of the escape that `text` starts with, or 0 if it is none. */

@@ -18,6 +18,8 @@ bool gguf_line_next(struct gguf_str *rest, struct gguf_str *line);
 
 /* As gguf_buf_put_escaped, but also for what editors drop: a final blank, a leading mark. */
 void gguf_line_escape(struct gguf_buf *line, struct gguf_str bytes);
+/* Likewise for gguf_buf_put_escaped_value. */
+void gguf_line_escape_value(struct gguf_buf *line, struct gguf_str bytes);
 int gguf_line_unescape(struct gguf_buf *bytes, struct gguf_str line, struct gguf_error *err);
 
 /* Append the payload of the string that an escaped line stands for. */

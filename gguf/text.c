@@ -27,7 +27,7 @@ static void render_line(const struct gguf_value *value, struct gguf_form form,
 {
     struct gguf_str string;
     if (gguf_value_string(value, &string))
-        gguf_line_escape(text, string);
+        gguf_line_escape_value(text, string);
     else if (is_array(form))
         gguf_json_put_value(text, value, form, NULL);
     else

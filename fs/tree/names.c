@@ -10,11 +10,19 @@
 
 #include "fs/tree/tree.h"
 
+/* Version 0.1.0 escaped no control beyond ASCII. Its names are not listed, but they still open. */
+enum spelling {
+    CURRENT,
+    FORMER,
+};
+
 /* The file names of one kind of directory in one snapshot. */
 struct table {
     struct table *next;
     const struct fs_kind *kind;
+    enum spelling spelling;
     bool is_built;
+    bool has_respelt; /* some name is not what it formerly was */
     uint64_t generation;
     size_t n_names;
     char **names; /* [n_names] */
@@ -52,28 +60,42 @@ void fs_name_unescape(const char *file_name, struct gguf_buf *name)
     }
 }
 
-static void put_escaped(struct gguf_buf *out, struct gguf_str name)
+/* Returns whether the spellings differ. */
+static bool put_escaped(struct gguf_buf *out, struct gguf_str name, enum spelling spelling)
 {
     if (name.n_bytes == 0)
         gguf_buf_putc(out, '%');
-    bool is_dots = gguf_str_is(name, ".") || gguf_str_is(name, "..");
-    for (size_t i = 0; i < name.n_bytes; i++) {
-        unsigned char byte = name.bytes[i];
-        if (is_dots || byte < ' ' || byte == 0x7F || byte == '/' || byte == '%')
-            gguf_buf_printf(out, "%%%02X", byte);
-        else
-            gguf_buf_putc(out, (char)byte);
+    bool is_dots = gguf_str_is(name, ".") || gguf_str_is(name, ".."), is_respelt = false;
+    for (size_t at = 0; at < name.n_bytes;) {
+        int32_t code;
+        size_t n_bytes =
+            gguf_first_character((struct gguf_str){name.bytes + at, name.n_bytes - at}, &code);
+        if (n_bytes == 0) { /* a terminal of 8 bits takes it for Latin-1 */
+            code = (unsigned char)name.bytes[at];
+            n_bytes = 1;
+        }
+        bool is_control = gguf_is_control(code) && (code < 0x80 || spelling == CURRENT);
+        is_respelt |= is_control && code >= 0x80;
+        for (size_t end = at + n_bytes; at < end; at++) {
+            if (is_dots || is_control || code == '/' || code == '%')
+                gguf_buf_printf(out, "%%%02X", (unsigned char)name.bytes[at]);
+            else
+                gguf_buf_putc(out, name.bytes[at]);
+        }
     }
+    return is_respelt;
 }
 
 /* The caller frees it. `number` is 1 for the first of equal names. */
-static char *file_name_of(struct gguf_str name, size_t number, const char *suffix)
+static char *file_name_of(struct table *table, struct gguf_str name, size_t number)
 {
     enum {
         HASH_MARK_BYTES = 17
     };
+    const struct fs_directory *directory = &table->kind->directory;
+    const char *suffix = directory->item_suffix ? directory->item_suffix : "";
     struct gguf_buf out = {0};
-    put_escaped(&out, name);
+    table->has_respelt |= put_escaped(&out, name, table->spelling);
     if (number > 1)
         gguf_buf_printf(&out, "#%zu", number);
     size_t room = NAME_MAX - strlen(suffix);
@@ -97,26 +119,24 @@ static void clear_table(struct table *table)
         free(table->names[i]);
     free(table->names);
     gguf_index_free(&table->index);
-    *table = (struct table){.next = table->next, .kind = table->kind};
+    *table = (struct table){.next = table->next, .kind = table->kind, .spelling = table->spelling};
 }
 
 /* Give item `i` a name that is free. n_repeats[first] counts the numbers that the namesakes of an
  * item have used, so that a million of them take linear time. */
 static int add_name(struct table *table, const struct fs_node *dir, size_t i, size_t *n_repeats)
 {
-    const struct fs_directory *directory = &dir->kind->directory;
-    const char *suffix = directory->item_suffix ? directory->item_suffix : "";
     struct gguf_buf name = {0};
-    directory->item_name(dir, i, &name);
+    dir->kind->directory.item_name(dir, i, &name);
     size_t first = i;
-    char *file_name = name.failed ? NULL : file_name_of(gguf_buf_str(&name), 1, suffix);
+    char *file_name = name.failed ? NULL : file_name_of(table, gguf_buf_str(&name), 1);
     while (file_name) {
         size_t owner = gguf_index_add(&table->index, gguf_str_of(file_name), i);
         if (owner == i)
             break;
         first = first == i ? owner : first;
         free(file_name);
-        file_name = file_name_of(gguf_buf_str(&name), ++n_repeats[first] + 1, suffix);
+        file_name = file_name_of(table, gguf_buf_str(&name), ++n_repeats[first] + 1);
     }
     gguf_buf_free(&name);
     table->names[table->n_names++] = file_name;
@@ -139,17 +159,17 @@ static int build_table(struct table *table, const struct fs_node *dir, struct gg
 }
 
 /* The caller holds the lock. */
-static int get_table(struct fs_names *names, const struct fs_node *dir, struct table **out,
-                     struct gguf_error *err)
+static int get_table(struct fs_names *names, const struct fs_node *dir, enum spelling spelling,
+                     struct table **out, struct gguf_error *err)
 {
     struct table *table = names->tables;
-    while (table && table->kind != dir->kind)
+    while (table && (table->kind != dir->kind || table->spelling != spelling))
         table = table->next;
     if (!table) {
         table = malloc(sizeof *table);
         if (!table)
             return gguf_fail_memory(err);
-        *table = (struct table){.next = names->tables, .kind = dir->kind};
+        *table = (struct table){.next = names->tables, .kind = dir->kind, .spelling = spelling};
         names->tables = table;
     }
     *out = table;
@@ -163,8 +183,11 @@ int fs_names_find(const struct fs_node *dir, const char *file_name, size_t *inde
     struct fs_names *names = dir->tree->names;
     struct table *table;
     pthread_mutex_lock(&names->lock);
-    int rc = get_table(names, dir, &table, err);
+    int rc = get_table(names, dir, CURRENT, &table, err);
     int64_t found = rc == 0 ? gguf_index_find(&table->index, gguf_str_of(file_name)) : -1;
+    if (rc == 0 && found < 0 && table->has_respelt &&
+        (rc = get_table(names, dir, FORMER, &table, err)) == 0)
+        found = gguf_index_find(&table->index, gguf_str_of(file_name));
     pthread_mutex_unlock(&names->lock);
     if (found < 0)
         return rc < 0 ? rc : -ENOENT;
@@ -177,7 +200,7 @@ int fs_names_list(const struct fs_node *dir, struct fs_listing *listing, struct 
     struct fs_names *names = dir->tree->names;
     struct table *table;
     pthread_mutex_lock(&names->lock);
-    int rc = get_table(names, dir, &table, err);
+    int rc = get_table(names, dir, CURRENT, &table, err);
     for (size_t i = 0; rc == 0 && i < table->n_names; i++)
         fs_listing_add(listing, table->names[i], dir->kind->directory.item_kind);
     pthread_mutex_unlock(&names->lock);
