@@ -152,7 +152,7 @@ static int rename_key(const struct fs_node *node, struct gguf_str name, struct g
     struct gguf_str old_name = key_of(node)->name;
     size_t nth = n_earlier_namesakes(node);
     if (nth == 0 && gguf_str_equal(name, old_name))
-        return 0;
+        return 0; /* two spellings of one name */
     struct gguf_edit *edit;
     int rc = fs_node_begin_edit(node, &edit, err);
     if (rc == 0 && gguf_snapshot_key(node->snapshot, name))
