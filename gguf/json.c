@@ -74,11 +74,12 @@ int gguf_json_render(const struct gguf_key *keys, size_t n_keys, struct gguf_buf
 struct reader {
     const struct gguf_key *old_keys;
     struct gguf_index old_names;
+    json_t *seen; /* the names of the members so far, as a set */
     struct gguf_key_list *out;
 };
 
 /* The type of an entry that states none. */
-static int implied_form(const struct reader *reader, struct gguf_str name, const json_t *value,
+static int implied_form(const struct reader *reader, struct gguf_str name, struct gguf_str value,
                         struct gguf_form *form, struct gguf_error *err)
 {
     int64_t old = gguf_index_find(&reader->old_names, name);
@@ -86,51 +87,78 @@ static int implied_form(const struct reader *reader, struct gguf_str name, const
     if (old >= 0)
         *form = gguf_form_of(&reader->old_keys[old].value);
     else if (known)
-        *form = json_is_array(value) && known->per_layer.depth > 0 ? known->per_layer : known->form;
-    else if (json_is_string(value) || json_is_boolean(value))
-        *form = (struct gguf_form){json_is_string(value) ? GGUF_VALUE_STRING : GGUF_VALUE_BOOL, 0};
+        *form = gguf_json_starts(value, '[') && known->per_layer.depth > 0 ? known->per_layer
+                                                                           : known->form;
+    else if (gguf_json_starts(value, '"'))
+        *form = (struct gguf_form){GGUF_VALUE_STRING, 0};
+    else if (gguf_json_is_boolean(value))
+        *form = (struct gguf_form){GGUF_VALUE_BOOL, 0};
     else
         return gguf_fail(err, -EBADMSG,
                          "a new key needs a type; write it as {\"type\": \"u32\", \"value\": 1}");
     return 0;
 }
 
+static int check_member(const struct reader *reader, struct gguf_str member, struct gguf_error *err)
+{
+    if (memchr(member.bytes, 0, member.n_bytes))
+        return gguf_fail(err, -EBADMSG, "a member's name cannot hold NUL; put it in \"name\"");
+    if (json_object_getn(reader->seen, member.bytes, member.n_bytes))
+        return gguf_fail(err, -EBADMSG, "it is there twice; remove one of the two");
+    if (json_object_setn_new_nocheck(reader->seen, member.bytes, member.n_bytes, json_null()) != 0)
+        return gguf_fail_memory(err);
+    return 0;
+}
+
 /* Append the name and the payload to the storage. It may still move, so `key` gets only sizes. */
-static int read_key(const struct reader *reader, struct gguf_str member, const json_t *json,
+static int read_key(const struct reader *reader, struct gguf_str member, struct gguf_str json,
                     struct gguf_key *key, struct gguf_error *err)
 {
     struct gguf_buf *storage = &reader->out->storage;
     size_t start = storage->n_bytes;
-    struct gguf_form form = {0};
-    bool is_entry = gguf_json_is_entry(json);
-    const json_t *value = is_entry ? json_object_get(json, "value") : json;
-    const json_t *name = json_object_get(json, "name");
-    int rc = is_entry ? gguf_json_read_type(json, true, &form, err) : 0;
-    if (rc == 0 && !(is_entry && json_object_get(json, "type")))
-        rc = implied_form(reader, member, value, &form, err);
-    if (rc == 0 && name)
-        rc = gguf_json_read_string(name, storage, err);
+    struct gguf_json_entry entry = {0};
+    int rc = check_member(reader, member, err);
+    if (rc == 0)
+        rc = gguf_json_read_entry(json, true, &entry, err);
+    if (rc == 0 && !entry.type.bytes)
+        rc = implied_form(reader, member, entry.value, &entry.form, err);
+    if (rc == 0 && entry.name.bytes)
+        rc = gguf_json_read_string(entry.name, storage, err);
     else if (rc == 0)
         gguf_buf_put(storage, member);
     key->name.n_bytes = storage->n_bytes - start;
     if (rc == 0)
-        rc = gguf_json_read_value(value, form, 0, storage, err);
-    key->value.type = gguf_form_type(form);
+        rc = gguf_json_read_value(entry.value, entry.form, 0, storage, err);
+    key->value.type = gguf_form_type(entry.form);
     key->value.payload.n_bytes = storage->n_bytes - start - key->name.n_bytes;
     return rc < 0 ? gguf_fail(err, rc, "key %s: %s", gguf_quote(member).text, err->message) : 0;
 }
 
-static int read_keys(const struct reader *reader, json_t *object, struct gguf_error *err)
+static size_t count_members(struct gguf_str object)
+{
+    size_t n_items = 0;
+    for (struct gguf_str item; gguf_json_next(&object, &item);)
+        n_items++;
+    return n_items / 2;
+}
+
+static int read_keys(const struct reader *reader, struct gguf_str object, struct gguf_error *err)
 {
     struct gguf_key_list *out = reader->out;
-    if (json_object_size(object) > GGUF_MAX_KEYS)
+    size_t n_members = count_members(object);
+    if (n_members > GGUF_MAX_KEYS)
         return gguf_fail(err, -EFBIG, "a model has at most %d keys; remove some", GGUF_MAX_KEYS);
-    out->keys = calloc(json_object_size(object) + 1, sizeof *out->keys);
+    out->keys = calloc(n_members + 1, sizeof *out->keys);
     if (!out->keys)
         return gguf_fail_memory(err);
-    for (void *it = json_object_iter(object); it; it = json_object_iter_next(object, it)) {
-        int rc = read_key(reader, gguf_str_of(json_object_iter_key(it)), json_object_iter_value(it),
-                          &out->keys[out->n_keys++], err);
+    for (struct gguf_str quoted, json;
+         gguf_json_next(&object, &quoted) && gguf_json_next(&object, &json);) {
+        struct gguf_buf member = {0};
+        gguf_json_unquote(quoted, &member);
+        int rc = gguf_buf_check(&member, err);
+        if (rc == 0)
+            rc = read_key(reader, gguf_buf_str(&member), json, &out->keys[out->n_keys++], err);
+        gguf_buf_free(&member);
         if (rc < 0)
             return rc;
     }
@@ -163,19 +191,18 @@ static int fail_not_object(struct gguf_error *err)
 int gguf_json_parse(struct gguf_str text, const struct gguf_key *old_keys, size_t n_old_keys,
                     struct gguf_key_list *out, struct gguf_error *err)
 {
-    struct reader reader = {.old_keys = old_keys, .out = out};
-    json_t *json = NULL;
-    int rc = check_start(&text, err);
+    struct reader reader = {.old_keys = old_keys, .seen = json_object(), .out = out};
+    int rc = reader.seen ? check_start(&text, err) : gguf_fail_memory(err);
     if (rc == 0 && !gguf_str_starts(gguf_str_trim(text), "{"))
         rc = fail_not_object(err);
     if (rc == 0)
-        rc = gguf_json_load(text, true, &json, err);
+        rc = gguf_json_validate(&text, true, err);
     if (rc == 0)
         rc = index_keys(old_keys, n_old_keys, &reader.old_names, err);
     if (rc == 0)
-        rc = read_keys(&reader, json, err);
+        rc = read_keys(&reader, text, err);
     gguf_index_free(&reader.old_names);
-    json_decref(json);
+    json_decref(reader.seen);
     return rc;
 }
 
@@ -183,16 +210,10 @@ int gguf_json_parse(struct gguf_str text, const struct gguf_key *old_keys, size_
 static bool is_closed(struct gguf_str text)
 {
     size_t depth = 0;
-    bool is_in_string = false;
-    for (size_t i = 0; i < text.n_bytes; i++) {
-        char byte = text.bytes[i];
-        if (byte == '"')
-            is_in_string = !is_in_string;
-        else if (is_in_string)
-            i += byte == '\\';
-        else if (byte == '{')
+    for (struct gguf_str token; (token = gguf_json_token(&text)).n_bytes > 0;) {
+        if (gguf_json_starts(token, '{'))
             depth++;
-        else if (byte == '}' && --depth == 0)
+        else if (gguf_json_starts(token, '}') && --depth == 0)
             return true;
     }
     return false;

@@ -118,91 +118,93 @@ void gguf_json_put_value(struct gguf_buf *text, const struct gguf_value *value,
     }
 }
 
-static const char *syntax_remedy(const json_error_t *error)
-{
-    switch (json_error_code(error)) {
-    case json_error_invalid_utf8:
-        return "save the text as UTF-8";
-    case json_error_duplicate_key:
-        return "remove one of the two";
-    case json_error_premature_end_of_input:
-        return "the text stops too soon: close every quote and bracket";
-    default:
-        return "mend it; JSON has no comments, final commas or single quotes";
-    }
-}
+/* The members of an object that mean something to us. */
+struct members {
+    size_t n_all;
+    struct gguf_str type, name, value, escaped;
+};
 
-int gguf_json_load(struct gguf_str text, bool is_file, json_t **out, struct gguf_error *err)
+static int find_members(struct gguf_str json, struct members *out, struct gguf_error *err)
 {
-    json_error_t error;
-    *out = json_loadb(text.bytes, text.n_bytes,
-                      JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL |
-                          JSON_REJECT_DUPLICATES,
-                      &error);
-    if (*out)
+    *out = (struct members){0};
+    if (!gguf_json_starts(json, '{'))
         return 0;
-    if (json_error_code(&error) == json_error_out_of_memory)
-        return gguf_fail_memory(err);
-    char line[32] = "";
-    if (is_file)
-        snprintf(line, sizeof line, "line %d, ", error.line);
-    return gguf_fail(err, -EBADMSG, "bad JSON at %scolumn %d: %s; %s", line, error.column,
-                     error.text, syntax_remedy(&error));
-}
-
-static struct gguf_str string_of(const json_t *json)
-{
-    return (struct gguf_str){json_string_value(json), json_string_length(json)};
-}
-
-int gguf_json_read_string(const json_t *json, struct gguf_buf *bytes, struct gguf_error *err)
-{
-    if (json_is_string(json)) {
-        gguf_buf_put(bytes, string_of(json));
-        return 0;
+    struct gguf_buf unquoted = {0};
+    for (struct gguf_str quoted, value;
+         gguf_json_next(&json, &quoted) && gguf_json_next(&json, &value); out->n_all++) {
+        gguf_buf_cut(&unquoted, 0);
+        gguf_json_unquote(quoted, &unquoted);
+        struct gguf_str name = gguf_buf_str(&unquoted);
+        if (gguf_str_is(name, "type"))
+            out->type = value;
+        else if (gguf_str_is(name, "name"))
+            out->name = value;
+        else if (gguf_str_is(name, "value"))
+            out->value = value;
+        else if (gguf_str_is(name, "escaped"))
+            out->escaped = value;
     }
-    const json_t *escaped = json_object_get(json, "escaped");
-    if (!json_is_string(escaped) || json_object_size(json) != 1)
+    int rc = gguf_buf_check(&unquoted, err);
+    gguf_buf_free(&unquoted);
+    return rc;
+}
+
+static int unquote(struct gguf_str json, struct gguf_buf *bytes, struct gguf_error *err)
+{
+    gguf_json_unquote(json, bytes);
+    return gguf_buf_check(bytes, err);
+}
+
+int gguf_json_read_string(struct gguf_str json, struct gguf_buf *bytes, struct gguf_error *err)
+{
+    if (gguf_json_starts(json, '"'))
+        return unquote(json, bytes, err);
+    struct members members;
+    int rc = find_members(json, &members, err);
+    if (rc < 0)
+        return rc;
+    if (!gguf_json_starts(members.escaped, '"') || members.n_all != 1)
         return gguf_fail(err, -EBADMSG, "this must be a string; put it in double quotes");
-    return gguf_line_unescape(bytes, string_of(escaped), err);
+    struct gguf_buf line = {0};
+    if ((rc = unquote(members.escaped, &line, err)) == 0)
+        rc = gguf_line_unescape(bytes, gguf_buf_str(&line), err);
+    gguf_buf_free(&line);
+    return rc;
 }
 
-bool gguf_json_is_entry(const json_t *json)
+int gguf_json_read_entry(struct gguf_str json, bool may_have_name, struct gguf_json_entry *out,
+                         struct gguf_error *err)
 {
-    return json_is_object(json) && !json_object_get(json, "escaped");
-}
-
-int gguf_json_read_type(const json_t *entry, bool may_have_name, struct gguf_form *form,
-                        struct gguf_error *err)
-{
-    const json_t *type = json_object_get(entry, "type");
-    size_t n_members = 1 + (type != NULL) + (may_have_name && json_object_get(entry, "name"));
-    if (!json_object_get(entry, "value") || json_object_size(entry) != n_members ||
-        (type && !json_is_string(type)))
+    struct members members;
+    int rc = find_members(json, &members, err);
+    *out = (struct gguf_json_entry){.is_bare = true, .value = json};
+    if (rc < 0 || !gguf_json_starts(json, '{') || members.escaped.bytes)
+        return rc;
+    *out = (struct gguf_json_entry){
+        .type = members.type, .name = members.name, .value = members.value};
+    size_t n_known = 1 + (out->type.bytes != NULL) + (may_have_name && out->name.bytes);
+    if (!out->value.bytes || members.n_all != n_known ||
+        (out->type.bytes && !gguf_json_starts(out->type, '"')))
         return gguf_fail(err, -EBADMSG,
                          "this is not an entry; write exactly {\"type\": \"u32\", \"value\": 1}, "
                          "with your own type and value");
-    return type ? gguf_form_parse(string_of(type), form, err) : 0;
+    struct gguf_buf type = {0};
+    if (out->type.bytes && (rc = unquote(out->type, &type, err)) == 0)
+        rc = gguf_form_parse(gguf_buf_str(&type), &out->form, err);
+    gguf_buf_free(&type);
+    return rc;
 }
 
-static int read_scalar(const json_t *json, enum gguf_value_type type, uint64_t *bits,
+static int read_number(struct gguf_str json, enum gguf_value_type type, uint64_t *bits,
                        struct gguf_error *err)
 {
-    if (json_is_string(json))
-        return gguf_scalar_parse(type, string_of(json), bits, err);
-    if (json_is_boolean(json))
-        return gguf_scalar_parse(type, gguf_str_of(json_is_true(json) ? "true" : "false"), bits,
-                                 err);
-    if (!json_is_number(json))
-        return gguf_fail(err, -EBADMSG, "%s is no %s; change the value or the type",
-                         json_is_array(json)  ? "an array"
-                         : json_is_null(json) ? "null"
-                                              : "an object",
-                         gguf_value_traits[type].name);
     union {
         double value;
         uint64_t bits;
-    } number = {json_number_value(json)};
+    } number;
+    int rc = gguf_json_number(json, &number.value, err);
+    if (rc < 0)
+        return rc;
     double size = fabs(number.value);
     enum gguf_value_kind kind = gguf_value_traits[type].kind;
     if (kind != GGUF_KIND_FLOAT && size >= FIRST_INEXACT_INTEGER)
@@ -217,45 +219,70 @@ static int read_scalar(const json_t *json, enum gguf_value_type type, uint64_t *
     return gguf_scalar_parse(type, gguf_str_of(text), bits, err);
 }
 
-static int read_array(const json_t *json, struct gguf_form form, unsigned n_outer,
+static int read_scalar(struct gguf_str json, enum gguf_value_type type, uint64_t *bits,
+                       struct gguf_error *err)
+{
+    if (gguf_json_is_boolean(json))
+        return gguf_scalar_parse(type, json, bits, err);
+    if (gguf_json_opens(json) || gguf_str_is(json, "null"))
+        return gguf_fail(err, -EBADMSG, "%s is no %s; change the value or the type",
+                         gguf_json_starts(json, '[')   ? "an array"
+                         : gguf_json_starts(json, '{') ? "an object"
+                                                       : "null",
+                         gguf_value_traits[type].name);
+    if (!gguf_json_starts(json, '"'))
+        return read_number(json, type, bits, err);
+    struct gguf_buf text = {0};
+    int rc = unquote(json, &text, err);
+    if (rc == 0)
+        rc = gguf_scalar_parse(type, gguf_buf_str(&text), bits, err);
+    gguf_buf_free(&text);
+    return rc;
+}
+
+static int read_array(struct gguf_str json, struct gguf_form form, unsigned n_outer,
                       struct gguf_buf *payload, struct gguf_error *err)
 {
-    if (!json_is_array(json))
+    if (!gguf_json_starts(json, '['))
         return gguf_fail(err, -EBADMSG, "%s needs an array; put the values in square brackets",
                          gguf_form_name(form).text);
     if (n_outer >= GGUF_MAX_NESTING)
         return gguf_fail(err, -EFBIG, "arrays nest at most %d deep", GGUF_MAX_NESTING);
     struct gguf_form element = gguf_form_element(form);
-    gguf_put_array_start(payload, gguf_form_type(element), json_array_size(json));
-    for (size_t i = 0; i < json_array_size(json); i++) {
-        int rc = gguf_json_read_value(json_array_get(json, i), element, n_outer + 1, payload, err);
+    gguf_put_array_start(payload, gguf_form_type(element), 0);
+    size_t count_at = payload->n_bytes - sizeof(uint64_t), n_elements = 0;
+    for (struct gguf_str item; gguf_json_next(&json, &item); n_elements++) {
+        int rc = gguf_json_read_value(item, element, n_outer + 1, payload, err);
         if (rc < 0)
-            return gguf_fail(err, rc, "element %zu: %s", i, err->message);
+            return gguf_fail(err, rc, "element %zu: %s", n_elements, err->message);
     }
+    if (!payload->failed)
+        gguf_store_uint(payload->bytes + count_at, n_elements, sizeof(uint64_t), GGUF_LITTLE);
     return 0;
 }
 
-/* An array among others that may differ in type. */
-static int read_typed_array(const json_t *json, unsigned n_outer, struct gguf_buf *payload,
-                            struct gguf_error *err)
+/* An array within another may state its type, and must if the others may differ in theirs. */
+static int read_inner_array(struct gguf_str json, struct gguf_form form, unsigned n_outer,
+                            struct gguf_buf *payload, struct gguf_error *err)
 {
-    struct gguf_form form = {0};
-    int rc = gguf_json_is_entry(json) ? gguf_json_read_type(json, false, &form, err) : 0;
+    struct gguf_json_entry entry;
+    int rc = gguf_json_read_entry(json, false, &entry, err);
     if (rc < 0)
         return rc;
+    form = entry.is_bare ? form : entry.form;
     if (form.depth == 0)
         return gguf_fail(err, -EBADMSG,
                          "each of these arrays has a type of its own; write it as "
                          "{\"type\": \"u32[]\", \"value\": [1, 2]}");
-    return read_array(json_object_get(json, "value"), form, n_outer, payload, err);
+    return read_array(entry.value, form, n_outer, payload, err);
 }
 
-int gguf_json_read_value(const json_t *json, struct gguf_form form, unsigned n_outer,
+int gguf_json_read_value(struct gguf_str json, struct gguf_form form, unsigned n_outer,
                          struct gguf_buf *payload, struct gguf_error *err)
 {
     if (gguf_form_type(form) == GGUF_VALUE_ARRAY) {
-        if (form.depth == 0 || (n_outer > 0 && gguf_json_is_entry(json)))
-            return read_typed_array(json, n_outer, payload, err);
+        if (form.depth == 0 || n_outer > 0)
+            return read_inner_array(json, form, n_outer, payload, err);
         return read_array(json, form, n_outer, payload, err);
     }
     if (form.leaf == GGUF_VALUE_STRING) {

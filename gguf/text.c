@@ -75,12 +75,8 @@ static int parse_line(struct gguf_form form, struct gguf_str line, struct gguf_b
         if (line.n_bytes > GGUF_MAX_JSON_BYTES)
             return gguf_fail(err, -EFBIG, "it is longer than %zu MiB; split the array",
                              GGUF_MAX_JSON_BYTES >> 20);
-        json_t *json;
-        int rc = gguf_json_load(line, false, &json, err);
-        if (rc == 0)
-            rc = gguf_json_read_value(json, form, 1, payload, err);
-        json_decref(json);
-        return rc;
+        int rc = gguf_json_validate(&line, false, err);
+        return rc < 0 ? rc : gguf_json_read_value(line, form, 1, payload, err);
     }
     if (line.n_bytes > MAX_SCALAR_TEXT_BYTES)
         return gguf_fail(err, -EBADMSG, "%s is too long for a %s; write one value",

@@ -59,6 +59,8 @@ static void types_may_be_left_out_where_they_are_clear(void **state)
     assert_reads_as("{\"old\": {\"value\": \"0x10\"}}", ONLY(ENTRY("old", "i16", "16")));
     assert_reads_as(ONLY(ENTRY("old", "UINT8", "1e2")), ONLY(ENTRY("old", "u8", "100")));
     assert_reads_as("{\"a\": \"7\"}", ONLY(ENTRY("a", "string", "\"7\"")));
+    assert_reads_as("{\"\\u0061\":{\"value\":[[],[1]],\"\\u0074ype\":\"u8[][]\"}}",
+                    ONLY(ENTRY("a", "u8[][]", "[\n    [],\n    [1]\n  ]")));
     assert_reads_as("{\"a\": true}", ONLY(ENTRY("a", "bool", "true")));
     assert_reads_as("{\"x.rope.freq_base\": 5}", ONLY(ENTRY("x.rope.freq_base", "f32", "5.0")));
 }
@@ -72,6 +74,19 @@ static void bad_json_fails_the_last_write_and_says_where(void **state)
         {"{\"old\": 1, \"old\": 2}", "remove one of the two"},
         {"{\"old\": \"caf\xe9\"}", "save the text as UTF-8"},
         {"{\"old\": 32768}", "key 'old': '32768' is out of range"},
+        {"{\"old\": 1, \"\\u006fld\": 2}", "remove one of the two"},
+        {"{\"a\": \"\xc3\xa9\" \"b\": 1}", "line 1, column 11: ',' or '}' expected"},
+        {"{\n \"old\" 1}", "line 2, column 8: ':' expected"},
+        {"{old: 1}", "a name in double quotes expected"},
+        {"{\"old\": [1}}", "',' or ']' expected"},
+        {"{\"old\": [1,]}", "final commas"},
+        {"{\"old\": 01}", "column 9: invalid token"},
+        {"{\"old\": 1e999}", "overflow"},
+        {"{\"old\": 1} {}", "the end expected"},
+        {"{\"a\": \"\t\"}", "control character"},
+        {"{\"a\": \"\\x\"}", "invalid escape"},
+        {"{\"a\\u0000\": true}", "cannot hold NUL"},
+        {"{\"old\": {\"value\": 1, \"value\": 2}}", "not an entry"},
         {"{\"old\": null}", "null is no i16"},
         {"{\"a\": 1}", "a new key needs a type"},
         {"{\"a\": {\"typ\": \"u8\", \"value\": 1}}", "not an entry"},
