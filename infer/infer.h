@@ -13,6 +13,7 @@
 
 /* Limits, far above real use. */
 #define INFER_MAX_MESSAGE_BYTES ((size_t)16 << 20) /* also of a whole conversation */
+#define INFER_MAX_TREE_BYTES ((size_t)64 << 20)    /* for the JSON values of a conversation */
 #define INFER_MAX_CORPUS_BYTES ((size_t)256 << 20) /* to tokenize or to score */
 #define INFER_MAX_OPTION_BYTES ((size_t)1 << 20)
 #define INFER_MAX_CONVERSATIONS 65 /* the first, and 64 more */

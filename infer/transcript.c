@@ -1,6 +1,7 @@
 /* Reading, extending and writing conversations as JSON. */
 #include "infer/transcript.h"
 
+#include "gguf/json_text.h"
 #include "infer/infer.h"
 
 #define EXAMPLE "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}]}"
@@ -9,6 +10,25 @@ struct gguf_str infer_skip_mark(struct gguf_str text)
 {
     size_t n_skipped = gguf_str_starts(text, "\xef\xbb\xbf") ? 3 : 0;
     return (struct gguf_str){text.bytes + n_skipped, text.n_bytes - n_skipped};
+}
+
+/* A value takes up to 256 bytes in memory however short its text is, and when it is shown again,
+ * two lines that are indented by its depth. */
+static bool has_too_many_values(struct gguf_str json)
+{
+    enum {
+        VALUE_BYTES = 256,
+        LEVEL_BYTES = 4
+    };
+    uint64_t n_bytes = 0, depth = 0;
+    for (struct gguf_str token; (token = gguf_json_token(&json)).n_bytes > 0;) {
+        depth += gguf_json_opens(token);
+        depth -= depth > 0 && gguf_json_closes(token);
+        /* One of these comes before each value. */
+        if (gguf_json_opens(token) || gguf_json_starts(token, ','))
+            n_bytes += VALUE_BYTES + LEVEL_BYTES * GGUF_MIN(depth, JSON_PARSER_MAX_DEPTH);
+    }
+    return n_bytes > INFER_MAX_TREE_BYTES;
 }
 
 static json_t *load(struct gguf_str json, json_error_t *fault)
@@ -24,6 +44,11 @@ int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error
                          INFER_MAX_MESSAGE_BYTES >> 20);
     if (gguf_str_starts(json, "\xff\xfe") || gguf_str_starts(json, "\xfe\xff"))
         return gguf_fail(err, -EBADMSG, "the conversation is in UTF-16; save it as UTF-8");
+    if (has_too_many_values(json))
+        return gguf_fail(err, -EFBIG,
+                         "the conversation has too many JSON values or too great a depth for %zu "
+                         "MiB of memory; drop some messages, tools or variables",
+                         INFER_MAX_TREE_BYTES >> 20);
     json_error_t fault;
     json_t *root = load(json, &fault);
     if (!root)
@@ -80,6 +105,15 @@ int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf
     return rc;
 }
 
+static bool is_unfinished(struct gguf_str draft)
+{
+    json_error_t fault;
+    json_t *root = load(draft, &fault);
+    bool result = !root && json_error_code(&fault) == json_error_premature_end_of_input;
+    json_decref(root);
+    return result;
+}
+
 int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_error *err)
 {
     enum {
@@ -91,11 +125,7 @@ int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_
             gguf_str_ends(draft, "\n") || gguf_str_ends(draft, "}") || gguf_str_ends(draft, "]");
         if (!is_between_tokens || n_checked > RECHECKED_BYTES)
             return 0;
-        json_error_t fault;
-        json_t *root = load(draft, &fault);
-        bool is_unfinished = !root && json_error_code(&fault) == json_error_premature_end_of_input;
-        json_decref(root);
-        if (is_unfinished)
+        if (!has_too_many_values(draft) && is_unfinished(draft))
             return 0;
     }
     json_t *transcript = NULL;
