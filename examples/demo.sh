@@ -10,14 +10,24 @@ work=$(mktemp -d)
 trap 'cd /; fusermount3 -quz "$work/mnt" || :; rm -rf --one-file-system "$work"' EXIT
 trap 'exit 1' INT TERM
 
-model=${1:-$cache/SmolLM2-135M-Instruct-Q8_0.gguf}
-if [ -z "${1:-}" ] && [ ! -e "$model" ]; then
-    echo "Getting SmolLM2-135M-Instruct (270 MB) and converting it to $model"
-    if ! "${PYTHON:-python3}" "$examples/convert.py" "$model"; then
-        echo "The real model cannot be had, so the demo uses a generated one. Its text is noise."
-        model=$work/noise.gguf
-        python3 "$examples/noise_model.py" "$model"
-    fi
+# Usage: fetch NAME DOWNLOAD_SIZE SCRIPT
+fetch() {
+    model=$cache/$1.gguf
+    [ -e "$model" ] && return
+    echo "Getting a model ($2) and converting it to $model"
+    "${PYTHON:-python3}" "$examples/$3" "$model"
+}
+
+if [ -n "${1:-}" ]; then
+    model=$1
+elif fetch SmolLM2-135M-Instruct-Q8_0 '270 MB' convert.py; then
+    :
+elif fetch gpt2-F32 '550 MB' convert_gpt2.py; then
+    echo "SmolLM2 cannot be had, so the demo uses GPT-2. It continues a text, and cannot chat."
+else
+    echo "No real model can be had, so the demo uses a generated one. Its text is noise."
+    model=$work/noise.gguf
+    python3 "$examples/noise_model.py" "$model"
 fi
 model=$(realpath -s "$model")
 

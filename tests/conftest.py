@@ -1,14 +1,14 @@
 """Fixtures for all tests, and the closing line."""
 
 import os
-import sys
 
 import pytest
 
 from tools import cpus, running
 from tools.llama import Llama
+from tools.models import real
 from tools.mounting import Mount
-from tools.paths import CACHE, LLAMA_BIN, ROOT, SAMPLES
+from tools.paths import LLAMA_BIN, SAMPLES
 
 
 def missing(reason):
@@ -82,33 +82,45 @@ def samples():
     return SAMPLES
 
 
-def converted_model(name, script, *arguments):
-    path = CACHE / f"{name}.gguf"
-    with running.locked(CACHE / "convert.lock"):
-        if not path.exists():
-            done = running.run(
-                sys.executable, ROOT / script, path, *arguments, check=False, timeout=600
-            )
-            if done.returncode != 0:
-                missing(f"the real model could not be had: {done.stderr.decode()[-500:]}")
+def published(path):
+    if not path.exists():
+        missing(f"{path} is missing; run .ci/deps ci")
     return path
 
 
 @pytest.fixture(scope="session")
 def real_model():
-    """SmolLM2-135M-Instruct in Q8_0. Every test shares it: mount it `ro`, or copy it."""
-    return converted_model("SmolLM2-135M-Instruct-Q8_0", "examples/convert.py")
+    """SmolLM2-135M-Instruct in Q4_1. Every test shares these models: mount `ro`, or copy."""
+    return published(real.SMOLLM2)
 
 
 @pytest.fixture(scope="session")
-def real_model_f16():
-    """The same in F16, for llama-quantize."""
-    return converted_model("SmolLM2-135M-Instruct-F16", "examples/convert.py", "--type", "F16")
+def real_model_f16(real_model, llama):
+    """The same weights, decoded to F16."""
+    return real.requantized(real_model, "F16")
+
+
+@pytest.fixture(scope="session")
+def real_gemma():
+    """Gemma 3 270M in Q4_K_M."""
+    return published(real.GEMMA3)
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """The demo's SmolLM2 in Q8_0. The hub may refuse it, which is no failure even in CI."""
+    try:
+        return real.hub_smollm2("Q8_0")
+    except real.Refused as refusal:
+        pytest.skip(f"this needs the hub's own SmolLM2: {refusal}")
 
 
 @pytest.fixture(scope="session")
 def real_gpt2():
-    return converted_model("gpt2-F32", "tests/tools/models/real_gpt2.py")
+    try:
+        return real.hub_gpt2()
+    except real.Refused as refusal:
+        missing(str(refusal))
 
 
 def pytest_unconfigure(config):

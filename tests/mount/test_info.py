@@ -37,7 +37,7 @@ def test_tables_and_summary_of_the_real_model_agree_with_gguf_py(real_model, mou
         "architecture": "llama",
         "parameters": str(n_parameters),
         "bits per weight": f"{8 * sum(t.n_bytes for t in reader.tensors) / n_parameters:.2f}",
-        "types": "F32 (61), Q8_0 (211)",
+        "types": "F32 (61), Q4_1 (210), Q8_0 (1)",
         "tokens": str(len(types)),
         "size": f"{real_model.stat().st_size} bytes",
         "byte order": "little-endian",

@@ -7,7 +7,6 @@ import pytest
 
 from tools import models
 from tools.craft import Tensor
-from tools.llama import prompt_tokens
 from tools.paths import ROOT
 from tools.patient import MERGES, SCORES, TOKENS, TYPES, Patient, byte_pair_keys
 from tools.running import run
@@ -32,17 +31,15 @@ def findings(ggufs):
 
 
 @pytest.fixture
-def behaviour(llama, monkeypatch):
+def behaviour(llama):
     """What llama.cpp makes of a model: its tokens and its answer, or None if it fails."""
-    monkeypatch.setenv("GGML_NO_BACKTRACE", "1")
 
     def no_core():
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
     def observe(model):
-        flags = "-c", 0, "--verbose-prompt"
-        done = llama.complete(model, PROMPT, 8, *flags, check=False, preexec_fn=no_core)
-        return (prompt_tokens(done), done.stdout) if done.returncode == 0 else None
+        done = llama.continued(model, PROMPT, 8, check=False, preexec_fn=no_core)
+        return (llama.tokenize(model, PROMPT), done.stdout) if done.returncode == 0 else None
 
     return observe
 
@@ -131,7 +128,6 @@ REFUSED = {
     "error: tokenizer.ggml.merges is missing": bpe(drop(MERGES)),
     "error: tokenizer.ggml.pre is '\"gpt-2\"'": bpe(put(PRE, "string", '"gpt-2"')),
     "warning: .*'gpt-9'": bpe(put(PRE, "string", "gpt-9")),
-    "error: the template .* does not parse": put("tokenizer.chat_template", "string", "{% if"),
 }
 RUN_WRONGLY = {
     "error: key 'llama.rope.freq_base' is 0": put("llama.rope.freq_base", "f32", 0),
@@ -188,6 +184,13 @@ def test_what_llama_cpp_refuses_is_found(tmp_path, findings, behaviour, finding)
     _, spoiled = twins(tmp_path, REFUSED[finding])
     assert behaviour(spoiled) is None
     assert_only(findings(spoiled), finding)
+
+
+def test_a_template_that_stops_llama_server_is_found(tmp_path, findings, llama):
+    healthy, spoiled = twins(tmp_path, put("tokenizer.chat_template", "string", "{% if"))
+    assert llama.ask_server(healthy, "/tokenize", content="a")
+    assert llama.ask_server(spoiled, "/tokenize", content="a") is None
+    assert_only(findings(spoiled), "error: the template .* does not parse")
 
 
 @pytest.mark.parametrize("finding", RUN_WRONGLY)

@@ -33,7 +33,7 @@ def near_ties(talk, prompt):
 
 @pytest.mark.parametrize("prompt", ["The capital of France is", "def fibonacci(n):"])
 def test_greedy_text_is_llamas_up_to_the_first_near_tie(mount, llama, real_model, prompt):
-    theirs = llama.complete(real_model, prompt, 20).stdout.decode().removesuffix("\n\n")
+    theirs = llama.complete(real_model, prompt, 20).decode()
     talk = Talk(mount(real_model, *GREEDY, "raw"))
     if talk.ask(prompt, max_tokens=20) == theirs:
         return
@@ -58,20 +58,18 @@ def test_a_seed_gives_llamas_sample(ggufs, llama, tmp_path, options):
     # Bytes that form no character would be shown differently.
     plan.keys["tokenizer.ggml.token_type"][1][5 + 128 : 5 + 256] = [5] * 128
     model = models.write(tmp_path / "m.gguf", plan)
-    flags = ["--ignore-eos", "--seed", 11]
-    for name, value in options.items():
-        flags += ["--" + name.replace("temperature", "temp").replace("_", "-"), value]
-    theirs = llama.complete(model, "a b c", 12, *flags).stdout
+    request = {"prompt": "a b c", "n_predict": 12, "ignore_eos": True, "seed": 11}
+    theirs = llama.ask_server(model, "/completion", **request, **options)["content"]
     ours = ",".join(f"{name}={value}" for name, value in options.items())
     ours = ggufs("run", "-o", f"{ours},ignore_eos,seed=11,max_tokens=12", model, "a b c").stdout
-    assert ours + b"\n" == theirs
+    assert ours.decode() == theirs + "\n"
 
 
-def test_real_chat_has_the_tokens_of_transformers_and_remembers(mount, ggufs, real_model):
+def test_real_chat_has_the_tokens_of_transformers_and_remembers(mount, ggufs, hub_model):
     from transformers import AutoTokenizer  # slow to import
 
     reference = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    talk = Talk(mount(real_model, *GREEDY, "max_tokens=30"))
+    talk = Talk(mount(hub_model, *GREEDY, "max_tokens=30"))
     talk.chat("My name is Zoë. Just say hello.")
     first = talk.stats()
     assert "Zoë" in talk.chat("What is my name?")
@@ -81,7 +79,7 @@ def test_real_chat_has_the_tokens_of_transformers_and_remembers(mount, ggufs, re
     asked = {"conversation": talk.messages()[:-1], "add_generation_prompt": True}
     text = reference.apply_chat_template(**asked, tokenize=False)
     ids = reference.apply_chat_template(**asked, return_dict=True)["input_ids"]
-    assert ids == [int(word) for word in ggufs("tokenize", real_model, input=text).stdout.split()]
+    assert ids == [int(word) for word in ggufs("tokenize", hub_model, input=text).stdout.split()]
     # That text finds all of its tokens in the cache, so the chat had the same ones.
     talk.ask(text + "\n", raw=True, max_tokens=0)
     assert second["prompt_tokens"] == talk.stats()["reused_tokens"] + 1 == len(ids)
@@ -104,9 +102,12 @@ def test_real_perplexity_is_llamas(llama, real_model_f16, tmp_path):
 
 def test_chat_example(mount, real_model):
     mounted = mount(real_model, *GREEDY, "max_tokens=30")
-    lines = "My name is Ada. Just say hello.\nWhat is my name?\n"
-    said = run(ROOT / "examples/chat.sh", mounted, input=lines).stdout.decode()
-    assert "Ada" in said.splitlines()[-1] and len(said.splitlines()) >= 2
+    lines = ["My name is Ada. Just say hello.\n", "What is my name?\n"]
+    said = run(ROOT / "examples/chat.sh", mounted, input="".join(lines)).stdout.decode()
+    talk = Talk(mounted)
+    first, second = map(talk.chat, lines)
+    assert said == f"{first}\n{second}\n"
+    assert second != talk.ask(lines[1]), "the first turn must matter"
     assert list((mounted / "infer/conversations").iterdir()) == []
 
 

@@ -54,15 +54,15 @@ def test_llama_cpp_runs_from_every_view(llama, small, tmp_path, mount):
     (mounted / "metadata/general.name").write_text("edited")
     exported = names(mounted / "export/shards")
     assert len(exported) > 2
-    expected = llama.complete(small, "the", 8).stdout
+    expected = llama.complete(small, "the", 8)
     assert expected.strip()
     for path in "model.gguf", f"export/shards/{exported[0]}":
-        assert llama.complete(mounted / path, "the", 8).stdout == expected
+        assert llama.complete(mounted / path, "the", 8) == expected
     vocabulary = mounted / "export/vocab-only.gguf"
     assert llama.tokenize(vocabulary, "the théâtre") == llama.tokenize(small, "the théâtre")
 
     shutil.copy(mounted / "export/big-endian.gguf", tmp_path / "big.gguf")
-    assert llama.complete(mount(tmp_path / "big.gguf") / "model.gguf", "the", 8).stdout == expected
+    assert llama.complete(mount(tmp_path / "big.gguf") / "model.gguf", "the", 8) == expected
 
 
 def quantize(llama, folder, type_names):

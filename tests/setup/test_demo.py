@@ -14,7 +14,12 @@ def demo(*arguments, **environment):
     return shown.decode(errors="replace")
 
 
-def test_it_ends_with_a_question_and_its_answer(real_model):
+def offline_demo(cache):
+    cache = str(cache)
+    return demo(XDG_CACHE_HOME=cache, HF_HOME=cache, HF_HUB_CACHE=cache, HF_HUB_OFFLINE="1")
+
+
+def test_it_ends_with_a_question_and_its_answer(hub_model):
     *steps, question, answer = demo().split("\n$ ")
     assert "capital of France?" in question
     assert "Paris" in answer
@@ -29,9 +34,16 @@ def test_a_users_model_is_left_unchanged(tmp_path):
     assert list(tmp_path.iterdir()) == [model]
 
 
+def test_without_smollm2_it_answers_with_gpt2(tmp_path, real_gpt2):
+    (tmp_path / "ggufs").mkdir()
+    (tmp_path / "ggufs" / real_gpt2.name).symlink_to(real_gpt2)
+    shown = offline_demo(tmp_path)
+    assert "the demo uses GPT-2" in shown
+    assert "The capital of France is Paris" in shown.split("\n$ ")[-1]
+
+
 def test_without_a_network_it_says_that_its_text_is_noise(tmp_path):
-    empty = str(tmp_path)
-    shown = demo(XDG_CACHE_HOME=empty, HF_HOME=empty, HF_HUB_CACHE=empty, HF_HUB_OFFLINE="1")
+    shown = offline_demo(tmp_path)
     assert "Its text is noise" in shown
     command, answer = shown.split("\n$ ")[-1].split("\n", 1)
     assert command == "cat mnt/infer/response"

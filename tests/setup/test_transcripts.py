@@ -1,4 +1,4 @@
-"""The transcripts in the README and the recipes are true."""
+"""The transcripts in the README and the recipes are true of the demo's model."""
 
 import os
 import re
@@ -19,8 +19,8 @@ def steps(page):
 
 
 @pytest.fixture
-def folder(tmp_path, real_model):
-    shutil.copy(real_model, tmp_path / "model.gguf")
+def folder(tmp_path, hub_model):
+    shutil.copy(hub_model, tmp_path / "model.gguf")
     yield tmp_path
     left = [path for path in tmp_path.iterdir() if is_mounted(path)]
     for path in left:

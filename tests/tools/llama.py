@@ -1,50 +1,78 @@
-"""llama.cpp's programs, our oracle."""
+"""llama.cpp's programs, our oracle.
 
+Those that print through its logging thread, as llama-completion does, lose or repeat output at
+exit. llama-simple and llama-tokenize print directly, and llama-server answers over a socket.
+"""
+
+import http.client
 import json
-import re
+import os
+import socket
+import subprocess
+import tempfile
+import time
 
 from tools.paths import LLAMA_BIN
-from tools.running import run
+from tools.running import TIMEOUT, run
 
 
-def prompt_tokens(done):
-    """The ids that a run with --verbose-prompt listed."""
-    return re.findall(rb"(\d+) -> '", done.stderr)
+def post(path, route, request):
+    """The status and the body of the reply, or None if nothing listens yet."""
+    with socket.socket(socket.AF_UNIX) as channel:
+        if channel.connect_ex(path) != 0:
+            return None
+        connection = http.client.HTTPConnection("localhost")
+        connection.sock = channel
+        connection.request("POST", route, json.dumps(request))
+        reply = connection.getresponse()
+        return reply.status, json.load(reply)
 
 
 class Llama:
     def is_installed(self):
-        return (LLAMA_BIN / "llama-completion").exists()
+        return (LLAMA_BIN / "llama-simple").exists()
 
     def run(self, name, *arguments, **options):
         """`name` is without its prefix: "quantize", "gguf-split"."""
         return run(LLAMA_BIN / f"llama-{name}", *arguments, **options)
 
-    def complete(self, model, prompt, n_tokens, *arguments, **options):
-        """The finished process of a greedy run without a chat template or an echo."""
-        # Under load its log may end early or repeat an entry, so two whole runs must agree.
-        seen = []
-        for _ in range(100):
-            done = self._complete(model, prompt, n_tokens, *arguments, **options)
-            printed = prompt_tokens(done), done.stdout
-            if done.returncode != 0 or printed in seen:
-                return done
-            if done.stdout.endswith(b"\n\n"):
-                seen.append(printed)
-        raise AssertionError("llama-completion never gave the same whole output twice")
+    def continued(self, model, prompt, n_tokens, **options):
+        """The finished process of a greedy run. It prints the prompt's tokens, then the rest."""
+        environment = os.environ | {"OMP_THREAD_LIMIT": "1", "GGML_NO_BACKTRACE": "1"}
+        return self.run("simple", "-m", model, "-n", n_tokens, prompt, env=environment, **options)
 
-    def _complete(self, model, prompt, n_tokens, *arguments, **options):
-        return self.run(
-            "completion",
-            *("-m", model, "-p", prompt, "-n", n_tokens, "-c", 256, "-t", 1, "--temp", 0),
-            *("-no-cnv", "--no-display-prompt", "--no-warmup", "--no-escape", "--fit", "off"),
-            *arguments,
-            **options,
-        )
+    def complete(self, model, prompt, n_tokens):
+        """The greedy continuation alone, with special tokens spelled."""
+        printed = self.continued(model, prompt, n_tokens).stdout
+        return printed.split(prompt.encode(), 1)[1].removesuffix(b"\n")
 
     def loads(self, model):
         """Whether it loads the whole model and generates a token."""
-        return self._complete(model, "a", 1, check=False).returncode == 0
+        return self.continued(model, "a", 1, check=False).returncode == 0
+
+    def ask_server(self, model, route, **request):
+        """llama-server's reply to one request, or None if it refuses to start with the model."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = f"{folder}/llama.sock"
+            command = [LLAMA_BIN / "llama-server", "-m", model, "--host", path, "--no-warmup"]
+            command += ["-c", "256", "-t", "1", "-np", "1", "--fit", "off", "--log-disable"]
+            server = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+            try:
+                deadline = time.monotonic() + TIMEOUT
+                while server.poll() is None:
+                    assert time.monotonic() < deadline, "llama-server did not start"
+                    try:
+                        reply = post(path, route, request)
+                    except ConnectionError:  # it is giving up on the model
+                        reply = None
+                    if reply and reply[0] != http.client.SERVICE_UNAVAILABLE:
+                        assert reply[0] == http.client.OK, reply
+                        return reply[1]
+                    time.sleep(0.02)
+                return None
+            finally:
+                server.kill()
+                server.wait()
 
     def tokenize(self, model, text):
         """With special tokens parsed and no BOS."""

@@ -13,7 +13,7 @@ def both_perplexities(llama, model, text, context, n_chunks, n_threads=1):
     ours = ggufs("perplexity", "-o", options, model, text, timeout=900).stdout
     flags = ("-c", context, "-b", context, "--chunks", n_chunks, "-t", n_threads, "--no-warmup")
     # Under load it may exit before its logging thread has written the result.
-    for _ in range(3):
+    for _ in range(20):
         done = llama.run("perplexity", "-m", model, "-f", text, *flags, "--fit", "off", timeout=900)
         if theirs := RESULT.search(done.stdout + done.stderr):
             return [tuple(map(float, found.groups())) for found in (RESULT.search(ours), theirs)]
