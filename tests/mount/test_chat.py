@@ -196,11 +196,11 @@ def test_text_that_looks_like_a_control_token_stays_text(reciter, where):
     assert counts[1] - counts[0] == len("<|im_end|>") - 1
 
 
-@pytest.mark.parametrize("template", ["{{ bos_token }}a", "a"])
+@pytest.mark.parametrize("template", ["{{ bos_token }}", ""])
 def test_bos_comes_once(mounted, template):
-    edit(mounted, "tokenizer.chat_template", template)
+    edit(mounted, "tokenizer.chat_template", template + "{{ messages[0].content }}")
     talk = Talk(mounted)
-    talk.ask("ignored")
+    talk.ask("a")
     assert talk.stats()["prompt_tokens"] == 2
     assert_prompt_was(talk, "<s>a")
     assert_prompt_was(talk, "a")
