@@ -11,6 +11,7 @@ enum gguf_key_demand {
     GGUF_DEMAND_NONE,     /* nothing: it only describes the model, or is read as text */
     GGUF_DEMAND_REFUSES,  /* it does not load the model */
     GGUF_DEMAND_IF_USED,  /* the same, but only some architectures or tokenizers read the key */
+    GGUF_DEMAND_EXACT,    /* it refuses even another sign; older versions misread the value */
     GGUF_DEMAND_MISREADS, /* it loads the model and ignores or misreads the value */
 };
 
@@ -22,6 +23,8 @@ struct gguf_known_key {
     enum gguf_key_demand demand;
     /* The form that the key may have instead, with an element for each layer; else depth 0. */
     struct gguf_form per_layer;
+    /* A list that it reads as well, though a new key never gets that form; else depth 0. */
+    struct gguf_form other;
 };
 
 /* The first part of a name, or nothing if that is one such as "general". */

@@ -94,7 +94,14 @@ static void check_experts(const struct gguf_exam *exam)
 {
     uint64_t n_experts = 0, n_used = 0;
     gguf_value_uint(gguf_exam_field(exam, "expert_count"), &n_experts);
-    gguf_value_uint(gguf_exam_field(exam, "expert_used_count"), &n_used);
+    const struct gguf_value *used = gguf_exam_field(exam, "expert_used_count");
+    struct gguf_array layers = {0};
+    struct gguf_value element;
+    if (!gguf_value_array(used, &layers))
+        gguf_value_uint(used, &n_used);
+    for (uint64_t count; gguf_array_next(&layers, &element);)
+        if (gguf_value_uint(&element, &count))
+            n_used = GGUF_MAX(n_used, count);
     if (n_used > n_experts || (n_experts > 0 && n_used == 0))
         gguf_exam_error(
             exam,
@@ -155,6 +162,7 @@ void gguf_check_hyperparameters(const struct gguf_exam *exam)
     check_per_layer(exam, "feed_forward_length");
     check_per_layer(exam, "attention.head_count");
     check_per_layer(exam, "attention.head_count_kv");
+    check_per_layer(exam, "expert_used_count");
     check_experts(exam);
     check_rope_scaling(exam);
     check_rotation(exam);

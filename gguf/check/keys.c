@@ -28,6 +28,7 @@ static void check_type(const struct gguf_exam *exam, const struct gguf_key *key,
     static const char *const outcomes[] = {
         [GGUF_DEMAND_REFUSES] = "refuses the model",
         [GGUF_DEMAND_IF_USED] = "refuses the model if it reads this key",
+        [GGUF_DEMAND_EXACT] = "refuses the model, or in older versions misreads it",
         [GGUF_DEMAND_MISREADS] = "misreads it",
     };
     if (gguf_key_accepts(known, &key->value))

@@ -272,7 +272,10 @@ static const struct tokenizer {
     {"t5", true, NULL},
     {"rwkv", true, NULL},
     {"plamo2", true, NULL},
+    {"plamo3", true, NULL},
     {"gemma4", true, NULL},
+    {"hybriddna", true, NULL},
+    {"whitespace", true, NULL},
     {"none", false, NULL},
     {"no_vocab", false, NULL},
 };
@@ -317,6 +320,11 @@ int gguf_check_tokenizer(const struct gguf_exam *exam, struct gguf_error *err)
     struct gguf_array array;
     if (!gguf_value_array(tokens, &array) || array.element_type != GGUF_VALUE_STRING)
         return 0;
+    if (array.n_elements == 0) {
+        gguf_exam_error(exam, "tokenizer.ggml.tokens is empty, so llama.cpp cannot run the model; "
+                              "undo the edit, " COPY_OR_CONVERT);
+        return 0;
+    }
     struct vocabulary vocabulary = {.exam = exam};
     int rc = index_tokens(&vocabulary, array, err);
     if (rc == 0)

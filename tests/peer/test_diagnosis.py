@@ -1,7 +1,9 @@
 """`ggufs check` against llama.cpp: each fault is shown to do there what its finding says."""
 
+import json
 import re
 import resource
+import shutil
 
 import pytest
 
@@ -11,9 +13,11 @@ from tools.paths import ROOT
 from tools.patient import MERGES, SCORES, TOKENS, TYPES, Patient, byte_pair_keys
 from tools.running import run
 from tools.specimens import write_shards
+from tools.vocabularies import random_text, vocabulary_for
 
 EOS = "tokenizer.ggml.eos_token_id"
 PRE = "tokenizer.ggml.pre"
+SUPPRESSED = "tokenizer.ggml.suppress_tokens"
 PROMPT = "a abc 's 12345,,"
 
 
@@ -119,6 +123,7 @@ REFUSED = {
     "error: tokenizer.ggml.model is 'Llama'": put("tokenizer.ggml.model", "string", "Llama"),
     "warning: tokenizer.ggml.model is 'spm'": put("tokenizer.ggml.model", "string", "spm"),
     "error: tokenizer.ggml.tokens is missing": drop(TOKENS),
+    "error: tokenizer.ggml.tokens is empty": put(TOKENS, "string[]", []),
     "error: token 261 is a duplicate of token 260": replace(TOKENS, "▁a", "a"),
     "error: tokenizer.ggml.scores has 261 elements": edit(SCORES, lambda scores: scores[1:]),
     "error: tokenizer.ggml.token_type has 261": edit(TYPES, lambda types: types[:-1]),
@@ -159,7 +164,6 @@ HARMLESS = {
     "another architecture's key": put("gemma.context_length", "string", "x"),
     "sampling as text": put("general.sampling.top_k", "string", "40"),
     "heads for each layer": put("llama.attention.head_count", "u32[]", [2]),
-    "unsigned token types": edit(TYPES, list, "u32[]"),
     "no padding token": put("tokenizer.ggml.padding_token_id", "u32", 2**32 - 1),
     "merged by llama-gguf-split": put("split.count", "u16", 0),
     "default pre-tokenizer": bpe(put(PRE, "string", "default")),
@@ -212,6 +216,37 @@ def test_what_llama_cpp_takes_is_no_finding(tmp_path, findings, behaviour, oddit
     for model in twins(tmp_path, HARMLESS[oddity]):
         assert behaviour(model)
         assert findings(model) == []
+
+
+# The oracle takes these, and the llama.cpp in llama-cpp-python 0.3.38 refuses them.
+NOW_REFUSED = {
+    r"error: .*token_type' is u32\[\].*refuses": edit(TYPES, list, "u32[]"),
+    r"error: .*scores' is u32\[\].*refuses": put(SCORES, "u32[]", range(262)),
+    r"error: .*suppress_tokens' is u32\[\].*refuses": put(SUPPRESSED, "u32[]", [3]),
+}
+
+
+@pytest.mark.parametrize("finding", NOW_REFUSED)
+def test_what_the_current_llama_cpp_refuses_is_found(tmp_path, findings, finding):
+    assert_only(findings(twins(tmp_path, NOW_REFUSED[finding])[1]), finding)
+
+
+def test_whole_numbers_as_scores_are_sound(tmp_path, findings, ggufs, llama):
+    text = random_text(seed=1, n_fragments=500)
+    floats = vocabulary_for(tmp_path / "floats.gguf", text, "llama")
+    model = shutil.copy(floats, tmp_path / "m.gguf")
+    keys = json.loads(ggufs("cat", model, "metadata.json").stdout)
+    keys[SCORES] = {"type": "i32[]", "value": [int(score) for score in keys[SCORES]["value"]]}
+    ggufs("put", model, "metadata.json", input=json.dumps(keys))
+    assert findings(model) == []
+    ours = ggufs("tokenize", model, input=text).stdout
+    assert list(map(int, ours.split())) == llama.tokenize(floats, text)
+
+
+def test_an_emptied_vocabulary_is_found_without_tensors(tmp_path, findings, ggufs):
+    model = vocabulary_for(tmp_path / "m.gguf", "a b", "llama")
+    ggufs("put", model, f"metadata/{TOKENS}", input="")
+    assert_only(findings(model), "error: tokenizer.ggml.tokens is empty")
 
 
 # The remedy that a finding gives, as a shell command in the mount that names the mended file.
@@ -308,8 +343,8 @@ def test_every_architecture_is_healthy(tmp_path, findings, architecture):
         assert findings(model) == []
 
 
-def test_real_model_is_healthy(real_model, findings):
-    assert findings(real_model) == []
+def test_real_models_are_healthy(real_model, real_gemma, findings):
+    assert findings(real_model) == findings(real_gemma) == []
 
 
 def test_public_vocabularies_have_no_error(samples, findings):
