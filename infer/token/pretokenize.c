@@ -1,6 +1,6 @@
 /* THE table of pre-tokenizers, and running its patterns.
  *
- * The patterns give the words that llama.cpp gives, also where it departs from the publisher.
+ * The patterns give the words that the publishers' do, also where llama.cpp approximates them.
  * They repeat single character classes only: PCRE2 keeps no stack for those, so a word may be of
  * any length. None matches the empty string. */
 #include "infer/token/pretokenize.h"
@@ -11,12 +11,12 @@
 #define SPACE "\\p{White_Space}"
 #define RUN_BEFORE_SPACE SPACE "+(?![^" SPACE "])"
 #define BLANKS SPACE "*[\\r\\n]+|" RUN_BEFORE_SPACE "|" SPACE "+"
-#define CONTRACTION "(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))"
+#define CONTRACTION "(?i:'(?:[stmd]|[rv]e|ll))"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
 #define OTHERS " ?[^" SPACE "\\p{L}\\p{N}]+"
-/* Case is known for ASCII only: any other letter is both. */
-#define UPPER "[^\\P{L}a-z]"
-#define LOWER "[^\\P{L}A-Z]"
+/* Marks, and letters without case, are both. */
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 
 #define GPT2 "'(?:[stmd]|[rv]e|ll)| ?\\p{L}+| ?\\p{N}+|" OTHERS "|" RUN_BEFORE_SPACE
 #define GPT4(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" OTHERS "[\\r\\n]*|" BLANKS
@@ -28,28 +28,23 @@
                 "|" BLANKS
 #define SEED CONTRACTION "|" LEAD "\\p{L}+|\\p{N}|" OTHERS "|" BLANKS
 
-/* CJK and much else, less the white space within those ranges. */
-#define DEEPSEEK_CJK                                                                               \
-    "[\\x{800}-\\x{167f}\\x{1681}-\\x{1fff}\\x{200b}-\\x{2027}\\x{202a}-\\x{202e}"                 \
-    "\\x{2030}-\\x{205e}\\x{2060}-\\x{2fff}\\x{3001}-\\x{9fa5}\\x{ac00}-\\x{d7ff}]+"
-/* llama.cpp does not count the tilde as a symbol. */
-#define DEEPSEEK_SIGN "[^\\p{L}\\p{M}\\p{N}\\p{Z}\\p{C}~]"
+#define DEEPSEEK_CJK "[\\x{800}-\\x{9fa5}\\x{ac00}-\\x{d7ff}]+"
 #define DEEPSEEK_V3                                                                                \
-    "[!-/:-@\\[-`{-~][A-Za-z]+|(?:~|[^\\r\\n\\p{L}\\p{P}\\p{S}])?[\\p{L}\\p{M}]+| ?" DEEPSEEK_SIGN \
-    "+[\\r\\n]*|" BLANKS
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"                        \
+    "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" BLANKS
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 const struct infer_pretokenizer infer_pretokenizers[] = {
     {NAMES("default"), {"[\\p{P}$+<=>^~|]+", GPT2, "\\p{N}+", "[0-9]{3}"}, 0},
-    {NAMES("llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "lfm2",
-           "midm-2.0"),
+    {NAMES("llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2", "midm-2.0"),
      {GPT4("\\p{N}{1,3}")},
      PRE_WHOLE_WORDS | PRE_ADDS_BOS},
     {NAMES("dbrx", "smaug-bpe"), {GPT4("\\p{N}{1,3}")}, 0},
-    {NAMES("glm4", "chatglm-bpe"), {GPT4("\\p{N}{1,3}")}, PRE_NO_BOS_ID},
+    {NAMES("chatglm-bpe"), {GPT4("\\p{N}{1,3}")}, PRE_NO_BOS_ID},
+    {NAMES("glm4", "glm5"), {GPT4("\\p{N}{1,3}")}, PRE_NO_BOS_ID | PRE_WHOLE_WORDS},
     {NAMES("qwen2", "deepseek-r1-qwen", "stablelm2", "megrez", "hunyuan", "kormo", "solar-open",
-           "grok-2"),
+           "grok-2", "f2llmv2", "domyn-edge"),
      {GPT4("\\p{N}")},
      0},
     {NAMES("qwen35"), {QWEN35}, 0},
@@ -57,18 +52,19 @@ const struct infer_pretokenizer infer_pretokenizers[] = {
            "a.x-4.0", "mellum", "trillion"),
      {GPT2},
      0},
-    {NAMES("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"),
+    {NAMES("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b",
+           "mellum2"),
      {"\\p{N}", GPT2},
      0},
-    {NAMES("tekken"), {CASED("", "\\p{N}")}, PRE_WHOLE_WORDS | PRE_ADDS_BOS},
-    {NAMES("gpt-4o", "llama4", "minimax-m2", "kanana2"),
+    {NAMES("tekken", "pixtral"), {CASED("", "\\p{N}")}, PRE_WHOLE_WORDS | PRE_ADDS_BOS},
+    {NAMES("gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"),
      {CASED(CONTRACTION "?", "\\p{N}{1,3}")},
      0},
     {NAMES("falcon"), {"[\\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"}, 0},
     {NAMES("deepseek-coder"),
      {"[\\r\\n]", SPACE "?\\p{L}+", SPACE "?\\p{P}+", DEEPSEEK_CJK, "\\p{N}"},
      0},
-    {NAMES("deepseek-v3", "hunyuan-dense", "joyai-llm"),
+    {NAMES("deepseek-v3", "hunyuan-dense", "joyai-llm", "hy_v4"),
      {"\\p{N}{1,3}", "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+", DEEPSEEK_V3},
      0},
     {NAMES("seed-coder"), {SEED}, 0},

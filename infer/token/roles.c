@@ -4,11 +4,11 @@
 
 #define SPELLINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-static const char *const *const end_spellings =
-    SPELLINGS("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>",
-              "<|end_of_text|>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]",
-              "<end_of_utterance>", "<turn|>", "<|tool_response>", "<|return|>", "<|call|>",
-              "<|calls|>", "<|flush|>", "<｜end▁of▁sentence｜>");
+static const char *const *const end_spellings = SPELLINGS(
+    "<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>",
+    "<|end_of_text|>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<end_of_utterance>",
+    "<turn|>", "<|tool_response>", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>",
+    "<｜end▁of▁sentence｜>", "<|eot|>", "[e~[", "<|ifm|im_end|>");
 
 /* Without its key, a role goes to the first of its spellings that is there. */
 static const struct role {
@@ -131,8 +131,8 @@ void infer_vocab_assign_roles(struct infer_vocab *vocab, const struct gguf_snaps
     if ((spelt(vocab, "<|call|>") || spelt(vocab, "<|calls|>")) &&
         (spelt(vocab, "<|return|>") || spelt(vocab, "<|flush|>")))
         set_flags(vocab, "<|end|>", CHANNEL_FLAGS);
-    /* For Gemma 4 this is an HTML tag. */
-    if (spelt(vocab, "<|tool_response>"))
+    /* For Gemma 4 and some others this is an HTML tag. */
+    if (spelt(vocab, "<|tool_response>") || spelt(vocab, "<rfl:parameter name=\""))
         set_flags(vocab, "</s>", TOKEN_ENCODED);
     if (is_phi3(snapshot))
         mark_stripping(vocab);

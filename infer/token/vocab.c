@@ -175,6 +175,18 @@ static int read_merges(struct infer_vocab *vocab, const struct gguf_snapshot *sn
     return infer_splitter_init(&vocab->splitter, vocab->pre, err);
 }
 
+/* SentencePiece goes by add_space_prefix instead. */
+static int check_no_prefix(const struct gguf_snapshot *snapshot, struct gguf_error *err)
+{
+    const char *key = TOKENIZER_KEY("metaspace.prepend_scheme");
+    struct gguf_str scheme = gguf_str_of("never");
+    int rc = read_name(snapshot, key, &scheme, err);
+    if (rc < 0 || gguf_str_is(scheme, "never"))
+        return rc;
+    return gguf_fail(err, -ENOTSUP, "%s is %s, which is not supported with merges" USE_OTHER_TOOL,
+                     key, gguf_quote(scheme).text);
+}
+
 static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
                 struct gguf_error *err)
 {
@@ -185,7 +197,8 @@ static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
         return rc;
     if (vocab->pre) {
         vocab->byte_level = !(vocab->pre->flags & PRE_UTF8);
-        rc = read_merges(vocab, snapshot, err);
+        if ((rc = check_no_prefix(snapshot, err)) == 0)
+            rc = read_merges(vocab, snapshot, err);
     } else {
         vocab->add_space_prefix = true;
         gguf_value_bool(gguf_snapshot_value(snapshot, TOKENIZER_KEY("add_space_prefix")),

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from tools import vocabularies
+from tools.publishers import SPLITS, publishers_ids
 from tools.vocabularies import ALPHABET, BYTE_TOKENS, CONTROL, NORMAL, USER_DEFINED
 from tools.vocabularies import write_vocabulary as write
 
@@ -47,12 +48,35 @@ def test_real_tokens_spell_their_text(tokenizer, real_model):
     assert b"".join(texts[i] for i in ids) == text.encode()
 
 
+# The names that the current llama.cpp has added to a pattern, or moved to another.
+SAME_AS = {
+    "f2llmv2": "qwen2",
+    "domyn-edge": "qwen2",
+    "mellum2": "smollm",
+    "glm5": "glm4",
+    "pixtral": "tekken",
+    **dict.fromkeys(["llama4", "minimax-m2", "kanana2", "talkie"], "gpt-4o"),
+    **dict.fromkeys(["hunyuan-dense", "joyai-llm", "hy_v4"], "deepseek-v3"),
+}
+MARKS_AND_CASES = " भारत एक विशाल देश है। สวัสดีครับ ПриветМир ÉCOLEÉté it'ſ ~~a ~\n the\nthe"
+
+
 def test_every_pretokenizer_and_alias(tokenizer, llama, path):
+    listed = {name for names in tokenizer.rows() for name in names}
+    assert listed >= SAME_AS.keys() | SPLITS.keys()
     for names in tokenizer.rows():
         for name in names:
             text = TEXT if name == names[0] else TEXT[:3000]
+            known = SAME_AS.get(name, name)
+            if known in SPLITS:
+                text = text.replace("<", "") + MARKS_AND_CASES
+                expected = publishers_ids(known, text)
+            else:
+                expected = llama.tokenize(
+                    vocabularies.vocabulary_for(path, text, "gpt2", known), text
+                )
             vocabularies.vocabulary_for(path, text, "gpt2", name)
-            assert tokenizer.ids(path, text) == [llama.tokenize(path, text)], name
+            assert tokenizer.ids(path, text) == [expected], name
 
 
 @pytest.mark.parametrize(
@@ -126,6 +150,19 @@ def test_end_of_generation(tokenizer, llama, path, names, keys):
 
 
 @pytest.mark.parametrize(
+    ("names", "ends"),
+    [
+        (["<|eot|>", "[e~[", "<|ifm|im_end|>", "<|user|>", "</s>"], [256, 257, 258, 260]),
+        (["</s>", '<rfl:parameter name="'], []),
+    ],
+)
+def test_end_tokens_that_are_newer_than_the_oracle(tokenizer, path, names, ends):
+    """The ids are those of the llama.cpp in llama-cpp-python 0.3.38."""
+    write(path, "gpt2", LETTERS + [(name, NORMAL) for name in names], merges=NO_MERGES)
+    assert tokenizer.describe(path)["ends"] == [11, *ends]
+
+
+@pytest.mark.parametrize(
     ("model", "keys"),
     [
         ("llama", {}),
@@ -189,6 +226,7 @@ def test_text_of_each_type_of_token(tokenizer, path):
         ("gpt2", {"pre": ("u32", 1)}, "tokenizer.ggml.pre is not a string"),
         ("no_vocab", {}, "has no tokenizer"),
         ("gpt2", {}, "tokenizer.ggml.merges is missing"),
+        ("gemma4", {"metaspace.prepend_scheme": ("string", "first")}, "prepend_scheme is 'first'"),
         ("llama", {"tokens": ("u32[]", [1])}, "tokens is not an array of strings"),
         ("llama", {"tokens": ("string[]", [])}, "tokens is empty"),
         ("llama", {"scores": ("f32[]", [0])}, "scores has 1 numbers for 2 tokens"),
