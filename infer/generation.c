@@ -135,14 +135,21 @@ static void end_if_no_room(struct infer_generation *generation)
     generation->outcome = is_at_max ? INFER_AT_MAX_TOKENS : INFER_AT_FULL_CONTEXT;
 }
 
+static void rule_out(const struct infer_tokens *tokens, float *logits)
+{
+    for (size_t i = 0; i < tokens->n_ids; i++)
+        logits[tokens->ids[i]] = -INFINITY;
+}
+
 /* Choose a token and add it to the answer, which may end with it. */
 static int extend(struct infer_generation *generation, const struct infer_compute *compute,
                   float *logits, struct gguf_error *err)
 {
     const struct infer_lexicon *lexicon = generation->lexicon;
     struct infer_tokens *tokens = &generation->cache->tokens;
-    for (size_t i = 0; generation->settings.ignore_eos && i < lexicon->end_tokens.n_ids; i++)
-        logits[lexicon->end_tokens.ids[i]] = -INFINITY;
+    rule_out(&lexicon->suppressed, logits);
+    if (generation->settings.ignore_eos)
+        rule_out(&lexicon->end_tokens, logits);
     int32_t id = infer_sample(generation->sampler, compute, logits, tokens->ids, tokens->n_ids);
     if (id < 0)
         return gguf_fail(err, -EDOM, INFER_NOT_FINITE);

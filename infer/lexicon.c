@@ -3,6 +3,28 @@
 
 #include <stdlib.h>
 
+#define SUPPRESSED_KEY "tokenizer.ggml.suppress_tokens"
+
+/* As in llama.cpp, an id outside the vocabulary is passed over. */
+static int read_suppressed(struct infer_lexicon *lexicon, const struct gguf_snapshot *snapshot,
+                           struct gguf_error *err)
+{
+    const struct gguf_value *value = gguf_snapshot_value(snapshot, SUPPRESSED_KEY);
+    struct gguf_array ids = {0};
+    struct gguf_value element;
+    bool is_sound = !value || gguf_value_array(value, &ids);
+    int rc = 0;
+    for (int64_t id; rc == 0 && is_sound && gguf_array_next(&ids, &element);) {
+        is_sound = gguf_value_int(&element, &id);
+        if (is_sound && (uint64_t)id < lexicon->facts.n_vocab)
+            rc = infer_tokens_add(&lexicon->suppressed, (int32_t)id, err);
+    }
+    return is_sound ? rc
+                    : gguf_fail(err, -EBADMSG,
+                                SUPPRESSED_KEY " is not a list of token ids; remove it and write "
+                                               "it again, an id to a line");
+}
+
 int infer_lexicon_new(const struct gguf_snapshot *snapshot, struct infer_lexicon **out,
                       struct gguf_error *err)
 {
@@ -13,6 +35,8 @@ int infer_lexicon_new(const struct gguf_snapshot *snapshot, struct infer_lexicon
     int rc = infer_model_probe(snapshot, &lexicon->facts, err);
     if (rc == 0)
         rc = infer_vocab_new(snapshot, &lexicon->vocab, err);
+    if (rc == 0)
+        rc = read_suppressed(lexicon, snapshot, err);
     for (int32_t id = 0; rc == 0 && (size_t)id < lexicon->facts.n_vocab; id++)
         if (infer_vocab_is_end(lexicon->vocab, id))
             rc = infer_tokens_add(&lexicon->end_tokens, id, err);
@@ -35,6 +59,7 @@ void infer_lexicon_unref(struct infer_lexicon *lexicon)
         return;
     infer_vocab_free(lexicon->vocab);
     infer_tokens_free(&lexicon->end_tokens);
+    infer_tokens_free(&lexicon->suppressed);
     free(lexicon);
 }
 

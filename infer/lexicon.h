@@ -12,6 +12,7 @@ struct infer_lexicon {
     struct infer_model_facts facts;
     struct infer_vocab *vocab;
     struct infer_tokens end_tokens; /* those that end an answer and that the model can choose */
+    struct infer_tokens suppressed; /* those of the model that are never chosen */
 };
 
 /* Reads no weights. Fails first for a model that we cannot run, then for its tokenizer. */

@@ -65,6 +65,24 @@ def test_a_seed_gives_llamas_sample(ggufs, llama, tmp_path, options):
     assert ours.decode() == theirs + "\n"
 
 
+@pytest.mark.parametrize("temperature", [0, 0.8])
+def test_suppressed_tokens_are_never_chosen(mount, llama, tmp_path, temperature):
+    """The oracle is older than the key, which llama.cpp turns into a bias of minus infinity."""
+    model = models.tiny(tmp_path / "m.gguf", n_vocab=3000)
+    banned = [*range(261), *range(261, 3000, 2)]
+    # Among many close candidates, rounding would decide.
+    options = {"seed": 11, "temperature": temperature, "top_k": 3}
+    request = {"prompt": "a b c", "n_predict": 12, **options}
+    bias = [[token, False] for token in banned]
+    theirs = llama.ask_server(model, "/completion", logit_bias=bias, **request)["content"]
+    mounted = mount(model, "threads=1", "max_tokens=12")
+    talk = Talk(mounted, **options)
+    assert talk.ask("a b c") != theirs
+    lines = "".join(f"{token}\n" for token in [-1, *banned, 3000])
+    (mounted / "metadata/tokenizer.ggml.suppress_tokens").write_text(lines)
+    assert talk.ask("a b c") == theirs
+
+
 def test_real_chat_has_the_tokens_of_transformers_and_remembers(mount, ggufs, hub_model):
     from transformers import AutoTokenizer  # slow to import
 

@@ -56,6 +56,7 @@ class Llama:
             path = f"{folder}/llama.sock"
             command = [LLAMA_BIN / "llama-server", "-m", model, "--host", path, "--no-warmup"]
             command += ["-c", "256", "-t", "1", "-np", "1", "--fit", "off", "--log-disable"]
+            command += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]  # its most exact
             server = subprocess.Popen(command, stderr=subprocess.DEVNULL)
             try:
                 deadline = time.monotonic() + TIMEOUT
