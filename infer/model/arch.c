@@ -4,7 +4,8 @@
 #define LLAMA .positions = INFER_ROPE_ADJACENT, .activation = INFER_SILU
 #define QWEN3 .activation = INFER_SILU, .has_head_norms = true
 #define QWEN35                                                                                     \
-    QWEN3, .ffn_norm = "post_attention_norm", .gates_attention = true, .has_delta_net = true
+    QWEN3, .ffn_norm = "post_attention_norm", .gates_attention = true, .has_delta_net = true,      \
+           .has_rope_sections = true
 #define GEMMA                                                                                      \
     .activation = INFER_GELU, .scales_embedding = true, .has_post_norms = true,                    \
     .has_logit_cap = true

@@ -39,10 +39,11 @@ struct infer_arch {
     bool normalizes_values; /* and scores are not scaled, since the norms' weights do that */
     bool has_post_norms;    /* on each branch, before it is added */
     bool has_logit_cap;
-    bool has_local_rope;  /* windowed layers have a base of their own and no scaling */
-    bool has_local_heads; /* and a head size; later layers may share caches */
-    bool has_multipliers; /* keys scale the embedding, scores, branches and logits */
-    bool has_temperature; /* queries grow with the position; YaRN has further keys */
+    bool has_local_rope;    /* windowed layers have a base of their own and no scaling */
+    bool has_local_heads;   /* and a head size; later layers may share caches */
+    bool has_multipliers;   /* keys scale the embedding, scores, branches and logits */
+    bool has_temperature;   /* queries grow with the position; YaRN has further keys */
+    bool has_rope_sections; /* for the positions of images */
     bool has_sinks;
     bool gates_attention; /* attn_q holds a gate after each head */
     bool has_delta_net;

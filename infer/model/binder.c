@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "gguf/layout.h"
+#include "infer/model/fields.h"
 
 #define refuse(binder, code, ...) ((binder)->rc = gguf_fail((binder)->err, code, __VA_ARGS__))
 
@@ -155,12 +156,14 @@ static size_t layer_of(struct gguf_str name)
 }
 
 /* Tensors that llama.cpp has a use for and we do not: scales beside FP4 weights, the heads of
- * rerankers and embedders, and shared experts where we expect none. */
+ * rerankers and embedders, shared experts where we expect none, and norms that adapt to a
+ * delay in sound. */
 static bool is_foreign(struct gguf_str name)
 {
     return gguf_str_ends(name, "scale") || gguf_str_ends(name, ".bias") ||
            gguf_str_ends(name, "_shexp.weight") || gguf_str_starts(name, "cls.") ||
-           gguf_str_starts(name, "dense_");
+           gguf_str_starts(name, "dense_") || gguf_str_ends(name, "_ada_down.weight") ||
+           gguf_str_ends(name, "_ada_up.weight");
 }
 
 void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_blocks)
@@ -172,8 +175,7 @@ void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_
             continue;
         if (is_foreign(name))
             refuse(binder, -ENOTSUP,
-                   "ggufs cannot run a model that has tensor %s; give model.gguf to a program that "
-                   "can, such as llama.cpp",
+                   "ggufs cannot run a model that has tensor %s; " INFER_USE_ANOTHER,
                    gguf_quote(name).text);
         else if (layer >= n_blocks && layer != INFER_NO_LAYER)
             refuse(binder, -EBADMSG,

@@ -20,6 +20,15 @@ void infer_field_refuse(struct infer_fields *fields, const char *field, const ch
                                fields->architecture, field, complaint);
 }
 
+void infer_field_decline(struct infer_fields *fields, const char *field, const char *feature)
+{
+    if (fields->rc == 0)
+        fields->rc =
+            gguf_fail(fields->err, -ENOTSUP,
+                      "key '%s.%s' asks for %s, which ggufs cannot run; " INFER_USE_ANOTHER,
+                      fields->architecture, field, feature);
+}
+
 static size_t count_of(struct infer_fields *fields, const char *field,
                        const struct gguf_value *value, size_t fallback, struct infer_range range)
 {
@@ -64,6 +73,16 @@ size_t infer_field_of_layer(struct infer_fields *fields, const char *field, size
         }
     }
     return count_of(fields, field, &element, fallback, range);
+}
+
+size_t infer_field_of_all(struct infer_fields *fields, const char *field, size_t n_layers,
+                          size_t fallback, struct infer_range range)
+{
+    size_t first = infer_field_of_layer(fields, field, 0, fallback, range);
+    for (size_t i = 1; i < n_layers; i++)
+        if (infer_field_of_layer(fields, field, i, fallback, range) != first)
+            infer_field_decline(fields, field, "layers that differ");
+    return first;
 }
 
 float infer_field_float(struct infer_fields *fields, const char *field, float fallback)

@@ -8,6 +8,8 @@
 /* As a fallback: the key must be there. */
 #define INFER_REQUIRED SIZE_MAX
 
+#define INFER_USE_ANOTHER "give model.gguf to a program that can, such as llama.cpp"
+
 struct infer_fields {
     const struct gguf_snapshot *snapshot;
     const char *architecture;
@@ -24,12 +26,17 @@ struct infer_range {
 const struct gguf_value *infer_field(const struct infer_fields *fields, const char *field);
 /* Fail with "key NAME `complaint`" and the remedy. */
 void infer_field_refuse(struct infer_fields *fields, const char *field, const char *complaint);
+/* Fail for a sound key that asks for a `feature` that we lack. */
+void infer_field_decline(struct infer_fields *fields, const char *field, const char *feature);
 
 size_t infer_field_count(struct infer_fields *fields, const char *field, size_t fallback,
                          struct infer_range range);
 /* The same for a key that may have an element for each layer. Booleans count as 0 and 1. */
 size_t infer_field_of_layer(struct infer_fields *fields, const char *field, size_t layer,
                             size_t fallback, struct infer_range range);
+/* The same where we need all the elements to be equal. */
+size_t infer_field_of_all(struct infer_fields *fields, const char *field, size_t n_layers,
+                          size_t fallback, struct infer_range range);
 /* Finite and not negative. A fallback of NAN means that the key must be there. */
 float infer_field_float(struct infer_fields *fields, const char *field, float fallback);
 /* The same, where 0 also stands for the fallback. */

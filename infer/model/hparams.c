@@ -47,8 +47,12 @@ static void read_experts(struct infer_fields *fields, struct infer_hparams *hp)
     if (hp->n_experts == 0)
         return;
     struct infer_range chosen = {1, GGUF_MIN(hp->n_experts, INFER_MAX_CHOSEN)};
-    hp->n_chosen = infer_field_count(fields, "expert_used_count", INFER_REQUIRED, chosen);
-    hp->d_expert = infer_field_count(fields, "expert_feed_forward_length", 0, width_or_none);
+    hp->n_chosen =
+        infer_field_of_all(fields, "expert_used_count", hp->n_layers, INFER_REQUIRED, chosen);
+    hp->d_expert =
+        infer_field_of_all(fields, "expert_feed_forward_length", hp->n_layers, 0, width_or_none);
+    if (infer_field_count(fields, "expert_group_count", 0, length_or_none) > 1)
+        infer_field_decline(fields, "expert_group_count", "experts that are chosen by groups");
     if (hp->arch->has_shared_expert)
         hp->d_shared_expert =
             infer_field_count(fields, "expert_shared_feed_forward_length", INFER_REQUIRED, width);
@@ -94,9 +98,7 @@ static float score_scale(struct infer_fields *fields, const struct infer_hparams
     size_t size =
         hp->n_layers == hp->arch->wide_scale_layers ? hp->d_model / layer->n_heads : layer->d_head;
     float scale = 1 / sqrtf((float)size);
-    return hp->arch->has_multipliers || hp->arch->has_temperature
-               ? infer_field_factor(fields, "attention.scale", scale)
-               : scale;
+    return hp->arch->has_multipliers ? infer_field_factor(fields, "attention.scale", scale) : scale;
 }
 
 /* A layer without a cache uses the last one of its own reach. */
@@ -149,6 +151,18 @@ static void read_attention(struct infer_fields *fields, struct infer_hparams *hp
         infer_rope_read(fields, arch, layer->reach == INFER_LOCAL, layer->d_head, rope);
 }
 
+/* A layer's number picks a part of the input to add again. Text fills only part 0. */
+static void check_deepstack(struct infer_fields *fields)
+{
+    struct gguf_array parts = {0};
+    struct gguf_value element;
+    int64_t part;
+    gguf_value_array(infer_field(fields, "deepstack_mapping"), &parts);
+    for (size_t layer = 0; gguf_array_next(&parts, &element); layer++)
+        if (layer > 0 && gguf_value_int(&element, &part) && part == 0)
+            infer_field_decline(fields, "deepstack_mapping", "embeddings added to later layers");
+}
+
 static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
 {
     const struct infer_arch *arch = hp->arch;
@@ -179,6 +193,20 @@ static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
         if (!hp->layers[i].is_recurrent)
             read_attention(fields, hp, i);
     }
+    if (arch->has_multipliers)
+        check_deepstack(fields);
+}
+
+/* Such weights have a rotation folded in, and give noise unless their inputs get it too. */
+static int check_unrotated(const struct gguf_snapshot *snapshot, struct gguf_error *err)
+{
+    for (size_t i = 0; i < snapshot->n_keys; i++)
+        if (gguf_str_starts(snapshot->keys[i].name, "prism.hadamard."))
+            return gguf_fail(err, -ENOTSUP,
+                             "key %s asks for Hadamard-rotated weights, which ggufs cannot "
+                             "run; " INFER_USE_ANOTHER,
+                             gguf_quote(snapshot->keys[i].name).text);
+    return 0;
 }
 
 static size_t size_of(size_t n_blocks)
@@ -196,15 +224,13 @@ int infer_hparams_read(const struct gguf_snapshot *snapshot, struct infer_hparam
                          "model, set " GGUF_KEY_ARCHITECTURE);
     const struct infer_arch *arch = infer_arch_find(name);
     if (!arch)
-        return gguf_fail(err, -ENOTSUP,
-                         "ggufs cannot run the architecture %s; give model.gguf to a program that "
-                         "can, such as llama.cpp",
+        return gguf_fail(err, -ENOTSUP, "ggufs cannot run the architecture %s; " INFER_USE_ANOTHER,
                          gguf_quote(name).text);
     if (snapshot->n_tensors == 0)
         return gguf_fail(err, -ENOTSUP,
                          "the file has no tensors, so it cannot be run; open the full model");
 
-    struct infer_fields fields = {snapshot, arch->name, err, 0};
+    struct infer_fields fields = {snapshot, arch->name, err, check_unrotated(snapshot, err)};
     if (infer_field_count(&fields, "attention.causal", 1, flag) == 0 && fields.rc == 0)
         return gguf_fail(err, -ENOTSUP,
                          "'%s.attention.causal' is false, so this model makes embeddings and not "

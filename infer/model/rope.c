@@ -35,16 +35,40 @@ static void read_scaling(struct infer_fields *fields, const struct infer_arch *a
     }
 }
 
+/* The pairs are dealt in turn to time, height and width, which for text all are its position. A
+ * pair that none of them has room for would not turn. */
+static void check_sections(struct infer_fields *fields, size_t n_pairs)
+{
+    const char *field = "rope.dimension_sections";
+    size_t sections[4], total = 0;
+    struct gguf_array array = {0};
+    struct gguf_value element;
+    gguf_value_array(infer_field(fields, field), &array);
+    for (size_t i = 0; i < GGUF_COUNT(sections); i++) {
+        uint64_t size = 0;
+        if (gguf_array_next(&array, &element))
+            gguf_value_uint(&element, &size);
+        total += sections[i] = GGUF_MIN(size, n_pairs);
+    }
+    for (size_t i = 0; i < GGUF_MIN(total, n_pairs); i++)
+        if (i / 3 >= sections[i % 3])
+            infer_field_decline(fields, field, "pairs that are not rotated");
+}
+
 void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch, bool is_local,
                      size_t d_head, struct infer_rope_keys *keys)
 {
-    const char *count =
-        is_local && arch->has_local_heads ? "rope.dimension_count_swa" : "rope.dimension_count";
+    const char *local_count = "rope.dimension_count_swa";
+    const char *count = is_local && arch->has_local_heads ? local_count : "rope.dimension_count";
     struct infer_range allowed = {arch->rotates_whole_heads ? d_head : 0, d_head};
     size_t n_rotated = infer_field_count(fields, count, d_head, allowed);
     if (n_rotated % 2 != 0)
         infer_field_refuse(fields, count, "must be even");
     keys->n_pairs = n_rotated / 2;
+    if (is_local && infer_field_count(fields, local_count, n_rotated, allowed) != n_rotated)
+        infer_field_decline(fields, local_count, "windowed layers that rotate differently");
+    if (arch->has_rope_sections)
+        check_sections(fields, keys->n_pairs);
 
     struct infer_range length = {0, UINT32_MAX};
     keys->original_context =

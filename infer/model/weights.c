@@ -119,16 +119,39 @@ static const float *convolution(struct infer_binder *binder, const struct infer_
     return taps;
 }
 
+/* Two maps of the residual, which a file holds apart or as the rows of one tensor. */
+struct pair {
+    const char *joined, *stems[2];
+    size_t n_rows[2];
+    struct infer_linear *maps[2];
+};
+
+static void bind_pair(struct infer_binder *binder, size_t width, struct pair pair)
+{
+    struct infer_dims dims = {width, pair.n_rows[0] + pair.n_rows[1], 0};
+    bool is_joined = has(binder, pair.joined);
+    struct stack joined = is_joined ? stack_of(binder, pair.joined, dims) : (struct stack){0};
+    for (size_t i = 0; i < 2; i++)
+        *pair.maps[i] = is_joined ? cut(&joined, pair.n_rows[i])
+                                  : linear(binder, pair.stems[i], width, pair.n_rows[i]);
+}
+
 static void bind_delta_net(struct infer_binder *binder, const struct infer_hparams *hp,
                            struct infer_layer_weights *layer)
 {
     const struct infer_delta_shape *shape = &hp->delta;
     struct infer_delta_weights *delta = &layer->delta;
     size_t d_heads = shape->n_heads * shape->d_head;
-    delta->channels = linear(binder, "attn_qkv", hp->d_model, shape->n_channels);
-    delta->gate = linear(binder, "attn_gate", hp->d_model, d_heads);
-    delta->rate = linear(binder, "ssm_beta", hp->d_model, shape->n_heads);
-    delta->decay = linear(binder, "ssm_alpha", hp->d_model, shape->n_heads);
+    bind_pair(binder, hp->d_model,
+              (struct pair){"attn_qkv_gate",
+                            {"attn_qkv", "attn_gate"},
+                            {shape->n_channels, d_heads},
+                            {&delta->channels, &delta->gate}});
+    bind_pair(binder, hp->d_model,
+              (struct pair){"ssm_beta_alpha",
+                            {"ssm_beta", "ssm_alpha"},
+                            {shape->n_heads, shape->n_heads},
+                            {&delta->rate, &delta->decay}});
     delta->decay.bias = vector(binder, "ssm_dt", ".bias", shape->n_heads);
     delta->decay_scale = vector(binder, "ssm_a", "", shape->n_heads);
     delta->taps = convolution(binder, shape);
@@ -197,6 +220,9 @@ static void bind_layer(struct infer_binder *binder, const struct infer_hparams *
     const struct infer_layer_shape *shape = &hp->layers[binder->layer];
     layer->norm = gains(binder, "attn_norm", hp->d_model);
     (shape->is_recurrent ? bind_delta_net : bind_attention)(binder, hp, layer);
+    /* These fit keys and values into an 8-bit cache. They cancel out, and our cache needs none. */
+    optional_vector(binder, "attn_k", ".k_scale", 1);
+    optional_vector(binder, "attn_v", ".v_scale", 1);
 
     layer->ffn_norm = gains(binder, arch->ffn_norm ? arch->ffn_norm : "ffn_norm", hp->d_model);
     if (hp->n_experts == 0 || arch->adds_experts)

@@ -3,6 +3,8 @@
 import pytest
 
 from tools import models
+from tools.editing import complaint
+from tools.talking import Talk
 
 
 def without(name):
@@ -26,6 +28,8 @@ CASES = {
     "'llama.rope.scaling.type' is not": with_keys({"rope.scaling.type": "dynamic"}),
     "makes embeddings": with_keys({"attention.causal": False}),
     "'blk.0.attn_q.scale'": lambda plan: plan.add(0, ".scale", attn_q=[1]),
+    "that has tensor 'blk.0.ffn_norm_ada_up": lambda plan: plan.add(0, ffn_norm_ada_up=[8, 64]),
+    "suppress_tokens is not a list": with_keys({"tokenizer.ggml.suppress_tokens": "7"}),
     "'blk.0.attn_q_norm.weight' has no use": lambda plan: plan.add(0, attn_q_norm=[16]),
 }
 
@@ -39,6 +43,36 @@ def test_refusal_names_the_cause(mount, tmp_path, reason):
     with pytest.raises(OSError):
         mounted.ask("a b")
     assert reason in mounted.errors()
+
+
+# Keys with which the current llama.cpp computes in a way that we lack.
+SOUND = {
+    "prism.hadamard.version": ("llama", ("u32", 1)),
+    "qwen3moe.expert_group_count": ("qwen3moe", ("u32", 2)),
+    "gpt-oss.expert_used_count": ("gpt-oss", ("i32[]", [1, 2])),
+    "qwen3moe.expert_feed_forward_length": ("qwen3moe", ("i32[]", [32, 64])),
+    "gemma3.rope.dimension_count_swa": ("gemma3", ("u32", 8)),
+    "qwen35.rope.dimension_sections": ("qwen35", ("i32[]", [1, 0, 0, 1])),
+    "granite.deepstack_mapping": ("granite", ("i32[]", [-1, 0])),
+}
+
+
+@pytest.mark.parametrize("key", SOUND)
+def test_arithmetic_that_we_lack_is_refused_by_its_key_and_is_no_finding(ggufs, tmp_path, key):
+    architecture, value = SOUND[key]
+    plan = models.blueprint(architecture)
+    plan.keys[key] = value
+    model = models.write(tmp_path / "m.gguf", plan)
+    assert f"key '{key}' asks for" in complaint("run", model, "a b")
+    assert ggufs("check", model).stdout == b""
+
+
+def test_rotated_weights_are_refused_also_once_they_are_loaded(mount, tmp_path):
+    mounted = mount(models.tiny(tmp_path / "m.gguf"), "max_tokens=1")
+    talk = Talk(mounted)
+    talk.ask("a")
+    (mounted / "metadata/prism.hadamard.block_size").write_text("32\n")
+    assert "prism.hadamard.block_size" in talk.refusal("a")
 
 
 def test_layers_that_only_predict_further_tokens_are_passed_over(ggufs, tmp_path):

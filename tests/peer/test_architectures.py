@@ -1,5 +1,6 @@
 """Every architecture and weight type gives llama.cpp's logits."""
 
+import itertools
 import random
 import string
 
@@ -29,6 +30,7 @@ VARIANTS = {
     "yarn": ("llama", {"keys": YARN | {"rope.scaling.factor": 16.0}}),
     "yarn halves": ("qwen2", {"keys": YARN | {"rope.scaling.factor": 4.0}}),
     "yarn betas": ("mistral3", {"keys": {"rope.scaling.yarn_beta_fast": 2.0}}),
+    "ignored scale": ("mistral3", {"keys": {"attention.scale": 0.4}}),
     "granite unrotated": ("granite", {"keys": {"rope.scaling.finetuned": False}}),
     "gemma3 scaled": ("gemma3", {"keys": {"rope.scaling.factor": 8.0}}),
     "gemma3 period": ("gemma3", {"keys": {"attention.sliding_window_pattern": 3}}),
@@ -39,8 +41,9 @@ VARIANTS = {
 }
 
 
-def assert_like_llama(llama, model, folder, context=512):
-    tokens, expected = llama_logits(llama, model, TEXT, folder, context)
+def assert_like_llama(llama, model, folder, context=512, twin=None):
+    """`twin` is the same model in a form that the oracle is not too old for."""
+    tokens, expected = llama_logits(llama, twin or model, TEXT, folder, context)
     with Stepper(model) as ours:
         ours.set_context(0, context)
         errors = distance(ours.all_logits(tokens, BATCHES), expected)
@@ -91,6 +94,53 @@ def test_gemma4_keys_serve_as_values(llama, tmp_path):
     assert_like_llama(llama, models.write(tmp_path / "m.gguf", plan), tmp_path)
 
 
+JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
+
+
+@pytest.mark.parametrize("names", [[*JOINED], ["attn_qkv_gate"], ["ssm_beta_alpha"]], ids=" ".join)
+def test_qwen35_with_joined_tensors(llama, ggufs, tmp_path, names):
+    twin, plan = models.tiny(tmp_path / "apart.gguf", "qwen35"), models.blueprint("qwen35")
+    values = {tensor.name: tensor.data for tensor in gguf.GGUFReader(twin).tensors}
+    for layer, name in itertools.product(range(3), names):
+        plan.fuse(layer, name, *JOINED[name])
+        parts = [values[f"blk.{layer}.{part}.weight"] for part in JOINED[name]]
+        values[f"blk.{layer}.{name}.weight"] = np.concatenate(parts)
+    model = models.write(tmp_path / "m.gguf", plan, values=values)
+    assert_like_llama(llama, model, tmp_path, twin=twin)
+    assert ggufs("check", model).stdout == b""
+
+
+def add_cache_scales(plan):
+    for layer in range(plan.shape.n_layers):
+        plan.add(layer, "", **{"attn_k.k_scale": [1], "attn_v.v_scale": [1]})
+
+
+def list_experts_by_layer(plan):
+    for name in "expert_used_count", "expert_feed_forward_length":
+        plan.set({name: ("i32[]", [plan.keys[f"qwen3moe.{name}"][1]] * plan.shape.n_layers)})
+
+
+def map_images_to_layers(plan):
+    plan.set({"deepstack_mapping": ("i32[]", [-1, 1])})
+
+
+@pytest.mark.parametrize(
+    ("architecture", "change"),
+    [
+        ("llama", add_cache_scales),
+        ("qwen3moe", list_experts_by_layer),
+        ("granite", map_images_to_layers),
+    ],
+)
+def test_newer_forms_that_change_nothing(llama, ggufs, tmp_path, architecture, change):
+    plan = models.blueprint(architecture)
+    twin = models.write(tmp_path / "twin.gguf", plan)
+    change(plan)
+    model = models.write(tmp_path / "m.gguf", plan)
+    assert_like_llama(llama, model, tmp_path, twin=twin)
+    assert ggufs("check", model).stdout == b""
+
+
 # The oracle is older than Q2_0, whose decoding test_dequantize.py checks.
 @pytest.mark.parametrize("weights", [name for name in models.TYPES if name != "Q2_0"])
 def test_weight_type(llama, tmp_path, weights):
@@ -118,3 +168,19 @@ def test_real_weights(llama, tmp_path, request, fixture):
     centred = [logits - logits.mean(axis=-1, keepdims=True) for logits in (ours, expected)]
     assert distance(*centred).max() < CLOSE
     assert np.array_equal(ours.argmax(axis=-1), expected.argmax(axis=-1))
+
+
+def test_real_gemma(llama, real_gemma, tmp_path):
+    """From 32 tokens on the oracle rounds no activations, so what is left is our rounding."""
+    text = "The history of Paris begins with a small settlement on an island in the Seine, where a"
+    text += " tribe of fishermen built two wooden bridges, a market and a wall against the floods."
+    tokens, expected = llama_logits(llama, real_gemma, text, tmp_path)
+    assert len(tokens) >= 32
+    with Stepper(real_gemma, build="build") as stepper:
+        ours = stepper.all_logits(tokens, (3, 1))
+    centred = [logits - logits.mean(axis=-1, keepdims=True) for logits in (ours, expected)]
+    assert distance(*centred).mean() < 0.05
+    second, best = np.partition(expected, -2)[:, -2:].T
+    is_clear = best - second > 1
+    assert is_clear.sum() >= 8
+    assert np.array_equal(ours.argmax(axis=-1)[is_clear], expected.argmax(axis=-1)[is_clear])
