@@ -12,6 +12,11 @@ static void check_templates(const struct gguf_snapshot *snapshot, struct gguf_fi
               gguf_str_starts(key->name, INFER_KEY_TEMPLATE ".")) ||
             !gguf_value_string(&key->value, &source))
             continue;
+        if (source.n_bytes == 0)
+            gguf_findings_add(findings, GGUF_WARNING,
+                              "the template %s is empty, so programs guess a format or use none; "
+                              "undo the edit, or remove the key if the model has no template",
+                              gguf_quote(key->name).text);
         struct infer_template *template = NULL;
         struct gguf_error err;
         int rc = infer_template_parse(source, &template, &err);
@@ -43,6 +48,7 @@ void infer_check(const struct gguf_snapshot *snapshot, struct gguf_findings *fin
 {
     bool was_sound = findings->n_found[GGUF_ERROR] == 0;
     check_templates(snapshot, findings);
+    infer_prompt_check(snapshot, findings);
     /* These would only tell of the same fault again. */
     if (!was_sound)
         return;

@@ -15,6 +15,14 @@ static const struct {
     {"pad_token", "tokenizer.ggml.padding_token_id"},
 };
 
+/* The one name that llama.cpp takes for a template when it runs Jinja. */
+#define CHATML_NAME "chatml"
+static const char chatml[] =
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+#define PUT_TEMPLATE "put the model's own Jinja template in metadata/"
+
 /* Read from the keys, so that the template of a tokenizer that we lack can still be rendered. */
 static int add_named_tokens(const struct gguf_snapshot *snapshot, json_t *variables,
                             struct gguf_error *err)
@@ -63,6 +71,8 @@ static int render(const struct gguf_snapshot *snapshot, const json_t *transcript
     if (!key)
         return gguf_fail(err, -ENOKEY,
                          "the model has no chat template; put one in metadata/" INFER_KEY_TEMPLATE);
+    if (gguf_str_is(gguf_str_trim(source), CHATML_NAME))
+        source = gguf_str_of(chatml);
     struct infer_template *template = NULL;
     json_t *trusted = json_pack("{sb}", "add_generation_prompt", wants_answer);
     int rc = trusted ? add_named_tokens(snapshot, trusted, err) : gguf_fail_memory(err);
@@ -78,6 +88,60 @@ out:
     infer_template_free(template);
     json_decref(trusted);
     return rc;
+}
+
+/* Whether a message with this content, which is taken over, renders to no trace of it. */
+static bool drops(const struct gguf_snapshot *snapshot, json_t *content)
+{
+    json_t *transcript = json_pack("{s[{ssso}]}", "messages", "role", "user", "content", content);
+    struct infer_rendering rendering = {0};
+    struct gguf_error err;
+    bool is_dropped = transcript && render(snapshot, transcript, true, &rendering, &err) == 0 &&
+                      rendering.n_quoted == 0;
+    infer_rendering_free(&rendering);
+    json_decref(transcript);
+    return is_dropped;
+}
+
+static int check_shows_text(const struct gguf_snapshot *snapshot, struct gguf_error *err)
+{
+    struct gguf_str source;
+    const char *key = find_template(snapshot, NULL, &source);
+    if (!key || !drops(snapshot, json_string("Hello")))
+        return 0;
+    if (!memchr(source.bytes, '{', source.n_bytes))
+        return gguf_fail(
+            err, -EBADMSG,
+            "the template '%s' is only the text %s, so the user's message is dropped; " PUT_TEMPLATE
+            "%s",
+            key, gguf_quote(source).text, key);
+    /* llama.cpp gives such a template what it wants. */
+    if (!drops(snapshot, json_pack("[{ssss}]", "type", "text", "text", "Hello")))
+        return gguf_fail(err, -ENOTSUP,
+                         "the template '%s' drops a message that is plain text and not a list of "
+                         "parts; make it show both, or set the option raw",
+                         key);
+    return gguf_fail(err, -EBADMSG,
+                     "the user's message is not in the output of the template '%s'; " PUT_TEMPLATE
+                     "%s",
+                     key, key);
+}
+
+void infer_prompt_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
+{
+    struct gguf_error err;
+    int rc = check_shows_text(snapshot, &err);
+    if (rc < 0)
+        gguf_findings_add(findings, rc == -EBADMSG ? GGUF_ERROR : GGUF_WARNING, "%s", err.message);
+    struct gguf_str source;
+    const char *key = find_template(snapshot, NULL, &source);
+    if (key && gguf_str_is(gguf_str_trim(source), CHATML_NAME))
+        gguf_findings_add(
+            findings, GGUF_WARNING,
+            "the template '%s' is only the name " CHATML_NAME ", which ggufs and "
+            "llama.cpp know, but with which other programs drop the user's message; " PUT_TEMPLATE
+            "%s",
+            key, key);
 }
 
 /* With no template there is no format, and we guess none: the text simply goes on. */
@@ -125,6 +189,9 @@ static int tokenize_chat(const struct gguf_snapshot *snapshot, const struct infe
     json_t *whole = asked ? infer_transcript_with_system(asked, settings->system) : NULL;
     struct infer_rendering rendering = {0};
     int rc = whole ? render(snapshot, whole, true, &rendering, err) : gguf_fail_memory(err);
+    /* A sound template may leave nothing of one message, such as a blank one. */
+    if (rc == 0 && rendering.n_quoted == 0)
+        rc = check_shows_text(snapshot, err);
     if (rc == 0)
         rc = infer_tokenize(vocab, gguf_buf_str(&rendering.text), rendering.quoted,
                             rendering.n_quoted, tokens, err);

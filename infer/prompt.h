@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "gguf/check/findings.h"
 #include "infer/options.h"
 #include "infer/token/vocab.h"
 
@@ -15,5 +16,8 @@ int infer_prompt_build(const struct gguf_snapshot *snapshot, const struct infer_
                        const struct infer_settings *settings, const json_t *earlier,
                        struct gguf_str message, struct infer_tokens *tokens,
                        struct gguf_error *err);
+
+/* Report a template that is only a name, or that drops the user's message. */
+void infer_prompt_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings);
 
 #endif
