@@ -31,20 +31,29 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 *cat* _model_ _path_...
 	Print files of the tree.
 
-*put* _model_ _path_
-	Save standard input as a key or as _metadata.json_.
+*put* _model_ _path_ [_value_]
+	Save _value_ or standard input as a key or as _metadata.json_. Like the next
+	three it is one undo step, and prints any finding that it causes.
 
-*rm* _model_ _path_...
-	Remove keys, or under an overlay tensors.
+*rm* _model_ _pattern_...
+	Remove keys, or under an overlay tensors. The last part of a _pattern_ is a
+	name, or else a shell pattern.
 
-*ctl* _model_ *undo*|*revert*|*compact*
-	Take back the last save, restore the original file, or remove spare room.
+*mv* _model_ _old_ _new_
+	Rename a key or a tensor. One \* in both names renames many.
+
+*cp* _from_ _pattern_... _to_
+	Copy keys with their types between two models. *-o* applies to _to_.
+
+*ctl* _model_ *undo* [_n_]|*redo* [_n_]|*revert*|*compact*|*apply*
+	Take back the last saves, repeat them, restore the original file, remove
+	spare room, or write an overlay into the model.
 
 *check* _model_
 	Say what is wrong with the model and how to mend it.
 
 *run* _model_ [_prompt_]
-	Print the answer to _prompt_, or to standard input.
+	Print the answer to _prompt_, or to standard input. An empty one fails.
 
 *tokenize* _model_
 	Print the token ids of standard input.
@@ -65,7 +74,8 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Allow no edits, or allow them if the model can be written (the default).
 
 *overlay*=_file_
-	Keep edits in _file_ and never write the model.
+	Keep edits in _file_, and write the model only on *apply*. Never copy
+	_model.gguf_ onto the model, which it is read from: that destroys it.
 
 *in_place*
 	Allow edits to a file that is named after its digest, such as a blob in the
@@ -109,10 +119,10 @@ _model.gguf_, _export/_
 	tensors.
 
 _info/_
-	Summary, tables of tensors and tokens, problems and changes.
+	Summary, tables of tensors and tokens, problems, changes and history.
 
 _ctl_, _errors_
-	Takes *undo*, *revert* and *compact*; says why something failed.
+	Takes the commands of *ggufs ctl*; says why something failed.
 
 _infer/_
 	Write to the FIFO _prompt_ or _chat_, then read _response_.

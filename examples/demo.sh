@@ -1,7 +1,8 @@
 #!/bin/sh
 # Usage: demo.sh [MODEL]
 # Mounts a model, shows a key, an edit, a tensor and an answer, and unmounts it.
-# The edit goes to an overlay, so the model is never written.
+# The edit goes to an overlay, so the model is never written. To keep such edits, write apply to
+# mnt/ctl; copying mnt/model.gguf onto the model would destroy it.
 set -eu
 examples=$(cd "$(dirname "$0")" && pwd)
 ggufs=$(realpath "$(command -v "${GGUFS:-ggufs}")")

@@ -25,14 +25,14 @@ _ggufs() {
         _ggufs_offer "$word" < <(printf '%s\n' -f -o --help --version)
     elif ((${#operands[@]} == 0)); then
         _ggufs_offer "$word" < <(
-            "$program" --help | sed -nE 's/^.*ggufs ([a-z]+) .*MODEL.*/\1/p'
+            "$program" --help | sed -nE 's/^.*ggufs ([a-z]+) .*(MODEL|FROM).*/\1/p'
             compgen -f -- "$word"
         )
-    elif ((${#operands[@]} == 2)); then
+    elif ((${#operands[@]} >= 2)); then
         local folder=${word%"${word##*/}"} model=${operands[1]/#\~\//$HOME/}
-        case ${operands[0]} in
-        ctl) _ggufs_offer "$word" < <(printf '%s\n' undo revert compact) ;;
-        ls | cat | put | rm)
+        case ${operands[0]}:${#operands[@]} in
+        ctl:2) _ggufs_offer "$word" < <(printf '%s\n' undo redo revert compact apply) ;;
+        ls:2 | put:2 | cp:2 | mv:[23] | cat:* | rm:*)
             compopt -o nospace 2>/dev/null
             _ggufs_offer "${word##*/}" "$folder" < <("$program" ls "$model" "$folder" 2>/dev/null)
             ;;

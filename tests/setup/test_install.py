@@ -136,7 +136,12 @@ def complete(*words, cwd):
 def test_completion(tmp_path):
     models.tiny(tmp_path / "m.gguf", keys={"general.$(touch ran)": "x"})
     assert complete("r", cwd=tmp_path) == ["rm", "run", "render"]
-    assert complete("m", cwd=tmp_path) == ["m.gguf"]
+    assert complete("m", cwd=tmp_path) == ["mv", "m.gguf"]
+    assert complete("c", cwd=tmp_path) == ["cat", "cp", "ctl", "check"]
+    assert complete("ctl", "m.gguf", "re", cwd=tmp_path) == ["redo", "revert"]
+    assert complete("mv", "m.gguf", "a", "tensors/tok", cwd=tmp_path) == [
+        "tensors/token_embd.weight"
+    ]
     assert complete("-o", "ro,over", cwd=tmp_path) == ["ro,overlay="]
     assert complete("run", "-o", "top", cwd=tmp_path) == ["top_k=", "top_p="]
     assert complete("ctl", "m.gguf", "u", cwd=tmp_path) == ["undo"]
