@@ -92,7 +92,8 @@ def test_the_list_of_steps(model, mount):
         ("4", "added a, added b, added c, removed general.architecture and 1 more"),
         (
             "5",
-            "revert: added general.architecture, added general.name, removed a, removed b and 2 more",
+            "revert: added general.architecture, added general.name, removed a, "
+            "removed b and 2 more",
         ),
     ]
     assert all(start <= datetime.fromisoformat(time) <= datetime.now(UTC) for _, time, _ in rows)
@@ -218,6 +219,15 @@ def test_distant_changes_are_small_to_keep(tmp_path, state_home, ggufs):
     for state in reversed(states):
         ctl(model, "undo")
         assert model.read_bytes() == state
+
+
+def test_the_room_that_a_large_key_leaves_is_small_to_keep(model, state_home):
+    for text in "x" * 1_000_000, "short", "y" * 1_000_000:
+        put(model, TEMPLATE, text)
+    (history,) = (state_home / "ggufs").iterdir()
+    assert history.stat().st_size < 1_010_000  # the x's
+    ctl(model, "undo 2")
+    assert cat(model, TEMPLATE).strip() == b"x" * 1_000_000
 
 
 def test_old_steps_go_and_the_original_stays(model, state_home):
