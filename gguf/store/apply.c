@@ -162,9 +162,9 @@ int gguf_store_undo_apply(struct gguf_store *store, struct gguf_error *err)
 {
     struct gguf_store *model = NULL;
     struct gguf_ledger before = {0};
-    int rc = gguf_overlay_unpack(&store->ledger, &before, err);
-    rc =
-        rc < 0 ? gguf_store_fail_ledger(store, rc, err) : gguf_store_open_under(store, &model, err);
+    int rc = gguf_store_open_under(store, &model, err);
+    if (rc >= 0 && (rc = gguf_overlay_unpack(&store->ledger, &before, err)) < 0)
+        rc = gguf_store_fail_ledger(store, rc, err);
     if (rc >= 0 && !ends_with_apply(model, store->ledger.applied))
         rc = gguf_fail(err, -ENOENT,
                        "the apply is not the last step in the model's own history; see "

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -61,7 +62,8 @@ def test_a_command_ends_by_the_signal_once_the_model_is_whole(model, tmp_path, s
 
 def test_waiting_for_input_can_be_interrupted(model):
     with subprocess.Popen([*HEEDING, GGUFS, "put", model, NAME], stdin=subprocess.PIPE) as process:
-        eventually(lambda: "pipe" in open(f"/proc/{process.pid}/wchan").read())
+        process.stdin.write(bytes(1 << 20))  # more than a pipe holds, so it is reading
+        process.stdin.flush()
         process.send_signal(signal.SIGINT)
         assert process.wait(TIMEOUT) == -signal.SIGINT
 
@@ -76,7 +78,7 @@ def test_a_mount_finishes_its_edit_and_ends(tmp_path, number):
     with subprocess.Popen([*traced, GGUFS, "-f", model, folder]) as tracer:
         try:
             eventually(lambda: is_mounted(folder))
-            daemon = int(open(f"/proc/{tracer.pid}/task/{tracer.pid}/children").read())
+            daemon = int(Path(f"/proc/{tracer.pid}/task/{tracer.pid}/children").read_text())
             with subprocess.Popen(["sh", "-c", 'echo other > "$0"', folder / NAME]):
                 eventually(lambda: model.read_bytes()[:200] != model_bytes()[:200])
                 os.kill(daemon, number)

@@ -19,7 +19,7 @@ SYMPTOMS = {
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("imitation") / "imitation.so"
-    flags = "-shared -fPIC -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64".split()
+    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
     run("cc", *flags, "-o", path, ROOT / "tests/tools/imitation.c")
     return path
 

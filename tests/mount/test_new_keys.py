@@ -59,7 +59,8 @@ def test_a_doubtful_name_that_is_never_renamed_ends_as_a_key(mounted, ending):
     os.write(private, b"500\n")
     os.close(private)
     script = """cd $M/metadata; cp general.name general.name.bak; echo x > .hidden
-        echo x > gone.tmp; rm gone.tmp; echo many > refused.tmp; ! mv refused.tmp test.block_count"""
+        echo x > gone.tmp; rm gone.tmp
+        echo many > refused.tmp; ! mv refused.tmp test.block_count"""
     shell(script, M=mounted)
     eventually(lambda: mounted.errors().count("becomes a key at the unmount") == len(names) + 1)
     if ending == "SIGTERM":

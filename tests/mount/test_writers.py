@@ -38,7 +38,8 @@ def as_json(mounted, **changes):
 
 # ---- Each case by itself ----
 
-PARALLEL = "for word in $WORDS; do (echo $word >> $K) & jobs+=($!); done; for job in ${jobs[@]}; do wait $job; done"
+PARALLEL = """for word in $WORDS; do (echo $word >> $K) & jobs+=($!); done
+    for job in ${jobs[@]}; do wait $job; done"""
 
 
 @pytest.mark.parametrize(

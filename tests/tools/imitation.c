@@ -17,8 +17,11 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-/* With 64-bit offsets, the headers give these functions their large-file names. */
+/* Programs with 64-bit offsets know most of these functions by their large-file names. */
 #define REAL(function, name) ((__typeof__(&(function)))dlsym(RTLD_NEXT, name))
+#define EXPORT(function, name)                                                                     \
+    extern __typeof__(function) exported_##function __asm__(name)                                  \
+        __attribute__((alias("imitate_" #function)))
 /* The state is kept in the open file, so that it follows dup: a flag that regular files ignore. */
 #define RENAMED O_NONBLOCK
 #define MAX_DESCRIPTORS 256
@@ -45,7 +48,7 @@ static int fail(int code)
     return -1;
 }
 
-int renameat(int from_folder, const char *from, int to_folder, const char *to)
+static int imitate_renameat(int from_folder, const char *from, int to_folder, const char *to)
 {
     char path[PATH_MAX];
     for (int fd = 0; fd < MAX_DESCRIPTORS; fd++)
@@ -54,19 +57,19 @@ int renameat(int from_folder, const char *from, int to_folder, const char *to)
     return REAL(renameat, "renameat")(from_folder, from, to_folder, to);
 }
 
-int fstatat(int fd, const char *name, struct stat *status, int flags)
+static int imitate_fstatat(int fd, const char *name, struct stat *status, int flags)
 {
     if (!name[0] && is_on(fd, "drvfs") && (fcntl(fd, F_GETFL) & RENAMED))
         return fail(ENOENT);
     return REAL(fstatat, "fstatat64")(fd, name, status, flags);
 }
 
-int fstat(int fd, struct stat *status)
+static int imitate_fstat(int fd, struct stat *status)
 {
-    return fstatat(fd, "", status, AT_EMPTY_PATH);
+    return imitate_fstatat(fd, "", status, AT_EMPTY_PATH);
 }
 
-int fstatfs(int fd, struct statfs *system)
+static int imitate_fstatfs(int fd, struct statfs *system)
 {
     int rc = REAL(fstatfs, "fstatfs64")(fd, system);
     if (is_on(fd, "drvfs"))
@@ -77,7 +80,7 @@ int fstatfs(int fd, struct statfs *system)
 }
 
 /* As the client does it: a lock on all bytes. */
-int flock(int fd, int operation)
+static int imitate_flock(int fd, int operation)
 {
     if (!is_on(fd, "cifs"))
         return REAL(flock, "flock")(fd, operation);
@@ -98,16 +101,24 @@ static bool is_locked(int fd, short type, off_t offset, size_t n_bytes)
     return result;
 }
 
-ssize_t pread(int fd, void *bytes, size_t n_bytes, off_t offset)
+static ssize_t imitate_pread(int fd, void *bytes, size_t n_bytes, off_t offset)
 {
     return is_locked(fd, F_RDLCK, offset, n_bytes)
                ? fail(EACCES)
                : REAL(pread, "pread64")(fd, bytes, n_bytes, offset);
 }
 
-ssize_t pwrite(int fd, const void *bytes, size_t n_bytes, off_t offset)
+static ssize_t imitate_pwrite(int fd, const void *bytes, size_t n_bytes, off_t offset)
 {
     return is_locked(fd, F_WRLCK, offset, n_bytes)
                ? fail(EACCES)
                : REAL(pwrite, "pwrite64")(fd, bytes, n_bytes, offset);
 }
+
+EXPORT(renameat, "renameat");
+EXPORT(fstatat, "fstatat64");
+EXPORT(fstat, "fstat64");
+EXPORT(fstatfs, "fstatfs64");
+EXPORT(flock, "flock");
+EXPORT(pread, "pread64");
+EXPORT(pwrite, "pwrite64");

@@ -195,7 +195,7 @@ static int set_type_at(struct fs_spot *spot, struct fs_inode *inode, struct gguf
         return -ENOTSUP;
     struct gguf_form form;
     int rc = gguf_store_check_writable(mount->tree->store, err);
-    if (rc == 0)
+    if (rc >= 0)
         rc = gguf_form_parse(type, &form, err);
     if (rc < 0)
         return rc;
