@@ -1,8 +1,8 @@
 # Tests, benchmarks and linters.
-# Under tests/, a .c file with a .h beside it is support code; any other is a program.
+# Under tests/, a .c file with a .h beside it supports its folder; any other is a program.
 TEST_SOURCES := $(sort $(shell find tests -name '*.c'))
 SUPPORT_SOURCES := $(filter $(patsubst %.h,%.c,$(shell find tests -name '*.h')),$(TEST_SOURCES))
-SUPPORT_ARCHIVE := $(BUILD)/libsupport.a
+support_in = $(patsubst %.c,$(BUILD)/%.o,$(filter tests/$(1)/%,$(SUPPORT_SOURCES)))
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ggufs
 ifdef CROSS
@@ -13,30 +13,30 @@ PACKAGE_FLAGS := -isystem $(SYSROOT)/usr/include/fuse3
 LIBRARIES := -L$(SYSROOT_LIBRARIES) $(filter-out -L%,$(LIBRARIES))
 endif
 
-$(SUPPORT_ARCHIVE): $(SUPPORT_SOURCES:%.c=$(BUILD)/%.o)
-	@rm -f $@
-	@$(AR) rcs $@ $^
-
+.SECONDEXPANSION:
 $(BUILD)/tests/fuzz/%: PROGRAM_FLAGS := -fsanitize=fuzzer
-$(BUILD)/tests/%: $(BUILD)/tests/%.o $(SUPPORT_ARCHIVE) $(ARCHIVE)
+$(BUILD)/tests/%: $(BUILD)/tests/%.o $$(call support_in,$$(*D)) $(ARCHIVE)
 	@echo "  LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) $(PROGRAM_FLAGS) -o $@ $^ $(LIBRARIES) -lcmocka $(LDLIBS)
 
 # A variant is the whole build again in a folder of its own: `make build/asan/ggufs`.
 ifeq ($(BUILD),build)
-SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+# Line numbers are all that a report needs, and compiling these is half of what the tests cost.
+SANITIZE := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 .PHONY: FORCE
 build/asan/%: FORCE
 	@$(MAKE) --no-print-directory BUILD=build/asan CFLAGS='$(SANITIZE)' $@
 build/tsan/%: FORCE
-	@$(MAKE) --no-print-directory BUILD=build/tsan CC=clang CFLAGS='-O1 -g -fsanitize=thread' $@
+	@$(MAKE) --no-print-directory BUILD=build/tsan CC=clang CFLAGS='-O1 -g1 -fsanitize=thread' $@
 build/fuzz/%: FORCE
 	@$(MAKE) --no-print-directory BUILD=build/fuzz CC=clang \
 		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' $@
 build/aarch64/%: FORCE
-	@$(MAKE) --no-print-directory BUILD=build/aarch64 CROSS=aarch64 SYSROOT=$(CACHE)/sysroot-arm64 $@
+	@$(MAKE) --no-print-directory BUILD=build/aarch64 CFLAGS=-O2 CROSS=aarch64 \
+		SYSROOT=$(CACHE)/sysroot-arm64 $@
 build/s390x/%: FORCE
-	@$(MAKE) --no-print-directory BUILD=build/s390x CROSS=s390x SYSROOT=$(CACHE)/sysroot-s390x $@
+	@$(MAKE) --no-print-directory BUILD=build/s390x CFLAGS=-O2 CROSS=s390x \
+		SYSROOT=$(CACHE)/sysroot-s390x $@
 endif
 
 .PHONY: test bench fuzz lint lint-c lint-format lint-python lint-shell
@@ -45,7 +45,7 @@ PYTHON := PYTHONPATH=tests .venv/bin/python
 test:
 	@.ci/deps test
 	@$(MAKE) --no-print-directory $(JOBS) all
-	@$(PYTHON) -m pytest -q -n auto tests $(TESTS)
+	@$(PYTHON) -m pytest -q -n auto --dist worksteal tests $(TESTS)
 
 bench:
 	@.ci/deps test

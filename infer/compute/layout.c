@@ -1,8 +1,14 @@
 /* The packed layout of each type, and moving rows into and out of it. */
 #include "infer/compute/layout.h"
 
+/* As in simd/vec.h: under sanitizers the unrolled code would take long to compile. */
+#if defined(INFER_UNHURRIED)
+#define ALWAYS_INLINE static inline
+#define UNROLL
+#else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 8")
+#endif
 #define BYTES(byte) ((byte)*0x01010101u)
 
 /* Fields of one width that are only interleaved. */

@@ -6,7 +6,7 @@ AVX2_FLAGS := $(KERNEL_FLAGS) -mavx2 -mfma -mf16c
 AVX512_FLAGS := $(AVX2_FLAGS) -mavx512f -mavx512bw
 MACHINE := $(or $(CROSS),$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
 
-%/portable.o: TARGET_FLAGS := $(KERNEL_FLAGS)
+%/portable.o %/compute/layout.o: TARGET_FLAGS := $(KERNEL_FLAGS)
 
 ifeq ($(MACHINE),x86_64)
 %/avx2.o: TARGET_FLAGS := $(AVX2_FLAGS)

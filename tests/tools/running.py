@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import os
 import subprocess
 
 from tools.paths import BUILD, GGUFS, ROOT
@@ -43,5 +44,5 @@ def program(target):
     """Bring one of the Makefile's programs up to date, such as build/tests/tools/NAME."""
     variant = target.split("/")[1]
     with locked(BUILD / f"{variant}.lock"):
-        run("make", "-s", "-C", ROOT, target, timeout=900)
+        run("make", "-s", f"-j{os.cpu_count()}", "-C", ROOT, target, timeout=900)
     return ROOT / target
