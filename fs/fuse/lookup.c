@@ -23,6 +23,8 @@ static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *n
         inode->n_refs++;
     else if (!(inode = fs_inode_new(mount, dir, name, node)))
         rc = -ENOMEM;
+    if (rc == 0)
+        inode->is_set_aside = false;
     pthread_mutex_unlock(&mount->lock);
     *out = inode;
     return rc;

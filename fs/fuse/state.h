@@ -46,6 +46,7 @@ struct fs_inode {
     bool is_extra;
     LIST_ENTRY(fs_inode) among_extras;
     struct fs_scratch *scratch; /* or NULL */
+    bool is_set_aside;          /* it became one by mv, and has not been looked up by that name */
     size_t n_drafts;
 };
 

@@ -114,6 +114,20 @@ def test_an_open_file_still_reaches_a_key_that_was_replaced(mounted, replacing, 
     assert stored(mounted)[name] == expected
 
 
+def test_a_save_never_lands_in_a_backup_that_is_made_while_it_opens(mounted):
+    path, backup = mounted / "metadata" / NUMBER, mounted / "metadata" / f"{NUMBER}~"
+    found = os.open(path, os.O_PATH)  # the lookup, without the open that follows it
+    try:
+        path.rename(backup)
+        with pytest.raises(OSError):
+            os.open(f"/proc/self/fd/{found}", os.O_WRONLY | os.O_TRUNC)
+    finally:
+        os.close(found)
+    with backup.open("a") as file:
+        file.write("2\n")
+    assert backup.read_text() == "1\n2\n"
+
+
 def test_writing_to_a_key_that_was_removed_fails(mounted):
     done = shell("exec 3>> $K; rm $K; echo 5 >&3", K=mounted / "metadata" / LIST, check=False)
     assert done.returncode != 0 and "was removed while" in mounted.errors()

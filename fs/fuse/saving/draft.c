@@ -196,7 +196,11 @@ int fs_draft_open(struct fs_mount *mount, struct fs_inode *inode, int flags, str
         return gguf_fail_memory(err);
     pthread_mutex_lock(&mount->lock);
     bool is_scratch = inode->scratch != NULL;
+    /* The caller found it under the key's name, and must not save into the key's backup. */
+    bool is_stale = is_scratch && inode->is_set_aside && draft->writes;
     pthread_mutex_unlock(&mount->lock);
+    if (is_stale)
+        return hand_over(draft, -ESTALE, out);
     int rc = !is_scratch       ? load(draft, flags, err)
              : flags & O_TRUNC ? fs_draft_resize(draft, 0, err)
                                : 0;
