@@ -13,8 +13,9 @@ from tools.running import TIMEOUT, run
 def is_mounted(path):
     """Asks the kernel's table, which also lists a mount whose daemon has died."""
     escaped = str(path).replace("\\", "\\134").replace(" ", "\\040")
-    table = Path("/proc/self/mountinfo").read_text(errors="replace")
-    return any(line.split(" ")[4] == escaped for line in table.splitlines())
+    # As bytes, since the name of another mount may hold what text would take for a line end.
+    with open("/proc/self/mountinfo", "rb") as table:
+        return any(line.split(b" ")[4] == os.fsencode(escaped) for line in table)
 
 
 def processes_serving(path):
