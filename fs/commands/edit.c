@@ -9,35 +9,31 @@
 #include "fs/signals.h"
 #include "fs/tree/info.h"
 #include "gguf/lines.h"
-#include "gguf/store/store.h"
+#include "gguf/store/edit.h"
 
-static void list_problems(struct fs_tree *tree, const struct gguf_snapshot *snapshot,
-                          struct gguf_buf *lines)
+/* Append info/problems behind a newline, so that each line has one on either side. */
+static void list_problems(const struct fs_node *root, struct gguf_buf *lines)
 {
-    struct gguf_findings findings = {0};
     struct gguf_error ignored;
     gguf_buf_putc(lines, '\n');
-    if (fs_find_problems(tree, snapshot, &findings, &ignored) == 0)
-        gguf_findings_render(&findings, lines, &ignored);
-    gguf_findings_free(&findings);
+    fs_problems_kind.text.render(root, lines, &ignored);
 }
 
 static void print_new_problems(const struct fs_node *before)
 {
-    struct gguf_snapshot *after = gguf_store_snapshot(before->tree->store);
+    struct fs_node after = fs_node_root(before->tree);
     struct gguf_buf old = {0}, new = {0};
-    if (after != before->snapshot)
-        list_problems(before->tree, after, &new);
+    if (after.snapshot != before->snapshot)
+        list_problems(&after, &new);
     if (new.n_bytes > 1)
-        list_problems(before->tree, before->snapshot, &old);
+        list_problems(before, &old);
     for (struct gguf_str rest = gguf_buf_str(&new), line; gguf_line_next(&rest, &line);)
-        /* With the newline on either side. */
         if (line.n_bytes > 0 &&
             !memmem(gguf_buf_str(&old).bytes, old.n_bytes, line.bytes - 1, line.n_bytes + 2))
             fprintf(stderr, "%.*s\n", (int)line.n_bytes, line.bytes);
     gguf_buf_free(&old);
     gguf_buf_free(&new);
-    gguf_snapshot_unref(after);
+    fs_node_release(&after);
 }
 
 typedef int edit_fn(const struct fs_call *call, struct fs_node *root, struct gguf_error *err);

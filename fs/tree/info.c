@@ -122,13 +122,13 @@ static int render_problems(const struct fs_node *node, struct gguf_buf *text,
 static const struct fs_kind data_offset_kind = REPORT(render_data_offset);
 static const struct fs_kind tensors_kind = REPORT(render_tensors);
 static const struct fs_kind tokens_kind = REPORT(render_tokens);
-static const struct fs_kind problems_kind = REPORT(render_problems);
+const struct fs_kind fs_problems_kind = REPORT(render_problems);
 
 static const struct fs_row rows[] = {
-    {"summary", &fs_summary_kind, NULL},  {"data_offset", &data_offset_kind, NULL},
-    {"tensors.tsv", &tensors_kind, NULL}, {"tokens.tsv", &tokens_kind, NULL},
-    {"problems", &problems_kind, NULL},   {"changes", &fs_changes_kind, NULL},
-    {"history", &fs_history_kind, NULL},  {0},
+    {"summary", &fs_summary_kind, NULL},   {"data_offset", &data_offset_kind, NULL},
+    {"tensors.tsv", &tensors_kind, NULL},  {"tokens.tsv", &tokens_kind, NULL},
+    {"problems", &fs_problems_kind, NULL}, {"changes", &fs_changes_kind, NULL},
+    {"history", &fs_history_kind, NULL},   {0},
 };
 
 const struct fs_kind fs_info_kind = {FS_DIRECTORY, .directory = {.rows = rows}};

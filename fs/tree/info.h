@@ -7,6 +7,7 @@
 
 extern const struct fs_kind fs_info_kind;
 extern const struct fs_kind fs_summary_kind;
+extern const struct fs_kind fs_problems_kind;
 extern const struct fs_kind fs_changes_kind;
 extern const struct fs_kind fs_history_kind;
 
