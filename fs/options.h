@@ -2,7 +2,7 @@
 #ifndef FS_OPTIONS_H
 #define FS_OPTIONS_H
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 enum fs_byte_order {
     FS_ORDER_HOST,

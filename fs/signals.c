@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-#include "gguf/bytes.h"
+#include "gguf/base/bytes.h"
 
 static atomic_int waiting;
 static void (*_Atomic listener)(void *context);

@@ -2,7 +2,7 @@
 #ifndef GGUF_HEADER_H
 #define GGUF_HEADER_H
 
-#include "gguf/index.h"
+#include "gguf/base/index.h"
 #include "gguf/value.h"
 
 /* Limits, far above real models. A file past one is refused with -EFBIG. */

@@ -2,8 +2,8 @@
 #ifndef GGUF_LAYOUT_H
 #define GGUF_LAYOUT_H
 
+#include "gguf/blocks/types.h"
 #include "gguf/header.h"
-#include "gguf/types.h"
 
 /* The tensor's type and size. NULL, and 0 bytes, if the type is unknown or its rows are not whole
  * blocks. */

@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "gguf/file.h"
 #include "gguf/layout.h"
+#include "gguf/source/file.h"
 #include "gguf/split.h"
 
 struct counted_snapshot {

@@ -3,8 +3,8 @@
 #ifndef GGUF_SNAPSHOT_H
 #define GGUF_SNAPSHOT_H
 
+#include "gguf/blocks/types.h"
 #include "gguf/header.h"
-#include "gguf/types.h"
 
 struct gguf_file;
 

@@ -1,7 +1,7 @@
 /* Reading and building metadata values. */
 #include "gguf/value.h"
 
-#include "gguf/half.h"
+#include "gguf/base/half.h"
 
 #define LENGTH_BYTES 8
 #define TYPE_BYTES 4

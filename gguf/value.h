@@ -3,7 +3,7 @@
 #ifndef GGUF_VALUE_H
 #define GGUF_VALUE_H
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 /* The ids that files use. */
 enum gguf_value_type {

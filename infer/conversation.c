@@ -1,7 +1,7 @@
 /* Conversations: their options, their messages and their queues of jobs. */
 #include <stdlib.h>
 
-#include "gguf/lines.h"
+#include "gguf/text/lines.h"
 #include "infer/answer.h"
 #include "infer/options.h"
 #include "infer/queue.h"

@@ -1,7 +1,7 @@
 /* Finding guesses in the text so far, and keeping their account. */
 #include "infer/lookup.h"
 
-#include "gguf/bytes.h"
+#include "gguf/base/bytes.h"
 
 /* In thousandths of a step. */
 enum {

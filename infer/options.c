@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "gguf/lines.h"
-#include "gguf/text.h"
+#include "gguf/text/lines.h"
+#include "gguf/text/text.h"
 #include "infer/compute/compute.h"
 
 enum form {

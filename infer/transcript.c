@@ -1,7 +1,7 @@
 /* Reading, extending and writing conversations as JSON. */
 #include "infer/transcript.h"
 
-#include "gguf/json_text.h"
+#include "gguf/text/json_text.h"
 #include "infer/infer.h"
 
 #define EXAMPLE "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}]}"

@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 /* Takes such an object or a bare list of messages, whatever the messages hold. */
 int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error *err);

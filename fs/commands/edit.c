@@ -8,8 +8,8 @@
 #include "fs/commands/paths.h"
 #include "fs/signals.h"
 #include "fs/tree/info.h"
-#include "gguf/lines.h"
 #include "gguf/store/edit.h"
+#include "gguf/text/lines.h"
 
 /* Append info/problems behind a newline, so that each line has one on either side. */
 static void list_problems(const struct fs_node *root, struct gguf_buf *lines)

@@ -5,7 +5,7 @@
 
 #include "fs/commands/command.h"
 #include "fs/commands/paths.h"
-#include "gguf/view.h"
+#include "gguf/view/view.h"
 
 typedef int action_fn(const struct fs_node *node, struct gguf_error *err);
 

@@ -5,7 +5,7 @@
 
 #include "fs/tree/infer.h"
 #include "gguf/store/store.h"
-#include "gguf/text.h"
+#include "gguf/text/text.h"
 
 int fs_with_subject(const struct fs_call *call,
                     int (*work)(struct fs_subject *subject, struct gguf_error *err),

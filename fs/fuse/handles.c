@@ -7,8 +7,8 @@
 #include "fs/fuse/ops.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
-#include "gguf/file.h"
-#include "gguf/view.h"
+#include "gguf/source/file.h"
+#include "gguf/view/view.h"
 
 static int open_node(const struct fs_inode *inode, const struct fs_node *node, int flags,
                      struct fs_handle *handle, struct gguf_error *err)

@@ -8,7 +8,7 @@
 #include "fs/fuse/ops.h"
 #include "fs/fuse/saving/saving.h"
 #include "gguf/store/store.h"
-#include "gguf/view.h"
+#include "gguf/view/view.h"
 
 /* For what never changes under one inode. */
 #define LONG_SECONDS 3600.0

@@ -7,8 +7,8 @@
 
 #include "gguf/diff.h"
 #include "gguf/form.h"
-#include "gguf/scalar.h"
 #include "gguf/store/store.h"
+#include "gguf/text/scalar.h"
 
 static void put_brief(struct gguf_buf *text, const struct gguf_value *value)
 {

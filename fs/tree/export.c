@@ -1,5 +1,5 @@
 /* model.gguf and export/: the model as GGUF files. */
-#include "gguf/export.h"
+#include "gguf/view/export.h"
 
 #include "fs/tree/tree.h"
 #include "fs/tree/views.h"

@@ -4,11 +4,11 @@
 #include <inttypes.h>
 
 #include "gguf/check/check.h"
-#include "gguf/file.h"
 #include "gguf/layout.h"
-#include "gguf/lines.h"
-#include "gguf/scalar.h"
+#include "gguf/source/file.h"
 #include "gguf/store/store.h"
+#include "gguf/text/lines.h"
+#include "gguf/text/scalar.h"
 #include "infer/infer.h"
 
 /* A cell that starts with a quote would run on, in spreadsheets and CSV readers, to the next. */

@@ -2,9 +2,9 @@
 #include "fs/tree/metadata.h"
 
 #include "fs/tree/walk.h"
-#include "gguf/json.h"
 #include "gguf/store/edit.h"
-#include "gguf/text.h"
+#include "gguf/text/json.h"
+#include "gguf/text/text.h"
 
 static const struct gguf_key *key_of(const struct fs_node *node)
 {

@@ -9,8 +9,8 @@
 #include "fs/tree/metadata.h"
 #include "fs/tree/tree.h"
 #include "fs/tree/views.h"
-#include "gguf/scalar.h"
 #include "gguf/store/store.h"
+#include "gguf/text/scalar.h"
 
 struct command {
     const char *name;

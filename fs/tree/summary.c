@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "gguf/file.h"
 #include "gguf/keys.h"
+#include "gguf/source/file.h"
 #include "gguf/store/store.h"
 
 static void put_line(struct gguf_buf *text, const char *label, struct gguf_str value)

@@ -4,10 +4,10 @@
 
 #include "fs/tree/views.h"
 #include "fs/tree/walk.h"
-#include "gguf/export.h"
 #include "gguf/layout.h"
-#include "gguf/npy.h"
 #include "gguf/store/edit.h"
+#include "gguf/view/export.h"
+#include "gguf/view/npy.h"
 
 static const struct gguf_tensor *tensor_of(const struct fs_node *node)
 {

@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "gguf/file.h"
 #include "gguf/keys.h"
 #include "gguf/layout.h"
+#include "gguf/source/file.h"
 #include "gguf/split.h"
 
 #define USE_WHOLE "give it model.gguf of a mount, or a copy of that"

@@ -2,7 +2,7 @@
 #ifndef GGUF_CHECK_FINDINGS_H
 #define GGUF_CHECK_FINDINGS_H
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 enum gguf_severity {
     GGUF_ERROR,   /* llama.cpp refuses the model or certainly runs it wrongly */

@@ -2,8 +2,8 @@
 #include "gguf/check/exam.h"
 
 #include "gguf/keys.h"
-#include "gguf/lines.h"
-#include "gguf/scalar.h"
+#include "gguf/text/lines.h"
+#include "gguf/text/scalar.h"
 
 static void check_name(const struct gguf_exam *exam, const struct gguf_key *key)
 {

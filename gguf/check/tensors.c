@@ -2,7 +2,7 @@
 #include "gguf/check/exam.h"
 
 #include "gguf/layout.h"
-#include "gguf/lines.h"
+#include "gguf/text/lines.h"
 
 /* ggml's limits. */
 enum {

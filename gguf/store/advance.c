@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "gguf/backing.h"
 #include "gguf/diff.h"
+#include "gguf/source/backing.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/delta.h"
 #include "gguf/store/overlay.h"

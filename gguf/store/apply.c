@@ -7,11 +7,11 @@
  *
  * The model is written by a second store, which shares the first one's files and lasts only for
  * that commit. */
-#include "gguf/export.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/overlay.h"
 #include "gguf/store/record.h"
 #include "gguf/store/state.h"
+#include "gguf/view/export.h"
 
 /* How the model's history knows the step that applied this record. */
 static uint64_t group_of(struct gguf_str record)

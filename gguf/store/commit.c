@@ -5,8 +5,8 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "gguf/backing.h"
-#include "gguf/io.h"
+#include "gguf/base/io.h"
+#include "gguf/source/backing.h"
 #include "gguf/store/journal.h"
 
 /* A copy is dear, so it leaves room for any chat template. */

@@ -4,10 +4,10 @@
 
 #include <sys/stat.h>
 
-#include "gguf/file.h"
-#include "gguf/store/head.h"
+#include "gguf/source/file.h"
+#include "gguf/store/padded.h"
 #include "gguf/store/store.h"
-#include "gguf/view.h"
+#include "gguf/view/view.h"
 
 struct gguf_commit {
     struct gguf_file *file;

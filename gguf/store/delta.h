@@ -3,7 +3,7 @@
 #ifndef GGUF_STORE_DELTA_H
 #define GGUF_STORE_DELTA_H
 
-#include "gguf/store/head.h"
+#include "gguf/store/padded.h"
 
 /* Append what leads from one to the other. */
 int gguf_delta_make(const struct gguf_header *from, const struct gguf_head *to,

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "gguf/io.h"
+#include "gguf/base/io.h"
 #include "gguf/store/record.h"
 
 #define HASH_LENGTH 17 /* with the hyphen behind it */

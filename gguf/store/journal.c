@@ -12,8 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "gguf/backing.h"
-#include "gguf/io.h"
+#include "gguf/base/io.h"
+#include "gguf/source/backing.h"
 #include "gguf/store/record.h"
 
 #define JOURNAL_MAGIC "ggufs-jn"

@@ -6,8 +6,8 @@
 #ifndef GGUF_STORE_JOURNAL_H
 #define GGUF_STORE_JOURNAL_H
 
-#include "gguf/file.h"
 #include "gguf/header.h"
+#include "gguf/source/file.h"
 
 /* No header is shorter, and it lies within one sector, which a disk writes whole. */
 #define GGUF_MARKER_BYTES 24

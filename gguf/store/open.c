@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "gguf/backing.h"
 #include "gguf/layout.h"
-#include "gguf/load.h"
+#include "gguf/source/backing.h"
+#include "gguf/source/load.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/delta.h"
 #include "gguf/store/journal.h"

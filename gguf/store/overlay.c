@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "gguf/backing.h"
-#include "gguf/io.h"
+#include "gguf/base/io.h"
+#include "gguf/source/backing.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/record.h"
 

@@ -3,7 +3,7 @@
 #ifndef GGUF_STORE_RECORD_H
 #define GGUF_STORE_RECORD_H
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 #define GGUF_RECORD_MAGIC_BYTES 8
 #define GGUF_RECORD_MAX_BYTES ((uint64_t)1 << 32)

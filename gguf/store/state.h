@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "gguf/store/head.h"
 #include "gguf/store/history.h"
+#include "gguf/store/padded.h"
 #include "gguf/store/store.h"
 
 #define GGUF_COPY_INSTEAD                                                                          \

@@ -1,7 +1,7 @@
 /* What users of a store ask for: its state, and commits. */
 #include <stdlib.h>
 
-#include "gguf/backing.h"
+#include "gguf/source/backing.h"
 #include "gguf/store/changes.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/state.h"

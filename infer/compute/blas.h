@@ -2,7 +2,7 @@
 #ifndef INFER_COMPUTE_BLAS_H
 #define INFER_COMPUTE_BLAS_H
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 /* Get ready for n_threads calls of infer_blas_multiply at once. Call it while none runs. */
 int infer_blas_prepare(size_t n_threads, struct gguf_error *err);

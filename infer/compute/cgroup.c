@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "gguf/bytes.h"
+#include "gguf/base/bytes.h"
 
 /* The number that follows `label` in the file. 0 if there is none, as for "max" and -1. */
 static uint64_t read_number(const char *folder, const char *name, const char *label)

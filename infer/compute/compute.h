@@ -11,7 +11,7 @@
 
 #include <stdatomic.h>
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 #define INFER_MAX_THREADS 256
 

@@ -5,7 +5,7 @@
 #ifndef INFER_COMPUTE_KV_H
 #define INFER_COMPUTE_KV_H
 
-#include "gguf/bytes.h"
+#include "gguf/base/bytes.h"
 
 #define INFER_MAX_HEAD_SIZE 512
 

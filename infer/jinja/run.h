@@ -8,7 +8,7 @@
 
 #include <setjmp.h>
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 /* A fuzzer would spend its time in running up to the real budgets. */
 #ifdef __has_feature

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 #include "infer/token/span.h"
 
 /* Limits, far above real use. Past one, the call fails with -EFBIG. */

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "gguf/bytes.h"
+#include "gguf/base/bytes.h"
 #include "infer/compute/cgroup.h"
 
 /* For buffers, stacks and OpenBLAS. A quarter of the rest is left to caches and other programs. */

@@ -6,7 +6,7 @@
 #ifndef INFER_SIMD_KERNELS_H
 #define INFER_SIMD_KERNELS_H
 
-#include "gguf/types.h"
+#include "gguf/blocks/types.h"
 #include "infer/compute/vector.h"
 
 #define INFER_PANEL_ROWS 8

@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "gguf/dequant/dequant.h"
+#include "gguf/blocks/dequant.h"
 
 #include "infer/simd/math.inc"
 

@@ -1,5 +1,5 @@
 /* The vector primitives in C, for the compiler to map onto whatever the CPU has. */
-#include "gguf/half.h"
+#include "gguf/base/half.h"
 
 #define LANES 4
 #define N_REGISTERS 16

@@ -5,7 +5,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#include "gguf/error.h"
+#include "gguf/base/error.h"
 
 #define INFER_MAX_PATTERNS 5
 

@@ -15,8 +15,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "gguf/file.h"
-#include "gguf/io.h"
+#include "gguf/base/io.h"
+#include "gguf/source/file.h"
 #include "gguf/store/record.h"
 #include "gguf/store/store.h"
 

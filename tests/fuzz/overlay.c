@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "gguf/export.h"
-#include "gguf/load.h"
+#include "gguf/source/load.h"
 #include "gguf/store/ledger.h"
 #include "gguf/store/record.h"
 #include "gguf/store/store.h"
+#include "gguf/view/export.h"
 #include "tests/fuzz/scratch.h"
 
 #define AS_HISTORY 1

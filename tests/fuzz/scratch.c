@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "gguf/io.h"
+#include "gguf/base/io.h"
 #include "gguf/store/record.h"
 
 static char folder[PATH_MAX], history[PATH_MAX + 8];

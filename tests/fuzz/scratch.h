@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "gguf/bytes.h"
+#include "gguf/base/bytes.h"
 
 /* Make a folder that is removed at exit and is also the home of the history, and turn syncs off.
  * Then, and at each later call, remove the files in it. */

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "gguf/check/check.h"
-#include "gguf/export.h"
-#include "gguf/lines.h"
-#include "gguf/load.h"
-#include "gguf/npy.h"
+#include "gguf/source/load.h"
+#include "gguf/text/lines.h"
+#include "gguf/view/export.h"
+#include "gguf/view/npy.h"
 
 #define SEPARATOR "\n--\n"
 #define MAX_FILES 4

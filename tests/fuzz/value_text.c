@@ -4,9 +4,9 @@
 #include <assert.h>
 
 #include "gguf/header.h"
-#include "gguf/json.h"
-#include "gguf/lines.h"
-#include "gguf/text.h"
+#include "gguf/text/json.h"
+#include "gguf/text/lines.h"
+#include "gguf/text/text.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
 

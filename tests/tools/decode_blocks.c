@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "gguf/types.h"
+#include "gguf/blocks/types.h"
 
 int main(int argc, char **argv)
 {

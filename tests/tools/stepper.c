@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "gguf/load.h"
+#include "gguf/source/load.h"
 #include "infer/model/model.h"
 
 #define N_PASTS 4

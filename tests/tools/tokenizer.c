@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "gguf/load.h"
+#include "gguf/source/load.h"
 #include "infer/token/pretokenize.h"
 #include "infer/token/vocab.h"
 

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "gguf/load.h"
+#include "gguf/source/load.h"
 #include "infer/compute/state.h"
 #include "tests/unit/avx512_emulated.h"
 #include "tests/unit/avx512vnni_emulated.h"

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "gguf/half.h"
+#include "gguf/base/half.h"
 #include "infer/compute/attention.h"
 #include "infer/compute/blocks.h"
 #include "tests/unit/operands.h"

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "gguf/half.h"
+#include "gguf/base/half.h"
 
 #define F16_INFINITY 0x7c00
 #define F16_SIGN 0x8000

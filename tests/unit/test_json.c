@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "gguf/json.h"
+#include "gguf/text/json.h"
 
 #define ENTRY(name, type, value) "\"" name "\": {\"type\": \"" type "\", \"value\": " value "}"
 #define ONLY(entry) "{\n  " entry "\n}\n"

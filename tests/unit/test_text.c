@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "gguf/scalar.h"
-#include "gguf/text.h"
+#include "gguf/text/scalar.h"
+#include "gguf/text/text.h"
 
 #define MARK "\xef\xbb\xbf"
 #define NAME gguf_str_of("key")

@@ -8,9 +8,9 @@
 
 #include <cmocka.h>
 
-#include "gguf/export.h"
-#include "gguf/load.h"
-#include "gguf/npy.h"
+#include "gguf/source/load.h"
+#include "gguf/view/export.h"
+#include "gguf/view/npy.h"
 
 #define N_ELEMS 64
 #define Q8_0_ELEMS 32

@@ -1,0 +1,78 @@
+/* The tensor type table. Nothing else knows a type's size, byte swaps or formula. */
+#ifndef GGUF_BLOCKS_TYPES_H
+#define GGUF_BLOCKS_TYPES_H
+
+#include "gguf/base/bytes.h"
+
+/* The ids that files use. Other tables are indexed by them; no code compares them. */
+enum gguf_type_id {
+    GGUF_F32 = 0,
+    GGUF_F16 = 1,
+    GGUF_Q4_0 = 2,
+    GGUF_Q4_1 = 3,
+    GGUF_Q5_0 = 6,
+    GGUF_Q5_1 = 7,
+    GGUF_Q8_0 = 8,
+    GGUF_Q8_1 = 9,
+    GGUF_Q2_K = 10,
+    GGUF_Q3_K = 11,
+    GGUF_Q4_K = 12,
+    GGUF_Q5_K = 13,
+    GGUF_Q6_K = 14,
+    GGUF_Q8_K = 15,
+    GGUF_IQ2_XXS = 16,
+    GGUF_IQ2_XS = 17,
+    GGUF_IQ3_XXS = 18,
+    GGUF_IQ1_S = 19,
+    GGUF_IQ4_NL = 20,
+    GGUF_IQ3_S = 21,
+    GGUF_IQ2_S = 22,
+    GGUF_IQ4_XS = 23,
+    GGUF_I8 = 24,
+    GGUF_I16 = 25,
+    GGUF_I32 = 26,
+    GGUF_I64 = 27,
+    GGUF_F64 = 28,
+    GGUF_IQ1_M = 29,
+    GGUF_BF16 = 30,
+    GGUF_TQ1_0 = 34,
+    GGUF_TQ2_0 = 35,
+    GGUF_MXFP4 = 39,
+    GGUF_NVFP4 = 40,
+    GGUF_Q1_0 = 41,
+    GGUF_Q2_0 = 42,
+    GGUF_N_TYPE_IDS,
+};
+
+#define GGUF_MAX_BLOCK_ELEMS 256
+#define GGUF_MAX_BLOCK_BYTES 292
+
+/* `count` words of `width` bytes within a block, `stride` apart (0: adjacent). */
+struct gguf_swap_run {
+    uint16_t offset;
+    uint8_t width;
+    uint8_t count;
+    uint8_t stride;
+};
+
+struct gguf_type {
+    const char *name;
+    uint32_t block_elems;
+    uint32_t block_bytes;
+    struct gguf_swap_run swap[2];
+    /* numpy's code without the order mark ("f4", "i2") where numpy reads the stored bytes as they
+     * are; NULL for the types that npy/ decodes to float32. */
+    const char *numpy_code;
+    /* Decode blocks in host order, at any address. Every type has one. */
+    void (*dequantize)(const void *blocks, float *out, size_t n_blocks);
+};
+
+/* NULL for an id that we do not know. */
+const struct gguf_type *gguf_type_find(uint32_t id);
+/* The name of an id that ggml once had and now refuses, or NULL. */
+const char *gguf_type_retired_name(uint32_t id);
+
+/* Turn whole blocks to the other byte order, in place. */
+void gguf_type_swap(const struct gguf_type *type, void *blocks, size_t n_blocks);
+
+#endif

@@ -1,0 +1,46 @@
+/* Version 1.0 of the NPY format: a magic, a 16-bit length, a Python dictionary, and the array. */
+#include "gguf/view/npy.h"
+
+#include <inttypes.h>
+
+#define NPY_MAGIC "\x93NUMPY\x01\x00"
+#define NPY_MAGIC_BYTES 8
+#define NPY_LENGTH_BYTES 2
+#define NPY_ALIGNMENT 64
+
+static void put_header(struct gguf_buf *header, const struct gguf_tensor *tensor)
+{
+    const char *code = tensor->type->numpy_code;
+    gguf_buf_append(header, NPY_MAGIC, NPY_MAGIC_BYTES);
+    gguf_buf_grow(header, NPY_LENGTH_BYTES);
+    gguf_buf_printf(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                    GGUF_HOST_ORDER == GGUF_BIG ? '>' : '<', code ? code : "f4");
+    for (uint32_t i = tensor->info.n_dims; i-- > 0;)
+        gguf_buf_printf(header, "%" PRIu64 ", ", tensor->info.dims[i]);
+    gguf_buf_puts(header, ")}");
+    size_t n_bytes = gguf_round_up(header->n_bytes + 1, NPY_ALIGNMENT);
+    gguf_buf_printf(header, "%*s", (int)(n_bytes - header->n_bytes), "\n");
+    if (!header->failed)
+        gguf_store_uint(header->bytes + NPY_MAGIC_BYTES,
+                        n_bytes - NPY_MAGIC_BYTES - NPY_LENGTH_BYTES, NPY_LENGTH_BYTES,
+                        GGUF_LITTLE);
+}
+
+int gguf_npy_export(struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,
+                    struct gguf_view **out, struct gguf_error *err)
+{
+    if (!tensor->type)
+        return gguf_fail(err, -ENOTSUP,
+                         "tensor %s cannot be decoded, since its layout (type %" PRIu32
+                         ") is unknown; its bytes are in tensors/",
+                         gguf_quote(tensor->info.name).text, tensor->info.type_id);
+    struct gguf_buf header = {0};
+    put_header(&header, tensor);
+    struct gguf_view *view = gguf_view_new(snapshot);
+    gguf_view_add_memory(view, &header);
+    if (tensor->type->numpy_code)
+        gguf_view_add_tensor(view, tensor, GGUF_HOST_ORDER);
+    else
+        gguf_view_add_floats(view, tensor);
+    return gguf_view_finish(view, out, err);
+}
