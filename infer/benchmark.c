@@ -1,7 +1,7 @@
 /* Timing a prompt and decoding, each from the same depth, as llama-bench does. */
 #include <stdlib.h>
 
-#include "infer/runtime.h"
+#include "infer/engine/runtime.h"
 
 enum {
     MAX_ROUNDS = 1000

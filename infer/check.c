@@ -1,7 +1,7 @@
 /* The lines of info/problems that only inference can supply. */
+#include "infer/chat/prompt.h"
 #include "infer/jinja/template.h"
 #include "infer/model/model.h"
-#include "infer/prompt.h"
 
 static void check_templates(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
 {

@@ -1,10 +1,10 @@
 /* Perplexity, with the chunks and the scoring of llama-perplexity. */
 #include <math.h>
 
+#include "infer/chat/lexicon.h"
+#include "infer/chat/transcript.h"
 #include "infer/compute/vector.h"
-#include "infer/lexicon.h"
-#include "infer/runtime.h"
-#include "infer/transcript.h"
+#include "infer/engine/runtime.h"
 
 enum {
     DEFAULT_CHUNK_TOKENS = 512,

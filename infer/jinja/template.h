@@ -7,7 +7,7 @@
 #include <jansson.h>
 
 #include "gguf/base/error.h"
-#include "infer/token/span.h"
+#include "infer/token/range.h"
 
 /* Limits, far above real use. Past one, the call fails with -EFBIG. */
 #define INFER_MAX_TEMPLATE_BYTES (1 << 20)

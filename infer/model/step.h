@@ -4,7 +4,7 @@
 
 #include "infer/compute/attention.h"
 #include "infer/compute/multiply.h"
-#include "infer/model/past.h"
+#include "infer/model/sequence_state.h"
 #include "infer/model/weights.h"
 
 struct infer_row {

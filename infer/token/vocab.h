@@ -4,7 +4,7 @@
 #define INFER_TOKEN_VOCAB_H
 
 #include "gguf/snapshot.h"
-#include "infer/token/span.h"
+#include "infer/token/range.h"
 
 /* Limits, far above real use. Past one, the call fails with -EFBIG. */
 #define INFER_MAX_VOCAB_TOKENS (1 << 22)

@@ -2,8 +2,8 @@
  * The input is the source, then perhaps a NUL and the variables as JSON. */
 #include <assert.h>
 
+#include "infer/chat/transcript.h"
 #include "infer/jinja/template.h"
-#include "infer/transcript.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
 

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 #include "fs/commands/command.h"
-#include "infer/runtime.h"
-#include "infer/sampler.h"
+#include "infer/engine/runtime.h"
+#include "infer/sample/sampler.h"
 
 static int sample(const struct infer_settings *settings, struct gguf_str given, size_t n_rounds,
                   struct gguf_error *err)

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "infer/answer.h"
+#include "infer/sample/answer.h"
 
 #define BAD "\xef\xbf\xbd"
 

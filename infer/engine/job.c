@@ -1,8 +1,8 @@
 /* A job as its readers see it, and how it ends. */
 #include <stdlib.h>
 
-#include "infer/state.h"
-#include "infer/transcript.h"
+#include "infer/chat/transcript.h"
+#include "infer/engine/state.h"
 
 struct infer_job *infer_job_ref(struct infer_job *job)
 {

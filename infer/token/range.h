@@ -1,6 +1,6 @@
 /* A range of bytes within a text: how a rendered template tells the tokenizer what is quoted. */
-#ifndef INFER_TOKEN_SPAN_H
-#define INFER_TOKEN_SPAN_H
+#ifndef INFER_TOKEN_RANGE_H
+#define INFER_TOKEN_RANGE_H
 
 #include <stddef.h>
 

@@ -3,8 +3,8 @@
  *
  * Whoever ends a job does so at once, under the lock, be it the engine or a caller that cancels.
  * The engine's thread keeps a reference to each job that it runs and finds out after its step. */
-#ifndef INFER_STATE_H
-#define INFER_STATE_H
+#ifndef INFER_ENGINE_STATE_H
+#define INFER_ENGINE_STATE_H
 
 #include <jansson.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* Choosing the next token: repeat penalty, top_k, top_p, min_p, temperature, draw.
  * The steps, their order and the random numbers are llama.cpp's, so a seed means the same here. */
-#ifndef INFER_SAMPLER_H
-#define INFER_SAMPLER_H
+#ifndef INFER_SAMPLE_SAMPLER_H
+#define INFER_SAMPLE_SAMPLER_H
 
 #include "infer/compute/compute.h"
 #include "infer/options.h"

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "gguf/text/lines.h"
-#include "infer/answer.h"
+#include "infer/chat/transcript.h"
+#include "infer/engine/queue.h"
 #include "infer/options.h"
-#include "infer/queue.h"
-#include "infer/transcript.h"
+#include "infer/sample/answer.h"
 
 struct infer_conversation *infer_conversation_ref(struct infer_conversation *conversation)
 {

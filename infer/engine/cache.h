@@ -1,8 +1,8 @@
 /* A conversation's latest sequence and what the model remembers of it, for the next to reuse. */
-#ifndef INFER_CACHE_H
-#define INFER_CACHE_H
+#ifndef INFER_ENGINE_CACHE_H
+#define INFER_ENGINE_CACHE_H
 
-#include "infer/runtime.h"
+#include "infer/engine/runtime.h"
 #include "infer/token/vocab.h"
 
 /* Start from {0}. */

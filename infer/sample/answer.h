@@ -1,7 +1,7 @@
 /* Turning the bytes of tokens into text that can be shown at once and never taken back: it is cut
  * at the first stop string, and it is valid UTF-8 at every moment. */
-#ifndef INFER_ANSWER_H
-#define INFER_ANSWER_H
+#ifndef INFER_SAMPLE_ANSWER_H
+#define INFER_SAMPLE_ANSWER_H
 
 #include "gguf/value.h"
 

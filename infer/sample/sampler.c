@@ -1,6 +1,6 @@
 /* The samplers. Nearly all logits are of no interest, so they are passed over in blocks, at the
  * cost of one SIMD maximum each, and only the few that can be chosen are ever sorted. */
-#include "infer/sampler.h"
+#include "infer/sample/sampler.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* From messages to the tokens of a prompt, through the model's own chat template. */
-#ifndef INFER_PROMPT_H
-#define INFER_PROMPT_H
+#ifndef INFER_CHAT_PROMPT_H
+#define INFER_CHAT_PROMPT_H
 
 #include <jansson.h>
 

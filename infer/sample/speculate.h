@@ -3,8 +3,8 @@
  * A guess is checked in the same step as the token before it. A right one saves a whole step and a
  * wrong one wastes a fraction of a step, so guesses are paid from an account: what they have saved,
  * plus a small allowance for each step. That bounds the loss on any text. */
-#ifndef INFER_LOOKUP_H
-#define INFER_LOOKUP_H
+#ifndef INFER_SAMPLE_SPECULATE_H
+#define INFER_SAMPLE_SPECULATE_H
 
 #include <stddef.h>
 #include <stdint.h>

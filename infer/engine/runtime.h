@@ -1,6 +1,6 @@
 /* What is loaded in order to run a model, kept in step with its edits. For one thread at a time. */
-#ifndef INFER_RUNTIME_H
-#define INFER_RUNTIME_H
+#ifndef INFER_ENGINE_RUNTIME_H
+#define INFER_ENGINE_RUNTIME_H
 
 #include "infer/model/model.h"
 #include "infer/options.h"

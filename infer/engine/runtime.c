@@ -1,5 +1,5 @@
 /* Loading on first use, and following edits without packing the weights again. */
-#include "infer/runtime.h"
+#include "infer/engine/runtime.h"
 
 #include <stdlib.h>
 #include <time.h>

@@ -1,5 +1,5 @@
 /* Reading, extending and writing conversations as JSON. */
-#include "infer/transcript.h"
+#include "infer/chat/transcript.h"
 
 #include "gguf/text/json_text.h"
 #include "infer/infer.h"

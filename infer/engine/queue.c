@@ -1,6 +1,6 @@
 /* A job holds its message, its options and a snapshot. The snapshot costs nothing while it is the
  * newest, but after an edit a whole header stays in memory for the jobs that wait with it. */
-#include "infer/queue.h"
+#include "infer/engine/queue.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <sys/random.h>
 
-#include "infer/batch.h"
-#include "infer/prompt.h"
+#include "infer/chat/prompt.h"
+#include "infer/engine/batch.h"
 
 bool infer_generation_can_join(const struct infer_runtime *runtime,
                                const struct infer_request *request)

@@ -1,5 +1,5 @@
 /* Matching a vocabulary to the model that it serves. */
-#include "infer/lexicon.h"
+#include "infer/chat/lexicon.h"
 
 #include <stdlib.h>
 

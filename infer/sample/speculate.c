@@ -1,5 +1,5 @@
 /* Finding guesses in the text so far, and keeping their account. */
-#include "infer/lookup.h"
+#include "infer/sample/speculate.h"
 
 #include "gguf/base/bytes.h"
 

@@ -1,5 +1,5 @@
 /* Stop strings across token boundaries, and output in whole characters. */
-#include "infer/answer.h"
+#include "infer/sample/answer.h"
 
 #include <utf8proc.h>
 

@@ -4,8 +4,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "infer/batch.h"
-#include "infer/state.h"
+#include "infer/engine/batch.h"
+#include "infer/engine/state.h"
 
 /* What the thread keeps for a seat. */
 struct desk {

@@ -1,7 +1,7 @@
 /* The vocabulary of one snapshot of a model that we can run, shared by the jobs that use it.
  * For one thread at a time. */
-#ifndef INFER_LEXICON_H
-#define INFER_LEXICON_H
+#ifndef INFER_CHAT_LEXICON_H
+#define INFER_CHAT_LEXICON_H
 
 #include "infer/model/model.h"
 #include "infer/token/vocab.h"

@@ -1,5 +1,5 @@
 /* Sharing one forward pass among the jobs that run. */
-#include "infer/batch.h"
+#include "infer/engine/batch.h"
 
 #include "infer/compute/multiply.h"
 

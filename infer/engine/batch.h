@@ -1,13 +1,13 @@
 /* Generating answers, several in one forward pass. This is the engine's thread's own state. */
-#ifndef INFER_BATCH_H
-#define INFER_BATCH_H
+#ifndef INFER_ENGINE_BATCH_H
+#define INFER_ENGINE_BATCH_H
 
-#include "infer/answer.h"
-#include "infer/cache.h"
-#include "infer/lexicon.h"
-#include "infer/lookup.h"
-#include "infer/sampler.h"
-#include "infer/state.h"
+#include "infer/chat/lexicon.h"
+#include "infer/engine/cache.h"
+#include "infer/engine/state.h"
+#include "infer/sample/answer.h"
+#include "infer/sample/sampler.h"
+#include "infer/sample/speculate.h"
 
 struct infer_generation {
     /* What the engine passes on to the job. */

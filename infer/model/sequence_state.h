@@ -3,8 +3,8 @@
  * Recurrent state cannot be cut back. So it stays at the last settled token, and the inputs of the
  * tentative ones wait beside it until the next step knows which of them were kept. Going back
  * further, there or past a sliding window, takes a checkpoint. */
-#ifndef INFER_MODEL_PAST_H
-#define INFER_MODEL_PAST_H
+#ifndef INFER_MODEL_SEQUENCE_STATE_H
+#define INFER_MODEL_SEQUENCE_STATE_H
 
 #include "infer/model/hparams.h"
 #include "infer/model/model.h"

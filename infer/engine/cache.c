@@ -1,5 +1,5 @@
 /* Prefix reuse. */
-#include "infer/cache.h"
+#include "infer/engine/cache.h"
 
 int infer_cache_take(struct infer_cache *cache, const struct infer_runtime *runtime, size_t context,
                      struct infer_tokens *prompt, struct gguf_error *err)

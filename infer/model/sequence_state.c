@@ -1,5 +1,5 @@
 /* A sequence's caches and recurrent state, and going back in them. */
-#include "infer/model/past.h"
+#include "infer/model/sequence_state.h"
 
 #include <stdlib.h>
 

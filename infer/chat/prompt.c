@@ -1,8 +1,8 @@
 /* Building prompts. Only the template and a raw message can spell control tokens. */
-#include "infer/prompt.h"
+#include "infer/chat/prompt.h"
 
+#include "infer/chat/transcript.h"
 #include "infer/jinja/template.h"
-#include "infer/transcript.h"
 
 /* The variables that transformers gives every template, and the keys that hold their ids. */
 static const struct {

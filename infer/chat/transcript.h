@@ -1,7 +1,7 @@
 /* A conversation as the variables of a chat template: {"messages": [...], ...}.
  * A transcript is never changed once made, so threads share it by reference. */
-#ifndef INFER_TRANSCRIPT_H
-#define INFER_TRANSCRIPT_H
+#ifndef INFER_CHAT_TRANSCRIPT_H
+#define INFER_CHAT_TRANSCRIPT_H
 
 #include <jansson.h>
 
