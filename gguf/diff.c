@@ -7,7 +7,7 @@
 #define MAX_SUMMARY_NAME_BYTES 100
 
 struct comparison {
-    const struct gguf_outline *old, *new;
+    const struct gguf_header_fields *old, *new;
     gguf_difference_fn *report;
     void *context;
 };
@@ -22,7 +22,7 @@ static void report_key(const struct comparison *comparison, const char *what, st
 
 static int compare_keys(const struct comparison *comparison, struct gguf_error *err)
 {
-    const struct gguf_outline *old = comparison->old, *new = comparison->new;
+    const struct gguf_header_fields *old = comparison->old, *new = comparison->new;
     struct gguf_index names = {0};
     /* How often each name, by its first place among the old keys, is among the new ones. */
     size_t *n_kept = calloc(old->n_keys + 1, sizeof *n_kept);
@@ -54,7 +54,7 @@ out:
 /* Edits keep the tensors in order, and each at its place. */
 static void compare_tensors(const struct comparison *comparison)
 {
-    const struct gguf_outline *old = comparison->old, *new = comparison->new;
+    const struct gguf_header_fields *old = comparison->old, *new = comparison->new;
     size_t n_matched = 0;
     for (size_t i = 0; i < old->n_tensors; i++) {
         const struct gguf_tensor_info *was = &old->tensors[i], *now = &new->tensors[n_matched];
@@ -77,7 +77,7 @@ int gguf_diff(const struct gguf_header *old, const struct gguf_header *new,
 {
     if (old == new)
         return 0;
-    struct comparison comparison = {&old->outline, &new->outline, report, context};
+    struct comparison comparison = {&old->fields, &new->fields, report, context};
     int rc = compare_keys(&comparison, err);
     if (rc >= 0)
         compare_tensors(&comparison);

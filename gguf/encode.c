@@ -1,16 +1,16 @@
-/* Encoding an outline as a header of either byte order. */
+/* Encoding the fields as a header of either byte order. */
 #include <inttypes.h>
 
 #include "gguf/cursor.h"
 
-uint64_t gguf_outline_size(const struct gguf_outline *outline)
+uint64_t gguf_header_encoded_size(const struct gguf_header_fields *fields)
 {
     uint64_t n_bytes = 4 + 4 + 8 + 8;
-    for (size_t i = 0; i < outline->n_keys; i++)
-        n_bytes += 8 + outline->keys[i].name.n_bytes + 4 + outline->keys[i].value.payload.n_bytes;
-    for (size_t i = 0; i < outline->n_tensors; i++)
-        n_bytes += 8 + outline->tensors[i].name.n_bytes + 4 +
-                   8 * (uint64_t)outline->tensors[i].n_dims + 4 + 8;
+    for (size_t i = 0; i < fields->n_keys; i++)
+        n_bytes += 8 + fields->keys[i].name.n_bytes + 4 + fields->keys[i].value.payload.n_bytes;
+    for (size_t i = 0; i < fields->n_tensors; i++)
+        n_bytes += 8 + fields->tensors[i].name.n_bytes + 4 +
+                   8 * (uint64_t)fields->tensors[i].n_dims + 4 + 8;
     return n_bytes;
 }
 
@@ -48,15 +48,16 @@ static bool holds_data_offset(const struct gguf_key *key)
 }
 
 /* A data_offset of 0 leaves general.data_offset as it is. */
-static void encode(const struct gguf_outline *outline, uint64_t data_offset, struct gguf_buf *out)
+static void encode(const struct gguf_header_fields *fields, uint64_t data_offset,
+                   struct gguf_buf *out)
 {
-    enum gguf_order order = outline->order;
-    gguf_buf_puts(out, outline->reversed_magic ? "FUGG" : "GGUF");
-    gguf_buf_put_uint(out, outline->version == 1 ? 3 : outline->version, 4, order);
-    gguf_buf_put_uint(out, outline->n_tensors, 8, order);
-    gguf_buf_put_uint(out, outline->n_keys, 8, order);
-    for (size_t i = 0; i < outline->n_keys; i++) {
-        const struct gguf_key *key = &outline->keys[i];
+    enum gguf_order order = fields->order;
+    gguf_buf_puts(out, fields->reversed_magic ? "FUGG" : "GGUF");
+    gguf_buf_put_uint(out, fields->version == 1 ? 3 : fields->version, 4, order);
+    gguf_buf_put_uint(out, fields->n_tensors, 8, order);
+    gguf_buf_put_uint(out, fields->n_keys, 8, order);
+    for (size_t i = 0; i < fields->n_keys; i++) {
+        const struct gguf_key *key = &fields->keys[i];
         put_name(out, key->name, order);
         gguf_buf_put_uint(out, key->value.type, 4, order);
         if (data_offset > 0 && holds_data_offset(key))
@@ -64,29 +65,29 @@ static void encode(const struct gguf_outline *outline, uint64_t data_offset, str
         else
             put_payload(out, &key->value, order);
     }
-    for (size_t i = 0; i < outline->n_tensors; i++)
-        put_tensor(out, &outline->tensors[i], order);
+    for (size_t i = 0; i < fields->n_tensors; i++)
+        put_tensor(out, &fields->tensors[i], order);
 }
 
-void gguf_outline_encode(const struct gguf_outline *outline, struct gguf_buf *out)
+void gguf_header_encode(const struct gguf_header_fields *fields, struct gguf_buf *out)
 {
-    encode(outline, 0, out);
+    encode(fields, 0, out);
 }
 
-int gguf_outline_encode_placed(const struct gguf_outline *outline, struct gguf_buf *out,
-                               struct gguf_error *err)
+int gguf_header_encode_placed(const struct gguf_header_fields *fields, struct gguf_buf *out,
+                              struct gguf_error *err)
 {
     uint64_t data_offset =
-        gguf_round_up(gguf_outline_size(outline), gguf_outline_alignment(outline));
-    for (size_t i = 0; i < outline->n_keys; i++) {
-        const struct gguf_value_traits *traits = &gguf_value_traits[outline->keys[i].value.type];
+        gguf_round_up(gguf_header_encoded_size(fields), gguf_header_alignment(fields));
+    for (size_t i = 0; i < fields->n_keys; i++) {
+        const struct gguf_value_traits *traits = &gguf_value_traits[fields->keys[i].value.type];
         size_t n_bits = 8 * traits->width - (traits->kind == GGUF_KIND_SIGNED);
-        if (holds_data_offset(&outline->keys[i]) && n_bits < 64 && data_offset >> n_bits)
+        if (holds_data_offset(&fields->keys[i]) && n_bits < 64 && data_offset >> n_bits)
             return gguf_fail(err, -ERANGE,
                              GGUF_KEY_DATA_OFFSET " is a %s, which cannot hold %" PRIu64
                                                   "; set its user.gguf.type to u64",
                              traits->name, data_offset);
     }
-    encode(outline, data_offset, out);
+    encode(fields, data_offset, out);
     return gguf_buf_check(out, err);
 }

@@ -44,42 +44,42 @@ static int read_name(struct gguf_cursor *cursor, struct gguf_str *name)
 }
 
 /* The magic and the version, which tell the cursor how to read the rest. */
-static int read_signature(struct gguf_cursor *cursor, struct gguf_outline *outline)
+static int read_signature(struct gguf_cursor *cursor, struct gguf_header_fields *fields)
 {
     const char *bytes;
     int rc = gguf_cursor_take(cursor, 4, &bytes);
     if (rc < 0 && rc != -ENODATA)
         return rc;
-    outline->reversed_magic = rc >= 0 && memcmp(bytes, "FUGG", 4) == 0;
-    if (rc < 0 || (!outline->reversed_magic && memcmp(bytes, "GGUF", 4) != 0))
+    fields->reversed_magic = rc >= 0 && memcmp(bytes, "FUGG", 4) == 0;
+    if (rc < 0 || (!fields->reversed_magic && memcmp(bytes, "GGUF", 4) != 0))
         return gguf_fail(cursor->err, -EMEDIUMTYPE, "the file does not start with GGUF");
     rc = gguf_cursor_take(cursor, 4, &bytes);
     if (rc < 0)
         return rc;
-    outline->order = bytes[0] == 0 && bytes[1] == 0 ? GGUF_BIG : GGUF_LITTLE;
-    outline->version = gguf_load_uint(bytes, 4, outline->order);
-    if (outline->version == 0 || outline->version > UINT16_MAX)
+    fields->order = bytes[0] == 0 && bytes[1] == 0 ? GGUF_BIG : GGUF_LITTLE;
+    fields->version = gguf_load_uint(bytes, 4, fields->order);
+    if (fields->version == 0 || fields->version > UINT16_MAX)
         return gguf_fail(cursor->err, -EBADMSG,
                          "the header gives %" PRIu32 " as its version, so the file is damaged; "
                          "download or convert it again",
-                         outline->version);
-    cursor->order = outline->order;
-    cursor->count_width = outline->version == 1 ? 4 : 8;
+                         fields->version);
+    cursor->order = fields->order;
+    cursor->count_width = fields->version == 1 ? 4 : 8;
     return 0;
 }
 
-static int read_start(struct gguf_cursor *cursor, struct gguf_outline *outline)
+static int read_start(struct gguf_cursor *cursor, struct gguf_header_fields *fields)
 {
     uint64_t n_tensors = 0, n_keys = 0;
-    int rc = read_signature(cursor, outline);
+    int rc = read_signature(cursor, fields);
     if (rc >= 0)
         rc = read_limited(cursor, cursor->count_width, GGUF_MAX_TENSORS, "the number of tensors",
                           &n_tensors);
     if (rc >= 0)
         rc =
             read_limited(cursor, cursor->count_width, GGUF_MAX_KEYS, "the number of keys", &n_keys);
-    outline->n_tensors = n_tensors;
-    outline->n_keys = n_keys;
+    fields->n_tensors = n_tensors;
+    fields->n_keys = n_keys;
     return rc;
 }
 
@@ -133,15 +133,15 @@ static int read_tensor(struct gguf_cursor *cursor, struct gguf_tensor_info *tens
 }
 
 /* The first pass. It leaves the cursor at the header's end. */
-static int survey(struct gguf_cursor *cursor, struct gguf_outline *outline, size_t *n_dims)
+static int survey(struct gguf_cursor *cursor, struct gguf_header_fields *fields, size_t *n_dims)
 {
     struct gguf_key key;
     struct gguf_tensor_info tensor = {0};
     uint64_t dims[GGUF_MAX_DIMS];
-    int rc = read_start(cursor, outline);
-    for (size_t i = 0; rc >= 0 && i < outline->n_keys; i++)
+    int rc = read_start(cursor, fields);
+    for (size_t i = 0; rc >= 0 && i < fields->n_keys; i++)
         rc = read_key(cursor, &key, NULL);
-    for (size_t i = 0; rc >= 0 && i < outline->n_tensors; i++) {
+    for (size_t i = 0; rc >= 0 && i < fields->n_tensors; i++) {
         rc = read_tensor(cursor, &tensor, dims);
         *n_dims += tensor.n_dims;
     }
@@ -150,15 +150,15 @@ static int survey(struct gguf_cursor *cursor, struct gguf_outline *outline, size
 
 static int fill_keys(struct parsed_header *parsed, struct gguf_cursor *cursor)
 {
-    const struct gguf_outline *outline = &parsed->header.outline;
-    bool recode = outline->order != GGUF_LITTLE || outline->version == 1;
+    const struct gguf_header_fields *fields = &parsed->header.fields;
+    bool recode = fields->order != GGUF_LITTLE || fields->version == 1;
     int rc = 0;
-    for (size_t i = 0; rc >= 0 && i < outline->n_keys; i++)
+    for (size_t i = 0; rc >= 0 && i < fields->n_keys; i++)
         rc = read_key(cursor, &parsed->keys[i], recode ? &parsed->recoded : NULL);
     if (rc >= 0)
         rc = gguf_buf_check(&parsed->recoded, cursor->err);
     const char *payload = parsed->recoded.bytes;
-    for (size_t i = 0; rc >= 0 && recode && i < outline->n_keys; i++) {
+    for (size_t i = 0; rc >= 0 && recode && i < fields->n_keys; i++) {
         parsed->keys[i].value.payload.bytes = payload;
         payload += parsed->keys[i].value.payload.n_bytes;
     }
@@ -169,24 +169,24 @@ static int fill_keys(struct parsed_header *parsed, struct gguf_cursor *cursor)
 static int fill(struct parsed_header *parsed, size_t n_dims, struct gguf_error *err)
 {
     struct gguf_header *header = &parsed->header;
-    struct gguf_outline *outline = &header->outline;
-    outline->keys = parsed->keys = calloc(outline->n_keys + 1, sizeof *parsed->keys);
-    outline->tensors = parsed->tensors = calloc(outline->n_tensors + 1, sizeof *parsed->tensors);
+    struct gguf_header_fields *fields = &header->fields;
+    fields->keys = parsed->keys = calloc(fields->n_keys + 1, sizeof *parsed->keys);
+    fields->tensors = parsed->tensors = calloc(fields->n_tensors + 1, sizeof *parsed->tensors);
     uint64_t *dims = parsed->dims = calloc(n_dims + 1, sizeof *parsed->dims);
     if (!parsed->keys || !parsed->tensors || !dims)
         return gguf_fail_memory(err);
 
     struct gguf_cursor cursor = {.window = header->raw, .err = err};
-    int rc = read_start(&cursor, outline);
+    int rc = read_start(&cursor, fields);
     if (rc >= 0)
         rc = fill_keys(parsed, &cursor);
-    for (size_t i = 0; rc >= 0 && i < outline->n_tensors; i++) {
+    for (size_t i = 0; rc >= 0 && i < fields->n_tensors; i++) {
         rc = read_tensor(&cursor, &parsed->tensors[i], dims);
         dims += parsed->tensors[i].n_dims;
     }
     if (rc < 0)
         return rc;
-    header->alignment = gguf_outline_alignment(outline);
+    header->alignment = gguf_header_alignment(fields);
     if (header->alignment > GGUF_MAX_ALIGNMENT)
         return gguf_fail(err, -EFBIG,
                          GGUF_KEY_ALIGNMENT " is %" PRIu64 ", past the limit of 1 GiB, so the file "
@@ -206,7 +206,7 @@ int gguf_header_read(gguf_read_fn *read, void *source, uint64_t source_bytes,
     struct gguf_cursor cursor = {
         .read = read, .source = source, .source_bytes = source_bytes, .err = err};
     size_t n_dims = 0;
-    int rc = survey(&cursor, &parsed->header.outline, &n_dims);
+    int rc = survey(&cursor, &parsed->header.fields, &n_dims);
     /* A copy of the exact size: thousands of shards must not each keep their read-ahead. */
     if (rc >= 0) {
         gguf_buf_append(&parsed->raw, cursor.window.bytes, cursor.position);
@@ -256,24 +256,25 @@ void gguf_header_unref(struct gguf_header *header)
     free(parsed);
 }
 
-static const struct gguf_value *find_value(const struct gguf_outline *outline, const char *name)
+static const struct gguf_value *find_value(const struct gguf_header_fields *fields,
+                                           const char *name)
 {
     struct gguf_str wanted = gguf_str_of(name);
-    for (size_t i = 0; i < outline->n_keys; i++)
-        if (gguf_str_equal(outline->keys[i].name, wanted))
-            return &outline->keys[i].value;
+    for (size_t i = 0; i < fields->n_keys; i++)
+        if (gguf_str_equal(fields->keys[i].name, wanted))
+            return &fields->keys[i].value;
     return NULL;
 }
 
 const struct gguf_value *gguf_header_find(const struct gguf_header *header, const char *name)
 {
-    return find_value(&header->outline, name);
+    return find_value(&header->fields, name);
 }
 
-uint64_t gguf_outline_alignment(const struct gguf_outline *outline)
+uint64_t gguf_header_alignment(const struct gguf_header_fields *fields)
 {
     uint64_t alignment = 0;
-    gguf_value_uint(find_value(outline, GGUF_KEY_ALIGNMENT), &alignment);
+    gguf_value_uint(find_value(fields, GGUF_KEY_ALIGNMENT), &alignment);
     return alignment > 0 ? alignment : GGUF_DEFAULT_ALIGNMENT;
 }
 

@@ -31,7 +31,7 @@ struct gguf_tensor_info {
 
 /* What a header says, in borrowed memory. To encode a changed header, copy this and point it at
  * other arrays. */
-struct gguf_outline {
+struct gguf_header_fields {
     uint32_t version;
     enum gguf_order order;
     bool reversed_magic; /* "FUGG" */
@@ -43,7 +43,7 @@ struct gguf_outline {
 
 /* Immutable and counted. Names may repeat here; snapshots decide whether to allow it. */
 struct gguf_header {
-    struct gguf_outline outline;
+    struct gguf_header_fields fields;
     struct gguf_str raw; /* as in the file, up to the end of the last tensor info */
     /* From general.alignment if that is a positive integer of any type, else the default. */
     uint64_t alignment;
@@ -72,14 +72,15 @@ const struct gguf_value *gguf_header_find(const struct gguf_header *header, cons
 uint64_t gguf_tensor_n_elements(const struct gguf_tensor_info *tensor);
 
 /* The encoded length without padding. Version 1 is never written: it is encoded as 3. */
-uint64_t gguf_outline_size(const struct gguf_outline *outline);
+uint64_t gguf_header_encoded_size(const struct gguf_header_fields *fields);
 /* The alignment that its keys ask for. */
-uint64_t gguf_outline_alignment(const struct gguf_outline *outline);
-/* Append the header without padding. Encoding a parsed outline gives back `raw` exactly. */
-void gguf_outline_encode(const struct gguf_outline *outline, struct gguf_buf *out);
+uint64_t gguf_header_alignment(const struct gguf_header_fields *fields);
+/* Append the header without padding. Encoding the fields of a parsed one gives back `raw` exactly.
+ */
+void gguf_header_encode(const struct gguf_header_fields *fields, struct gguf_buf *out);
 /* The same, but general.data_offset, if it is an integer, is written as where the data will
  * start. Fails if its type cannot hold that. */
-int gguf_outline_encode_placed(const struct gguf_outline *outline, struct gguf_buf *out,
-                               struct gguf_error *err);
+int gguf_header_encode_placed(const struct gguf_header_fields *fields, struct gguf_buf *out,
+                              struct gguf_error *err);
 
 #endif

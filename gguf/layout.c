@@ -18,8 +18,8 @@ const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tenso
 uint64_t gguf_layout_data_end(const struct gguf_header *header)
 {
     uint64_t end = 0;
-    for (size_t i = 0; i < header->outline.n_tensors; i++) {
-        const struct gguf_tensor_info *tensor = &header->outline.tensors[i];
+    for (size_t i = 0; i < header->fields.n_tensors; i++) {
+        const struct gguf_tensor_info *tensor = &header->fields.tensors[i];
         uint64_t n_bytes;
         gguf_layout_measure(tensor, &n_bytes);
         if (gguf_tensor_n_elements(tensor) > 0)

@@ -41,7 +41,7 @@ static int take_shards(struct counted_snapshot *counted, const struct gguf_shard
 
     const struct gguf_header *first = shards[0].header;
     struct gguf_split split;
-    snapshot->order = first->outline.order;
+    snapshot->order = first->fields.order;
     snapshot->is_split = gguf_split_read(first, &split);
     if (snapshot->is_split && split.n_shards > n_shards)
         snapshot->n_missing_shards = split.n_shards - n_shards;
@@ -62,8 +62,8 @@ static int take_keys(struct counted_snapshot *counted, bool salvage, uint64_t *h
                      struct gguf_error *err)
 {
     struct gguf_snapshot *snapshot = &counted->snapshot;
-    const struct gguf_outline *first = &snapshot->shards[0].header->outline;
-    struct gguf_outline kept = {.keys = first->keys, .n_keys = first->n_keys};
+    const struct gguf_header_fields *first = &snapshot->shards[0].header->fields;
+    struct gguf_header_fields kept = {.keys = first->keys, .n_keys = first->n_keys};
     snapshot->keys = calloc(first->n_keys + 1, sizeof *snapshot->keys);
     snapshot->key_times = calloc(first->n_keys + 1, sizeof *snapshot->key_times);
     if (!snapshot->keys || !snapshot->key_times)
@@ -72,7 +72,7 @@ static int take_keys(struct counted_snapshot *counted, bool salvage, uint64_t *h
         kept.n_keys = gguf_split_strip(first->keys, first->n_keys, snapshot->keys);
         kept.keys = snapshot->keys;
     }
-    *header_bytes = gguf_outline_size(&kept);
+    *header_bytes = gguf_header_encoded_size(&kept);
 
     int rc = gguf_index_init(&counted->keys_by_name, kept.n_keys, err);
     for (size_t i = 0; rc >= 0 && i < kept.n_keys; i++) {
@@ -97,14 +97,14 @@ static int compare_offsets(const void *a, const void *b)
 }
 
 /* Where the shard's tensors start, ascending, those removed under an overlay included. */
-static uint64_t *sorted_offsets(const struct gguf_outline *outline)
+static uint64_t *sorted_offsets(const struct gguf_header_fields *fields)
 {
-    uint64_t *offsets = calloc(outline->n_tensors + 1, sizeof *offsets);
+    uint64_t *offsets = calloc(fields->n_tensors + 1, sizeof *offsets);
     if (!offsets)
         return NULL;
-    for (size_t i = 0; i < outline->n_tensors; i++)
-        offsets[i] = outline->tensors[i].offset;
-    qsort(offsets, outline->n_tensors, sizeof *offsets, compare_offsets);
+    for (size_t i = 0; i < fields->n_tensors; i++)
+        offsets[i] = fields->tensors[i].offset;
+    qsort(offsets, fields->n_tensors, sizeof *offsets, compare_offsets);
     return offsets;
 }
 
@@ -141,14 +141,14 @@ static int take_shard_tensors(struct gguf_snapshot *snapshot, size_t index, bool
                               struct gguf_error *err)
 {
     const struct gguf_shard *shard = &snapshot->shards[index];
-    const struct gguf_outline *outline = &shard->header->outline;
-    const struct gguf_outline *stored = shard->stored ? &shard->stored->outline : outline;
+    const struct gguf_header_fields *fields = &shard->header->fields;
+    const struct gguf_header_fields *stored = shard->stored ? &shard->stored->fields : fields;
     uint64_t data_bytes = gguf_file_data_size(shard->file);
     uint64_t *offsets = NULL;
     int rc = 0;
-    for (size_t i = 0; rc >= 0 && i < outline->n_tensors; i++) {
+    for (size_t i = 0; rc >= 0 && i < fields->n_tensors; i++) {
         struct gguf_tensor *tensor = &snapshot->tensors[snapshot->n_tensors++];
-        tensor->info = outline->tensors[i];
+        tensor->info = fields->tensors[i];
         tensor->shard = index;
         tensor->n_elements = gguf_tensor_n_elements(&tensor->info);
         tensor->type = gguf_layout_measure(&tensor->info, &tensor->n_bytes);
@@ -162,7 +162,7 @@ static int take_shard_tensors(struct gguf_snapshot *snapshot, size_t index, bool
         if (tensor->is_cut && !salvage)
             rc = fail_cut(shard, tensor, err);
     }
-    snapshot->whole.is_repacked |= stored->n_tensors != outline->n_tensors;
+    snapshot->whole.is_repacked |= stored->n_tensors != fields->n_tensors;
     free(offsets);
     return rc;
 }
@@ -188,7 +188,7 @@ static int take_tensors(struct counted_snapshot *counted, bool salvage, struct g
     struct gguf_snapshot *snapshot = &counted->snapshot;
     size_t n_tensors = 0;
     for (size_t i = 0; i < snapshot->n_shards; i++)
-        n_tensors += snapshot->shards[i].header->outline.n_tensors;
+        n_tensors += snapshot->shards[i].header->fields.n_tensors;
     struct gguf_tensor *tensors = snapshot->tensors = calloc(n_tensors + 1, sizeof *tensors);
     if (!tensors)
         return gguf_fail_memory(err);
@@ -208,11 +208,11 @@ static int lay_out_whole(struct gguf_snapshot *snapshot, uint64_t header_bytes,
 {
     const struct gguf_shard *first = &snapshot->shards[0];
     struct gguf_whole *whole = &snapshot->whole;
-    uint64_t empty_header_bytes = gguf_outline_size(&(struct gguf_outline){0});
+    uint64_t empty_header_bytes = gguf_header_encoded_size(&(struct gguf_header_fields){0});
     for (size_t i = 0; i < snapshot->n_shards; i++) {
-        struct gguf_outline tensors_only = snapshot->shards[i].header->outline;
+        struct gguf_header_fields tensors_only = snapshot->shards[i].header->fields;
         tensors_only.n_keys = 0;
-        header_bytes += gguf_outline_size(&tensors_only) - empty_header_bytes;
+        header_bytes += gguf_header_encoded_size(&tensors_only) - empty_header_bytes;
     }
     whole->is_repacked |= snapshot->is_split || snapshot->n_shards > 1;
     whole->alignment = first->header->alignment;
@@ -230,7 +230,7 @@ static int lay_out_whole(struct gguf_snapshot *snapshot, uint64_t header_bytes,
                              shard_path(snapshot, tensor->shard));
     }
     if (!whole->is_repacked) {
-        bool keeps_padding = first->odd_padding.bytes && first->header->outline.version != 1;
+        bool keeps_padding = first->odd_padding.bytes && first->header->fields.version != 1;
         end = keeps_padding ? header_bytes + first->odd_padding.n_bytes : whole->data_offset;
         end += gguf_file_data_size(first->file);
     }

@@ -9,7 +9,7 @@ enum {
 
 struct trial {
     struct infer_runtime *runtime;
-    struct infer_past *past;
+    struct infer_sequence_state *state;
     int32_t *tokens;
     size_t depth;
 };
@@ -18,12 +18,12 @@ struct trial {
 static int time_round(struct trial *trial, size_t n_tokens, size_t n_at_once, double *rate,
                       struct gguf_error *err)
 {
-    size_t n_kept = infer_past_cut(trial->past, trial->depth);
-    int rc = infer_runtime_feed(trial->runtime, trial->past, trial->tokens + n_kept,
+    size_t n_kept = infer_sequence_state_cut(trial->state, trial->depth);
+    int rc = infer_runtime_feed(trial->runtime, trial->state, trial->tokens + n_kept,
                                 trial->depth - n_kept, false, err);
     double start = infer_now();
     for (size_t at = 0; rc == 0 && at < n_tokens; at += n_at_once)
-        rc = infer_runtime_feed(trial->runtime, trial->past, trial->tokens + trial->depth + at,
+        rc = infer_runtime_feed(trial->runtime, trial->state, trial->tokens + trial->depth + at,
                                 n_at_once, true, err);
     *rate = (double)n_tokens / (infer_now() - start);
     return rc;
@@ -53,9 +53,9 @@ static int time_phase(struct trial *trial, size_t n_tokens, size_t n_at_once, si
 static int run_trial(struct trial *trial, size_t n_tokens, struct infer_benchmark *result,
                      struct gguf_error *err)
 {
-    trial->past = infer_past_new(trial->runtime->model);
+    trial->state = infer_sequence_state_new(trial->runtime->model);
     trial->tokens = calloc(n_tokens + 1, sizeof *trial->tokens);
-    if (!trial->past || !trial->tokens)
+    if (!trial->state || !trial->tokens)
         return gguf_fail_memory(err);
     /* Scattered over the vocabulary, so that they call on many experts. */
     for (size_t i = 0; i < n_tokens; i++)
@@ -90,7 +90,7 @@ int infer_benchmark(struct gguf_snapshot *snapshot, const struct infer_options *
     if (rc == 0)
         rc = run_trial(&trial, n_tokens, result, err);
     free(trial.tokens);
-    infer_past_free(trial.past);
+    infer_sequence_state_free(trial.state);
     infer_runtime_free(&runtime);
     return rc;
 }

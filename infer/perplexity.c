@@ -41,15 +41,15 @@ static void score_token(void *context, size_t index, size_t thread)
 static int score_chunk(struct infer_runtime *runtime, const int32_t *tokens, size_t n_tokens,
                        struct tally *tally, struct gguf_error *err)
 {
-    struct infer_past *past = infer_past_new(runtime->model);
-    if (!past)
+    struct infer_sequence_state *state = infer_sequence_state_new(runtime->model);
+    if (!state)
         return gguf_fail_memory(err);
-    infer_past_set_context(past, n_tokens);
-    int rc = infer_runtime_feed(runtime, past, tokens, n_tokens / 2, false, err);
+    infer_sequence_state_set_context(state, n_tokens);
+    int rc = infer_runtime_feed(runtime, state, tokens, n_tokens / 2, false, err);
     for (size_t at = n_tokens / 2; rc == 0 && at < n_tokens - 1; at += SCORED_AT_ONCE) {
         size_t n_scored = GGUF_MIN(n_tokens - 1 - at, SCORED_AT_ONCE);
-        struct infer_piece piece = {past, tokens + at, n_scored, n_scored};
-        rc = infer_runtime_step(runtime, &piece, 1, err);
+        struct infer_segment segment = {state, tokens + at, n_scored, n_scored};
+        rc = infer_runtime_step(runtime, &segment, 1, err);
         if (rc < 0)
             break;
         struct scoring scoring = {.runtime = runtime, .next_tokens = tokens + at + 1};
@@ -60,7 +60,7 @@ static int score_chunk(struct infer_runtime *runtime, const int32_t *tokens, siz
         }
         tally->count += n_scored;
     }
-    infer_past_free(past);
+    infer_sequence_state_free(state);
     return rc;
 }
 
@@ -100,8 +100,8 @@ static int tokenize_file(const struct infer_lexicon *lexicon, struct gguf_str te
     text.n_bytes -= gguf_str_ends(text, "\n");
     int rc = info->add_bos ? infer_tokens_add(tokens, info->bos, err) : 0;
     if (rc == 0)
-        rc = infer_tokenize(lexicon->vocab, text, &(struct infer_span){0, text.n_bytes}, 1, tokens,
-                            err);
+        rc = infer_tokenize(lexicon->vocab, text, &(struct infer_text_range){0, text.n_bytes}, 1,
+                            tokens, err);
     return rc < 0 ? rc : infer_lexicon_check(lexicon, tokens, err);
 }
 

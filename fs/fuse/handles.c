@@ -96,7 +96,7 @@ static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t of
                        size_t n_bytes, struct gguf_error *err)
 {
     uint64_t data_offset;
-    struct gguf_span span;
+    struct gguf_pin span;
     struct gguf_file *file = gguf_view_locate(view, offset, n_bytes, &data_offset);
     int rc = file ? gguf_file_pin(file, data_offset, n_bytes, &span, err) : -ENOTSUP;
     if (rc < 0)

@@ -58,7 +58,7 @@ static void put_files(struct gguf_buf *text, const struct gguf_snapshot *snapsho
     if (gguf_file_n_pieces(first->file) > 1)
         gguf_buf_printf(text, "pieces: %zu\n", gguf_file_n_pieces(first->file));
     gguf_buf_printf(text, "version: %" PRIu32 "\n",
-                    (first->stored ? first->stored : first->header)->outline.version);
+                    (first->stored ? first->stored : first->header)->fields.version);
     gguf_buf_printf(text, "byte order: %s-endian\n",
                     snapshot->order == GGUF_BIG ? "big" : "little");
     gguf_buf_printf(text, "alignment: %" PRIu64 "\n", snapshot->whole.alignment);

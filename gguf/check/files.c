@@ -15,27 +15,27 @@ static struct gguf_quoted file_name(const struct gguf_shard *shard)
     return gguf_quote(gguf_str_of(gguf_file_name(shard->file)));
 }
 
-static void check_format(const struct gguf_exam *exam, const struct gguf_outline *outline)
+static void check_format(const struct gguf_exam *exam, const struct gguf_header_fields *fields)
 {
-    if (outline->version == 1)
+    if (fields->version == 1)
         gguf_exam_error(exam,
                         "the file is GGUF version 1, which llama.cpp no longer reads; " USE_WHOLE
                         ", which is version 3");
-    if (outline->version > 3)
+    if (fields->version > 3)
         gguf_exam_warn(
             exam,
             "the file is GGUF version %" PRIu32
             ", newer than the 3 that ggufs knows; if llama.cpp refuses it, update llama.cpp",
-            outline->version);
-    if (outline->reversed_magic)
+            fields->version);
+    if (fields->reversed_magic)
         gguf_exam_error(exam, "the file starts with 'FUGG', which llama.cpp refuses; give it "
                               "export/little-endian.gguf of a mount, or a copy of that");
-    else if (outline->order != GGUF_HOST_ORDER) {
+    else if (fields->order != GGUF_HOST_ORDER) {
         const char *host = GGUF_HOST_ORDER == GGUF_BIG ? "big" : "little";
         gguf_exam_warn(exam,
                        "the file is %s-endian, so llama.cpp on this %s-endian machine refuses it; "
                        "give it export/%s-endian.gguf of a mount, or a copy of that",
-                       outline->order == GGUF_BIG ? "big" : "little", host, host);
+                       fields->order == GGUF_BIG ? "big" : "little", host, host);
     }
 }
 
@@ -135,7 +135,7 @@ void gguf_check_files(const struct gguf_exam *exam)
 {
     const struct gguf_snapshot *snapshot = exam->snapshot;
     const struct gguf_shard *first = &snapshot->shards[0];
-    check_format(exam, &(first->stored ? first->stored : first->header)->outline);
+    check_format(exam, &(first->stored ? first->stored : first->header)->fields);
     size_t n_pieces = 0;
     for (size_t i = 0; i < snapshot->n_shards; i++) {
         check_length(exam, &snapshot->shards[i]);

@@ -224,7 +224,7 @@ int gguf_file_read(struct gguf_file *file, uint64_t offset, void *bytes, size_t 
 }
 
 static int pin_locked(struct gguf_file *file, uint64_t offset, size_t n_bytes,
-                      struct gguf_span *span, struct gguf_error *err)
+                      struct gguf_pin *span, struct gguf_error *err)
 {
     size_t n_in_piece = n_bytes;
     span->file_offset = file->placement.offset + offset;
@@ -240,7 +240,7 @@ static int pin_locked(struct gguf_file *file, uint64_t offset, size_t n_bytes,
     return rc;
 }
 
-int gguf_file_pin(struct gguf_file *file, uint64_t offset, size_t n_bytes, struct gguf_span *span,
+int gguf_file_pin(struct gguf_file *file, uint64_t offset, size_t n_bytes, struct gguf_pin *span,
                   struct gguf_error *err)
 {
     int rc = check_range(file, offset, n_bytes, file->data_bytes, err);
@@ -253,7 +253,7 @@ int gguf_file_pin(struct gguf_file *file, uint64_t offset, size_t n_bytes, struc
     return rc;
 }
 
-void gguf_file_unpin(struct gguf_file *file, struct gguf_span *span)
+void gguf_file_unpin(struct gguf_file *file, struct gguf_pin *span)
 {
     gguf_backing_release(span->backing);
     pthread_rwlock_unlock(&file->lock);

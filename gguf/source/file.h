@@ -43,16 +43,16 @@ int gguf_file_read(struct gguf_file *file, uint64_t offset, void *bytes, size_t 
 
 /* Data as a place on disk, for splice. Commits wait for it, so unpin soon, and do not use the file
  * in any other way in between. */
-struct gguf_span {
+struct gguf_pin {
     int fd;
     uint64_t file_offset;
     struct gguf_backing *backing; /* private */
 };
 /* Pin n_bytes from `offset` within the data, having checked that the file is unchanged.
  * Fails with -ENOTSUP if they are not one run of one file: read them instead. */
-int gguf_file_pin(struct gguf_file *file, uint64_t offset, size_t n_bytes, struct gguf_span *span,
+int gguf_file_pin(struct gguf_file *file, uint64_t offset, size_t n_bytes, struct gguf_pin *span,
                   struct gguf_error *err);
-void gguf_file_unpin(struct gguf_file *file, struct gguf_span *span);
+void gguf_file_unpin(struct gguf_file *file, struct gguf_pin *span);
 
 /* The rest is for the store. */
 

@@ -212,7 +212,7 @@ static const char *find_mismatch(const struct loader *loader, const struct gguf_
         return "its " GGUF_KEY_SPLIT_TENSORS " differs";
     if (split.index != index || index >= loader->split.n_shards || loader->shards[index].file)
         return "its " GGUF_KEY_SPLIT_NO " does not fit its place";
-    if (header->outline.order != loader->given.header->outline.order)
+    if (header->fields.order != loader->given.header->fields.order)
         return "its byte order differs";
     return NULL;
 }
@@ -227,7 +227,7 @@ static int place_shard(struct loader *loader, const struct gguf_shard *shard, ui
                          "same place, under their own names",
                          gguf_file_is_slice(shard->file) ? "a shard joined into " : "",
                          gguf_file_path(shard->file), gguf_file_name(loader->given.file), mismatch);
-    loader->n_tensors += shard->header->outline.n_tensors;
+    loader->n_tensors += shard->header->fields.n_tensors;
     loader->header_bytes += shard->header->raw.n_bytes;
     if (loader->n_tensors > GGUF_MAX_TENSORS || loader->header_bytes > GGUF_MAX_HEADER_BYTES)
         return gguf_fail(loader->err, -EFBIG,

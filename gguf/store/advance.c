@@ -1,5 +1,5 @@
-/* Taking one shard to its next state: make the head, check the model that results, record the way
- * back, write, and only then let readers see it. */
+/* Taking one shard to its next state: make the padded header, check the model that results, record
+ * the way back, write, and only then let readers see it. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -15,41 +15,42 @@ struct advance {
     struct gguf_store *store;
     const struct gguf_target *target;
     struct gguf_commit commit;
-    struct gguf_head old, new, original;
+    struct gguf_padded_header old, new, original;
     struct gguf_snapshot *snapshot;
     struct gguf_ledger ledger;
 };
 
-static int head_of(const struct gguf_shard *shard, struct gguf_head *out, struct gguf_error *err)
+static int padded_of(const struct gguf_shard *shard, struct gguf_padded_header *out,
+                     struct gguf_error *err)
 {
-    *out = (struct gguf_head){.header = gguf_header_ref(shard->header)};
-    return shard->odd_padding.bytes ? gguf_head_set_padding(out, shard->odd_padding, err) : 0;
+    *out = (struct gguf_padded_header){.header = gguf_header_ref(shard->header)};
+    return shard->odd_padding.bytes ? gguf_padded_set_padding(out, shard->odd_padding, err) : 0;
 }
 
-int gguf_store_original_head(const struct gguf_store *store, const struct gguf_entry *base,
-                             struct gguf_head *out, struct gguf_error *err)
+int gguf_store_original_header(const struct gguf_store *store, const struct gguf_entry *base,
+                               struct gguf_padded_header *out, struct gguf_error *err)
 {
     if (store->overlay)
-        return head_of(&store->original->shards[base->shard], out, err);
+        return padded_of(&store->original->shards[base->shard], out, err);
     int rc = gguf_delta_apply(base->delta, store->snapshot->shards[base->shard].header, out, err);
     return rc < 0 ? gguf_store_fail_ledger(store, rc, err) : 0;
 }
 
-static int make_heads(struct advance *advance, struct gguf_error *err)
+static int make_headers(struct advance *advance, struct gguf_error *err)
 {
     const struct gguf_store *store = advance->store;
     const struct gguf_target *target = advance->target;
     const struct gguf_shard *shard = &store->snapshot->shards[target->shard];
     int rc = store->overlay
-                 ? head_of(shard, &advance->old, err)
-                 : gguf_commit_read_head(&advance->commit, shard->header, &advance->old, err);
+                 ? padded_of(shard, &advance->old, err)
+                 : gguf_commit_read_header(&advance->commit, shard->header, &advance->old, err);
     if (rc < 0)
         return rc;
-    if (target->head)
-        return gguf_head_copy(target->head, &advance->new, err);
+    if (target->padded)
+        return gguf_padded_copy(target->padded, &advance->new, err);
     if (store->overlay)
-        return gguf_head_encode(target->outline, &advance->new, err);
-    return gguf_commit_fit(&advance->commit, target->outline, store->options.spare, &advance->new,
+        return gguf_padded_encode(target->fields, &advance->new, err);
+    return gguf_commit_fit(&advance->commit, target->fields, store->options.spare, &advance->new,
                            err);
 }
 
@@ -60,14 +61,14 @@ static int make_snapshot(struct advance *advance, struct gguf_error *err)
     if (advance->new.header->alignment != advance->old.header->alignment)
         return gguf_fail(err, -EPERM, "the edit would change " GGUF_KEY_ALIGNMENT "; leave it be");
     /* Only a file without data may lack padding. */
-    if (gguf_head_size(&advance->new) != advance->new.header->data_offset &&
+    if (gguf_padded_size(&advance->new) != advance->new.header->data_offset &&
         gguf_file_data_size(old->shards[target->shard].file) > 0)
         return gguf_store_fail_ledger(advance->store, gguf_fail_damaged(err), err);
     struct gguf_shard *shards = calloc(old->n_shards, sizeof *shards);
     if (!shards)
         return gguf_fail_memory(err);
     memcpy(shards, old->shards, old->n_shards * sizeof *shards);
-    shards[target->shard] = gguf_head_shard(&advance->new, shards[target->shard]);
+    shards[target->shard] = gguf_padded_shard(&advance->new, shards[target->shard]);
     int rc = gguf_snapshot_new(shards, old->n_shards,
                                advance->store->options.salvage || target->is_partial,
                                &advance->snapshot, err);
@@ -79,9 +80,9 @@ static int make_base(struct advance *advance, struct gguf_buf *out, struct gguf_
 {
     const struct gguf_store *store = advance->store;
     const struct gguf_entry *base = gguf_entries_find(store->ledger.bases, advance->target->shard);
-    int rc = base ? gguf_store_original_head(store, base, &advance->original, err)
-                  : gguf_head_copy(&advance->old, &advance->original, err);
-    if (rc < 0 || gguf_head_equal(&advance->new, &advance->original))
+    int rc = base ? gguf_store_original_header(store, base, &advance->original, err)
+                  : gguf_padded_copy(&advance->old, &advance->original, err);
+    if (rc < 0 || gguf_padded_equal(&advance->new, &advance->original))
         return rc;
     return store->overlay ? gguf_delta_make(advance->original.header, &advance->new, out, err)
                           : gguf_delta_make(advance->new.header, &advance->original, out, err);
@@ -93,18 +94,18 @@ static int make_step(const struct advance *advance, struct gguf_buf *delta,
 {
     const struct gguf_target *target = advance->target;
     struct gguf_entries top = gguf_entries_top(advance->store->ledger.steps);
-    struct gguf_head earlier = {0};
+    struct gguf_padded_header earlier = {0};
     int rc = 0;
     if (top.count > 0 && top.items[0].group == target->group)
         rc = gguf_store_follow(advance->store, top, target->shard, &earlier, err);
-    const struct gguf_head *before = earlier.header ? &earlier : &advance->old;
+    const struct gguf_padded_header *before = earlier.header ? &earlier : &advance->old;
     if (target->command)
         gguf_buf_printf(summary, "%s: ", target->command);
     if (rc >= 0)
         rc = gguf_diff_summarize(before->header, advance->new.header, summary, err);
-    if (rc >= 0 && !gguf_head_equal(before, &advance->new))
+    if (rc >= 0 && !gguf_padded_equal(before, &advance->new))
         rc = gguf_delta_make(advance->new.header, before, delta, err);
-    gguf_head_clear(&earlier);
+    gguf_padded_clear(&earlier);
     return rc;
 }
 
@@ -170,7 +171,7 @@ static int write_model(struct advance *advance, struct gguf_error *err)
         rc = gguf_history_write(&store->history, new, err);
     if (rc >= 0 && target->before_write)
         rc = target->before_write(target->context, advance->snapshot, err);
-    if (rc >= 0 && !gguf_head_equal(&advance->old, &advance->new))
+    if (rc >= 0 && !gguf_padded_equal(&advance->old, &advance->new))
         rc = gguf_commit_write(&advance->commit, &advance->new, err);
     /* One that came from another path stays: the model there may only be unplugged. */
     if (rc >= 0 && gguf_str_equal(old->path, new->path))
@@ -230,7 +231,7 @@ int gguf_store_advance(struct gguf_store *store, const struct gguf_target *targe
         store->overlay ? store->overlay : store->snapshot->shards[target->shard].file;
     int rc = gguf_commit_begin(&advance.commit, file, err);
     if (rc >= 0)
-        rc = make_heads(&advance, err);
+        rc = make_headers(&advance, err);
     if (rc >= 0)
         rc = make_snapshot(&advance, err);
     if (rc >= 0)
@@ -240,9 +241,9 @@ int gguf_store_advance(struct gguf_store *store, const struct gguf_target *targe
     else if (rc == -EIO || advance.commit.is_uncertain)
         stop_writing(&advance, err);
     gguf_commit_end(&advance.commit);
-    gguf_head_clear(&advance.old);
-    gguf_head_clear(&advance.new);
-    gguf_head_clear(&advance.original);
+    gguf_padded_clear(&advance.old);
+    gguf_padded_clear(&advance.new);
+    gguf_padded_clear(&advance.original);
     gguf_snapshot_unref(advance.snapshot);
     gguf_ledger_clear(&advance.ledger);
     return rc;

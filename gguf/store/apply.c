@@ -73,15 +73,15 @@ static int empty_overlay(void *context, const struct gguf_snapshot *coming, stru
 static int apply_header(struct gguf_store *store, struct gguf_store *model, size_t shard,
                         struct gguf_error *err)
 {
-    struct gguf_head edited = {.header = store->snapshot->shards[shard].header};
-    const struct gguf_outline *outline = &edited.header->outline;
-    bool was_compacted = !gguf_head_has_spare(outline) &&
-                         gguf_head_has_spare(&store->original->shards[shard].header->outline);
+    struct gguf_padded_header edited = {.header = store->snapshot->shards[shard].header};
+    const struct gguf_header_fields *fields = &edited.header->fields;
+    bool was_compacted = !gguf_padded_has_spare(fields) &&
+                         gguf_padded_has_spare(&store->original->shards[shard].header->fields);
     struct emptying emptying = {.store = store};
     struct gguf_target target = {
         .shard = shard,
-        .outline = outline,
-        .head = was_compacted ? &edited : NULL,
+        .fields = fields,
+        .padded = was_compacted ? &edited : NULL,
         .group = group_of(gguf_buf_str(&store->ledger.record)),
         .command = "apply",
         .before_write = empty_overlay,

@@ -22,8 +22,8 @@ bool gguf_edit_changes(const struct gguf_edit *edit, size_t shard);
 bool gguf_edit_removes_tensors(const struct gguf_edit *edit);
 
 /* The shard's header with the changes, its hidden keys (__SPARE, split.*) kept among the others.
- * *keys is the outline's array, with room for one more; the caller frees it. */
-int gguf_edit_outline(const struct gguf_edit *edit, size_t shard, struct gguf_outline *outline,
-                      struct gguf_key **keys, struct gguf_error *err);
+ * *keys is the array of fields->keys, with room for one more; the caller frees it. */
+int gguf_edit_fields(const struct gguf_edit *edit, size_t shard, struct gguf_header_fields *fields,
+                     struct gguf_key **keys, struct gguf_error *err);
 
 #endif

@@ -68,8 +68,8 @@ int gguf_commit_check_space(struct gguf_backing *backing, uint64_t n_bytes, stru
                      gguf_backing_path(backing), n_bytes, n_free);
 }
 
-int gguf_commit_read_head(struct gguf_commit *commit, struct gguf_header *header,
-                          struct gguf_head *out, struct gguf_error *err)
+int gguf_commit_read_header(struct gguf_commit *commit, struct gguf_header *header,
+                            struct gguf_padded_header *out, struct gguf_error *err)
 {
     size_t n_bytes = gguf_file_placement(commit->file).offset, n_raw = header->raw.n_bytes;
     char *bytes = gguf_buf_grow(&commit->old_bytes, n_bytes);
@@ -82,8 +82,8 @@ int gguf_commit_read_head(struct gguf_commit *commit, struct gguf_header *header
         return gguf_fail(err, -ESTALE,
                          "%s was changed by another program while in use; mount it again",
                          commit->path);
-    *out = (struct gguf_head){.header = gguf_header_ref(header)};
-    return gguf_head_set_padding(out, (struct gguf_str){bytes + n_raw, n_bytes - n_raw}, err);
+    *out = (struct gguf_padded_header){.header = gguf_header_ref(header)};
+    return gguf_padded_set_padding(out, (struct gguf_str){bytes + n_raw, n_bytes - n_raw}, err);
 }
 
 static enum gguf_way find_mover(struct gguf_commit *commit)
@@ -106,24 +106,24 @@ static uint64_t find_step(uint64_t block_bytes, uint64_t alignment)
     return alignment;
 }
 
-int gguf_commit_fit(struct gguf_commit *commit, const struct gguf_outline *outline, uint64_t spare,
-                    struct gguf_head *out, struct gguf_error *err)
+int gguf_commit_fit(struct gguf_commit *commit, const struct gguf_header_fields *fields,
+                    uint64_t spare, struct gguf_padded_header *out, struct gguf_error *err)
 {
-    uint64_t offset = commit->old_bytes.n_bytes, alignment = gguf_outline_alignment(outline);
-    uint64_t bare = gguf_head_bare_size(outline), least = bare + GGUF_SPARE_OVERHEAD;
-    bool has_spare = gguf_head_has_spare(outline);
+    uint64_t offset = commit->old_bytes.n_bytes, alignment = gguf_header_alignment(fields);
+    uint64_t bare = gguf_padded_bare_size(fields), least = bare + GGUF_SPARE_OVERHEAD;
+    bool has_spare = gguf_padded_has_spare(fields);
     bool fits_bare = gguf_round_up(bare, alignment) == offset;
     bool fits_spared = least <= offset && offset % alignment == 0;
     /* Without data there is nothing to keep in its place. */
     bool wants_spare = spare > 0 && gguf_file_data_size(commit->file) > 0;
     if (fits_spared && (has_spare || (wants_spare && !fits_bare)))
-        return gguf_head_encode_spare(outline, offset, out, err);
+        return gguf_padded_encode_spare(fields, offset, out, err);
     if (fits_bare || !wants_spare)
-        return gguf_head_encode_spare(outline, 0, out, err);
+        return gguf_padded_encode_spare(fields, 0, out, err);
     if (find_mover(commit) == GGUF_WAY_REWRITE)
         spare = GGUF_MAX(spare, REWRITE_SPARE);
     offset += gguf_round_up(least + spare - offset, find_step(commit->block_bytes, alignment));
-    return gguf_head_encode_spare(outline, offset, out, err);
+    return gguf_padded_encode_spare(fields, offset, out, err);
 }
 
 static enum gguf_way choose_way(struct gguf_commit *commit, uint64_t new_bytes)
@@ -140,7 +140,7 @@ static enum gguf_way choose_way(struct gguf_commit *commit, uint64_t new_bytes)
     return GGUF_WAY_REWRITE;
 }
 
-int gguf_commit_write(struct gguf_commit *commit, const struct gguf_head *head,
+int gguf_commit_write(struct gguf_commit *commit, const struct gguf_padded_header *padded,
                       struct gguf_error *err)
 {
     static int (*const ways[])(struct gguf_commit *, struct gguf_str, struct gguf_error *) = {
@@ -150,7 +150,7 @@ int gguf_commit_write(struct gguf_commit *commit, const struct gguf_head *head,
         [GGUF_WAY_REWRITE] = gguf_commit_rewrite,
     };
     struct gguf_buf bytes = {0};
-    int rc = gguf_head_put(head, &bytes, err);
+    int rc = gguf_padded_put(padded, &bytes, err);
     if (rc >= 0) {
         commit->progress.way = choose_way(commit, bytes.n_bytes);
         rc = ways[commit->progress.way](commit, gguf_buf_str(&bytes), err);

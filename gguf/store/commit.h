@@ -1,4 +1,5 @@
-/* Giving one file a new head, by the cheapest way that is safe. The caller holds the lock. */
+/* Giving one file a new padded header, by the cheapest way that is safe. The caller holds the lock.
+ */
 #ifndef GGUF_STORE_COMMIT_H
 #define GGUF_STORE_COMMIT_H
 
@@ -18,7 +19,7 @@ struct gguf_commit {
     struct stat status;
     uint64_t block_bytes;
     long file_system;
-    struct gguf_buf old_bytes; /* the head on disk, once it was read */
+    struct gguf_buf old_bytes; /* the padded header on disk, once it was read */
     enum gguf_way mover;       /* how the data can be moved, once that was asked */
     struct gguf_progress progress;
     gguf_progress_fn *on_progress; /* optional */
@@ -32,14 +33,14 @@ struct gguf_commit {
 int gguf_commit_begin(struct gguf_commit *commit, struct gguf_file *file, struct gguf_error *err);
 void gguf_commit_end(struct gguf_commit *commit);
 
-/* Read the head on disk, which must have this header. */
-int gguf_commit_read_head(struct gguf_commit *commit, struct gguf_header *header,
-                          struct gguf_head *out, struct gguf_error *err);
-/* Encode an outline so that the data stays, or else moves by whole blocks and leaves at least
+/* Read the padded header on disk, which must have this header. */
+int gguf_commit_read_header(struct gguf_commit *commit, struct gguf_header *header,
+                            struct gguf_padded_header *out, struct gguf_error *err);
+/* Encode the fields so that the data stays, or else moves by whole blocks and leaves at least
  * `spare` bytes of room. */
-int gguf_commit_fit(struct gguf_commit *commit, const struct gguf_outline *outline, uint64_t spare,
-                    struct gguf_head *out, struct gguf_error *err);
-int gguf_commit_write(struct gguf_commit *commit, const struct gguf_head *head,
+int gguf_commit_fit(struct gguf_commit *commit, const struct gguf_header_fields *fields,
+                    uint64_t spare, struct gguf_padded_header *out, struct gguf_error *err);
+int gguf_commit_write(struct gguf_commit *commit, const struct gguf_padded_header *padded,
                       struct gguf_error *err);
 
 /* Put a model with other tensor data, which starts at data_offset of the view, under the file's
@@ -55,10 +56,11 @@ void gguf_commit_sweep(struct gguf_file *file);
 int gguf_commit_check_space(struct gguf_backing *backing, uint64_t n_bytes, struct gguf_error *err);
 
 /* The ways. A shift returns 1, with the reason in the progress, if it left the job to a rewrite. */
-int gguf_commit_in_place(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err);
-int gguf_commit_shift(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err);
-int gguf_commit_clone(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err);
-int gguf_commit_rewrite(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err);
+int gguf_commit_in_place(struct gguf_commit *commit, struct gguf_str padded,
+                         struct gguf_error *err);
+int gguf_commit_shift(struct gguf_commit *commit, struct gguf_str padded, struct gguf_error *err);
+int gguf_commit_clone(struct gguf_commit *commit, struct gguf_str padded, struct gguf_error *err);
+int gguf_commit_rewrite(struct gguf_commit *commit, struct gguf_str padded, struct gguf_error *err);
 bool gguf_commit_can_clone(struct gguf_commit *commit);
 /* Why the data cannot be shifted, or NULL. */
 const char *gguf_commit_shift_obstacle(struct gguf_commit *commit);

@@ -86,7 +86,7 @@ static struct range next_range(const struct maker *maker)
     return (struct range){.target = maker->to.n_bytes};
 }
 
-int gguf_delta_make(const struct gguf_header *from, const struct gguf_head *to,
+int gguf_delta_make(const struct gguf_header *from, const struct gguf_padded_header *to,
                     struct gguf_buf *out, struct gguf_error *err)
 {
     struct maker maker = {from->raw, to->header->raw,
@@ -117,12 +117,12 @@ int gguf_delta_make(const struct gguf_header *from, const struct gguf_head *to,
     return gguf_buf_check(out, err);
 }
 
-static void expand(struct gguf_fields *runs, struct gguf_str from, struct gguf_buf *out)
+static void expand(struct gguf_record_reader *runs, struct gguf_str from, struct gguf_buf *out)
 {
     uint64_t n_spendable = from.n_bytes;
     while (!runs->failed && runs->rest.n_bytes > 0) {
-        gguf_buf_put(out, gguf_fields_string(runs));
-        uint64_t start = gguf_fields_number(runs), n_bytes = gguf_fields_number(runs);
+        gguf_buf_put(out, gguf_record_get_string(runs));
+        uint64_t start = gguf_record_get_number(runs), n_bytes = gguf_record_get_number(runs);
         runs->failed |=
             n_bytes > n_spendable || (start != BLANKS && start > from.n_bytes - n_bytes);
         char *range = runs->failed ? NULL : gguf_buf_grow(out, n_bytes);
@@ -134,29 +134,29 @@ static void expand(struct gguf_fields *runs, struct gguf_str from, struct gguf_b
     }
 }
 
-int gguf_delta_apply(struct gguf_str delta, const struct gguf_header *from, struct gguf_head *out,
-                     struct gguf_error *err)
+int gguf_delta_apply(struct gguf_str delta, const struct gguf_header *from,
+                     struct gguf_padded_header *out, struct gguf_error *err)
 {
-    struct gguf_fields fields = {.rest = delta};
+    struct gguf_record_reader reader = {.rest = delta};
     struct gguf_buf raw = {0};
-    uint64_t hash = gguf_fields_number(&fields);
-    bool is_odd = gguf_fields_number(&fields);
-    struct gguf_str padding = gguf_fields_string(&fields);
-    expand(&fields, from->raw, &raw);
-    *out = (struct gguf_head){0};
+    uint64_t hash = gguf_record_get_number(&reader);
+    bool is_odd = gguf_record_get_number(&reader);
+    struct gguf_str padding = gguf_record_get_string(&reader);
+    expand(&reader, from->raw, &raw);
+    *out = (struct gguf_padded_header){0};
     int rc = gguf_buf_check(&raw, err);
     if (rc >= 0)
-        rc = fields.failed ? -EBADMSG : gguf_header_parse(gguf_buf_str(&raw), &out->header, err);
+        rc = reader.failed ? -EBADMSG : gguf_header_parse(gguf_buf_str(&raw), &out->header, err);
     gguf_buf_free(&raw);
     const struct gguf_header *header = out->header;
     if (rc != -ENOMEM &&
         (rc < 0 || gguf_hash(header->raw, 0) != hash || header->alignment != from->alignment ||
-         header->outline.order != from->outline.order ||
+         header->fields.order != from->fields.order ||
          padding.n_bytes > header->data_offset - header->raw.n_bytes))
         rc = gguf_fail_damaged(err);
     if (rc >= 0 && is_odd)
-        rc = gguf_head_set_padding(out, padding, err);
+        rc = gguf_padded_set_padding(out, padding, err);
     if (rc < 0)
-        gguf_head_clear(out);
+        gguf_padded_clear(out);
     return rc;
 }

@@ -249,24 +249,24 @@ int gguf_edit_replace_keys(struct gguf_edit *edit, const struct gguf_key *keys, 
     return rc;
 }
 
-/* The shard's outline with its tensors as edited, and its old keys. */
-static struct gguf_outline edited_tensors(const struct gguf_edit *edit, size_t shard)
+/* The shard's fields with its tensors as edited, and its old keys. */
+static struct gguf_header_fields edited_tensors(const struct gguf_edit *edit, size_t shard)
 {
-    struct gguf_outline outline = edit->base->shards[shard].header->outline;
+    struct gguf_header_fields fields = edit->base->shards[shard].header->fields;
     if (edit->shards[shard].tensors) {
-        outline.tensors = edit->shards[shard].tensors;
-        outline.n_tensors = edit->shards[shard].n_tensors;
+        fields.tensors = edit->shards[shard].tensors;
+        fields.n_tensors = edit->shards[shard].n_tensors;
     }
-    return outline;
+    return fields;
 }
 
 static bool find_tensor(const struct gguf_edit *edit, struct gguf_str name, size_t nth,
                         size_t *shard, size_t *place)
 {
     for (*shard = 0; *shard < edit->base->n_shards; ++*shard) {
-        struct gguf_outline outline = edited_tensors(edit, *shard);
-        for (*place = 0; *place < outline.n_tensors; ++*place)
-            if (gguf_str_equal(outline.tensors[*place].name, name) && nth-- == 0)
+        struct gguf_header_fields fields = edited_tensors(edit, *shard);
+        for (*place = 0; *place < fields.n_tensors; ++*place)
+            if (gguf_str_equal(fields.tensors[*place].name, name) && nth-- == 0)
                 return true;
     }
     return false;
@@ -282,12 +282,12 @@ static int claim_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth
     struct gguf_shard_edit *shard = *out = &edit->shards[index];
     if (shard->tensors)
         return 0;
-    const struct gguf_outline *outline = &edit->base->shards[index].header->outline;
-    shard->tensors = calloc(outline->n_tensors, sizeof *shard->tensors);
+    const struct gguf_header_fields *fields = &edit->base->shards[index].header->fields;
+    shard->tensors = calloc(fields->n_tensors, sizeof *shard->tensors);
     if (!shard->tensors)
         return gguf_fail_memory(err);
-    memcpy(shard->tensors, outline->tensors, outline->n_tensors * sizeof *shard->tensors);
-    shard->n_tensors = outline->n_tensors;
+    memcpy(shard->tensors, fields->tensors, fields->n_tensors * sizeof *shard->tensors);
+    shard->n_tensors = fields->n_tensors;
     return 0;
 }
 
@@ -331,8 +331,8 @@ static bool changes_keys(const struct gguf_edit *edit)
 
 bool gguf_edit_changes(const struct gguf_edit *edit, size_t shard)
 {
-    const struct gguf_outline *old = &edit->base->shards[shard].header->outline;
-    struct gguf_outline new = edited_tensors(edit, shard);
+    const struct gguf_header_fields *old = &edit->base->shards[shard].header->fields;
+    struct gguf_header_fields new = edited_tensors(edit, shard);
     bool differs = new.n_tensors != old->n_tensors || (shard == 0 && changes_keys(edit));
     for (size_t i = 0; !differs && new.tensors != old->tensors &&i < new.n_tensors; i++)
         differs = !gguf_str_equal(new.tensors[i].name, old->tensors[i].name);
@@ -353,10 +353,10 @@ static bool is_hidden(const struct gguf_snapshot *snapshot, struct gguf_str name
            (snapshot->is_split && gguf_str_starts(name, GGUF_SPLIT_PREFIX));
 }
 
-int gguf_edit_outline(const struct gguf_edit *edit, size_t shard, struct gguf_outline *outline,
-                      struct gguf_key **keys, struct gguf_error *err)
+int gguf_edit_fields(const struct gguf_edit *edit, size_t shard, struct gguf_header_fields *fields,
+                     struct gguf_key **keys, struct gguf_error *err)
 {
-    const struct gguf_outline *old = &edit->base->shards[shard].header->outline;
+    const struct gguf_header_fields *old = &edit->base->shards[shard].header->fields;
     struct gguf_key *merged = calloc(old->n_keys + edit->n_keys + 1, sizeof *merged);
     if (!merged)
         return gguf_fail_memory(err);
@@ -369,8 +369,8 @@ int gguf_edit_outline(const struct gguf_edit *edit, size_t shard, struct gguf_ou
             merged[n_merged++] = edit->keys[n_taken++];
     while (n_taken < n_new)
         merged[n_merged++] = edit->keys[n_taken++];
-    *outline = edited_tensors(edit, shard);
-    outline->keys = *keys = merged;
-    outline->n_keys = n_merged;
+    *fields = edited_tensors(edit, shard);
+    fields->keys = *keys = merged;
+    fields->n_keys = n_merged;
     return 0;
 }

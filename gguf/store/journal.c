@@ -22,7 +22,7 @@
 #define MARKER_OWNER 8
 #define MARKER_NONCE 16
 #define EDGE_BYTES 4096
-#define MAX_HEAD_BYTES (GGUF_MAX_HEADER_BYTES + GGUF_MAX_ALIGNMENT)
+#define MAX_PADDED_BYTES (GGUF_MAX_HEADER_BYTES + GGUF_MAX_ALIGNMENT)
 
 struct gguf_marker gguf_journal_marker(const struct gguf_journal *journal)
 {
@@ -84,30 +84,30 @@ int gguf_journal_encode(const struct gguf_journal *journal, struct gguf_buf *out
     gguf_record_put_number(out, journal->patch_offset);
     gguf_record_put_string(out, journal->patch);
     gguf_record_put_number(out, journal->shift_offset);
-    gguf_record_put_string(out, journal->new_head);
+    gguf_record_put_string(out, journal->new_header);
     return gguf_record_seal(out, err);
 }
 
 static int parse(struct gguf_str bytes, struct gguf_journal *out, struct gguf_error *err)
 {
-    struct gguf_fields fields;
-    int rc = gguf_record_open(bytes, JOURNAL_MAGIC, JOURNAL_VERSION, &fields, err);
+    struct gguf_record_reader reader;
+    int rc = gguf_record_open(bytes, JOURNAL_MAGIC, JOURNAL_VERSION, &reader, err);
     if (rc < 0)
         return rc;
-    out->owner = gguf_fields_number(&fields);
-    out->nonce = gguf_fields_number(&fields);
-    out->data_bytes = gguf_fields_number(&fields);
-    out->data_hash = gguf_fields_number(&fields);
-    out->old_bytes = gguf_fields_number(&fields);
-    out->old_hash = gguf_fields_number(&fields);
-    out->old_opening = gguf_fields_string(&fields);
-    out->patch_offset = gguf_fields_number(&fields);
-    out->patch = gguf_fields_string(&fields);
-    out->shift_offset = gguf_fields_number(&fields);
-    out->new_head = gguf_fields_string(&fields);
-    bool is_sound = !fields.failed && out->data_bytes <= GGUF_MAX_EXTENT &&
+    out->owner = gguf_record_get_number(&reader);
+    out->nonce = gguf_record_get_number(&reader);
+    out->data_bytes = gguf_record_get_number(&reader);
+    out->data_hash = gguf_record_get_number(&reader);
+    out->old_bytes = gguf_record_get_number(&reader);
+    out->old_hash = gguf_record_get_number(&reader);
+    out->old_opening = gguf_record_get_string(&reader);
+    out->patch_offset = gguf_record_get_number(&reader);
+    out->patch = gguf_record_get_string(&reader);
+    out->shift_offset = gguf_record_get_number(&reader);
+    out->new_header = gguf_record_get_string(&reader);
+    bool is_sound = !reader.failed && out->data_bytes <= GGUF_MAX_EXTENT &&
                     out->old_opening.n_bytes == GGUF_MARKER_BYTES &&
-                    out->old_bytes >= GGUF_MARKER_BYTES && out->old_bytes <= MAX_HEAD_BYTES &&
+                    out->old_bytes >= GGUF_MARKER_BYTES && out->old_bytes <= MAX_PADDED_BYTES &&
                     out->patch_offset <= out->old_bytes &&
                     out->patch.n_bytes <= out->old_bytes - out->patch_offset &&
                     out->shift_offset <= out->old_bytes;
@@ -116,7 +116,7 @@ static int parse(struct gguf_str bytes, struct gguf_journal *out, struct gguf_er
 
 static uint64_t new_size(const struct gguf_journal *journal)
 {
-    return journal->new_head.n_bytes > 0 ? journal->new_head.n_bytes : journal->old_bytes;
+    return journal->new_header.n_bytes > 0 ? journal->new_header.n_bytes : journal->old_bytes;
 }
 
 /* Where the first hole at or after `from` ends, or 0 if there is none. */
@@ -167,13 +167,13 @@ static int write_and_sync(int fd, uint64_t offset, const char *bytes, size_t n_b
     return gguf_io_write(fd, offset, (struct gguf_str){bytes, n_bytes}) < 0 ? -1 : gguf_io.sync(fd);
 }
 
-int gguf_journal_settle(const struct gguf_journal *journal, int fd, struct gguf_str head,
+int gguf_journal_settle(const struct gguf_journal *journal, int fd, struct gguf_str padded,
                         uint64_t from, uint64_t to)
 {
     if (write_and_sync(fd, 0, gguf_journal_marker(journal).bytes, GGUF_MARKER_BYTES) < 0 ||
-        (from < to && write_and_sync(fd, from, head.bytes + from, to - from) < 0))
+        (from < to && write_and_sync(fd, from, padded.bytes + from, to - from) < 0))
         return -1;
-    return write_and_sync(fd, 0, head.bytes, GGUF_MARKER_BYTES);
+    return write_and_sync(fd, 0, padded.bytes, GGUF_MARKER_BYTES);
 }
 
 static int read_journal(struct gguf_backing *backing, uint64_t owner, struct gguf_recovery *out,
@@ -203,19 +203,19 @@ static bool has_displaced_marker(int fd, const struct gguf_journal *journal)
                          journal);
 }
 
-static int rebuild_head(int fd, struct gguf_recovery *out)
+static int rebuild_header(int fd, struct gguf_recovery *out)
 {
     const struct gguf_journal *journal = &out->journal;
     if (out->outcome.is_new) {
-        gguf_buf_put(&out->head, journal->new_head);
-        return out->head.failed ? -ENOMEM : 0;
+        gguf_buf_put(&out->padded, journal->new_header);
+        return out->padded.failed ? -ENOMEM : 0;
     }
-    char *head = gguf_buf_grow(&out->head, journal->old_bytes);
-    if (!head || gguf_io_read(fd, 0, head, journal->old_bytes) < 0)
+    char *padded = gguf_buf_grow(&out->padded, journal->old_bytes);
+    if (!padded || gguf_io_read(fd, 0, padded, journal->old_bytes) < 0)
         return gguf_errno_code();
-    memcpy(head + journal->patch_offset, journal->patch.bytes, journal->patch.n_bytes);
-    memcpy(head, journal->old_opening.bytes, GGUF_MARKER_BYTES);
-    return gguf_hash(gguf_buf_str(&out->head), 0) == journal->old_hash ? 0 : -EBADMSG;
+    memcpy(padded + journal->patch_offset, journal->patch.bytes, journal->patch.n_bytes);
+    memcpy(padded, journal->old_opening.bytes, GGUF_MARKER_BYTES);
+    return gguf_hash(gguf_buf_str(&out->padded), 0) == journal->old_hash ? 0 : -EBADMSG;
 }
 
 static int rebuild(struct gguf_file *file, int fd, struct gguf_recovery *out,
@@ -227,9 +227,9 @@ static int rebuild(struct gguf_file *file, int fd, struct gguf_recovery *out,
     if (rc >= 0)
         rc = gguf_journal_judge(journal, fd, &out->outcome);
     if (rc >= 0)
-        rc = rebuild_head(fd, out);
+        rc = rebuild_header(fd, out);
     if (rc >= 0)
-        rc = gguf_header_parse(gguf_buf_str(&out->head), &out->header, NULL);
+        rc = gguf_header_parse(gguf_buf_str(&out->padded), &out->header, NULL);
     if (rc >= 0) {
         gguf_file_set_data(file, out->outcome.placement, journal->data_bytes);
         rc = gguf_journal_hash_data(file, &data_hash, NULL);
@@ -237,7 +237,7 @@ static int rebuild(struct gguf_file *file, int fd, struct gguf_recovery *out,
     if (rc == -ENOMEM)
         return gguf_fail(err, rc, "does not fit in memory");
     if (rc < 0 || data_hash != journal->data_hash ||
-        (journal->data_bytes > 0 && out->header->data_offset != out->head.n_bytes))
+        (journal->data_bytes > 0 && out->header->data_offset != out->padded.n_bytes))
         return gguf_fail(err, -EBADMSG, "does not match it");
     return 0;
 }
@@ -286,7 +286,7 @@ int gguf_recovery_read(struct gguf_file *file, struct gguf_recovery *out, struct
 void gguf_recovery_clear(struct gguf_recovery *recovery)
 {
     gguf_buf_free(&recovery->record);
-    gguf_buf_free(&recovery->head);
+    gguf_buf_free(&recovery->padded);
     gguf_header_unref(recovery->header);
     *recovery = (struct gguf_recovery){0};
 }

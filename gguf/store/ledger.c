@@ -44,37 +44,37 @@ int gguf_hash_data(const struct gguf_shard *shards, size_t n_shards, uint64_t *o
 
 int gguf_ledger_parse(struct gguf_ledger *ledger, const char *magic, struct gguf_error *err)
 {
-    struct gguf_fields fields;
-    int rc = gguf_record_open(gguf_buf_str(&ledger->record), magic, VERSION, &fields, err);
+    struct gguf_record_reader reader;
+    int rc = gguf_record_open(gguf_buf_str(&ledger->record), magic, VERSION, &reader, err);
     if (rc < 0)
         return rc;
-    ledger->model.headers = gguf_fields_number(&fields);
-    ledger->model.data = gguf_fields_number(&fields);
-    ledger->path = gguf_fields_string(&fields);
-    uint64_t n_entries = gguf_fields_number(&fields), n_bases = 0, n_redos = 0;
-    if (n_entries > fields.rest.n_bytes / MIN_ENTRY_BYTES)
+    ledger->model.headers = gguf_record_get_number(&reader);
+    ledger->model.data = gguf_record_get_number(&reader);
+    ledger->path = gguf_record_get_string(&reader);
+    uint64_t n_entries = gguf_record_get_number(&reader), n_bases = 0, n_redos = 0;
+    if (n_entries > reader.rest.n_bytes / MIN_ENTRY_BYTES)
         return gguf_fail_damaged(err);
     struct gguf_entry *entries = ledger->bases.items = calloc(n_entries + 1, sizeof *entries);
     if (!entries)
         return gguf_fail(err, -ENOMEM, "does not fit in memory");
     for (size_t i = 0; i < n_entries; i++) {
         struct gguf_entry *entry = &entries[i];
-        entry->shard = gguf_fields_number(&fields);
-        entry->group = gguf_fields_number(&fields);
-        entry->delta = gguf_fields_string(&fields);
-        if (fields.version >= 2) {
-            entry->seconds = gguf_fields_number(&fields);
-            entry->summary = gguf_fields_string(&fields);
+        entry->shard = gguf_record_get_number(&reader);
+        entry->group = gguf_record_get_number(&reader);
+        entry->delta = gguf_record_get_string(&reader);
+        if (reader.version >= 2) {
+            entry->seconds = gguf_record_get_number(&reader);
+            entry->summary = gguf_record_get_string(&reader);
         }
         /* Bases come first, by shard, so that no shard has two. */
         if (entry->group == 0)
-            fields.failed |= n_bases++ < i || (i > 0 && entry[-1].shard >= entry->shard);
+            reader.failed |= n_bases++ < i || (i > 0 && entry[-1].shard >= entry->shard);
     }
-    if (fields.version >= 2) {
-        n_redos = gguf_fields_number(&fields);
-        ledger->applied = gguf_fields_string(&fields);
+    if (reader.version >= 2) {
+        n_redos = gguf_record_get_number(&reader);
+        ledger->applied = gguf_record_get_string(&reader);
     }
-    if (fields.failed || fields.rest.n_bytes > 0 || n_redos > n_entries - n_bases ||
+    if (reader.failed || reader.rest.n_bytes > 0 || n_redos > n_entries - n_bases ||
         (ledger->applied.n_bytes > 0 && n_entries > 0))
         return gguf_fail_damaged(err);
     ledger->bases.count = n_bases;

@@ -80,7 +80,7 @@ static int check_shard(const struct gguf_store *store, const struct gguf_shard *
         kind = "is one of several byte-cut pieces";
     else if (gguf_file_is_slice(file))
         kind = "is shards joined by cat";
-    else if (shard->header->outline.version == 1)
+    else if (shard->header->fields.version == 1)
         kind = "is GGUF version 1";
     else if (gguf_layout_data_end(shard->header) > gguf_file_data_size(file))
         kind = "is cut short";
@@ -140,8 +140,8 @@ int gguf_store_apply_bases(const struct gguf_store *store, const struct gguf_led
                            struct gguf_snapshot **out, struct gguf_error *err)
 {
     struct gguf_shard *shards = calloc(n_shards, sizeof *shards);
-    struct gguf_head *heads = calloc(ledger->bases.count + 1, sizeof *heads);
-    int rc = shards && heads ? 0 : gguf_fail_memory(err);
+    struct gguf_padded_header *headers = calloc(ledger->bases.count + 1, sizeof *headers);
+    int rc = shards && headers ? 0 : gguf_fail_memory(err);
     for (size_t i = 0; rc >= 0 && i < n_shards; i++) {
         shards[i] = stored[i];
         shards[i].stored = store->overlay ? stored[i].header : NULL;
@@ -152,18 +152,18 @@ int gguf_store_apply_bases(const struct gguf_store *store, const struct gguf_led
     for (size_t i = 0; rc >= 0 && i < ledger->bases.count; i++) {
         const struct gguf_entry *base = &ledger->bases.items[i];
         rc = base->shard < n_shards
-                 ? gguf_delta_apply(base->delta, stored[base->shard].header, &heads[i], err)
+                 ? gguf_delta_apply(base->delta, stored[base->shard].header, &headers[i], err)
                  : gguf_fail_damaged(err);
         if (rc < 0)
             rc = gguf_store_fail_ledger(store, rc, err);
         else
-            shards[base->shard] = gguf_head_shard(&heads[i], shards[base->shard]);
+            shards[base->shard] = gguf_padded_shard(&headers[i], shards[base->shard]);
     }
     if (rc >= 0)
         rc = gguf_snapshot_new(shards, n_shards, salvage, out, err);
-    for (size_t i = 0; heads && i < ledger->bases.count; i++)
-        gguf_head_clear(&heads[i]);
-    free(heads);
+    for (size_t i = 0; headers && i < ledger->bases.count; i++)
+        gguf_padded_clear(&headers[i]);
+    free(headers);
     free(shards);
     return rc;
 }

@@ -15,7 +15,7 @@ int gguf_overlay_fail(const struct gguf_file *file, int code, struct gguf_error 
                      gguf_file_path(file), err ? err->message : "");
 }
 
-/* To a commit it is a file that is all head. */
+/* To a commit it is a file that is all padded header. */
 int gguf_overlay_write(struct gguf_file *file, const struct gguf_ledger *ledger,
                        struct gguf_error *err)
 {

@@ -78,13 +78,13 @@ static void roll_back(struct gguf_commit *commit, const struct gguf_journal *jou
                             journal->patch_offset + journal->patch.n_bytes) < 0;
 }
 
-int gguf_commit_in_place(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err)
+int gguf_commit_in_place(struct gguf_commit *commit, struct gguf_str padded, struct gguf_error *err)
 {
     const char *old = commit->old_bytes.bytes;
-    uint64_t from = GGUF_MARKER_BYTES, to = head.n_bytes;
-    while (from < to && old[from] == head.bytes[from])
+    uint64_t from = GGUF_MARKER_BYTES, to = padded.n_bytes;
+    while (from < to && old[from] == padded.bytes[from])
         from++;
-    while (from < to && old[to - 1] == head.bytes[to - 1])
+    while (from < to && old[to - 1] == padded.bytes[to - 1])
         to--;
     struct gguf_journal journal = {0};
     int rc = make_writable(commit, err);
@@ -92,7 +92,7 @@ int gguf_commit_in_place(struct gguf_commit *commit, struct gguf_str head, struc
         rc = write_journal(commit, &journal, from, to, err);
     if (rc < 0)
         return rc;
-    if (gguf_journal_settle(&journal, commit->fd, head, from, to) < 0) {
+    if (gguf_journal_settle(&journal, commit->fd, padded, from, to) < 0) {
         rc = gguf_commit_fail(commit, "", err);
         roll_back(commit, &journal);
     }
@@ -164,7 +164,7 @@ static int move_data(struct gguf_commit *commit, const struct gguf_journal *jour
         roll_back(commit, journal);
         return rc;
     }
-    struct gguf_placement placement = {.offset = journal->new_head.n_bytes};
+    struct gguf_placement placement = {.offset = journal->new_header.n_bytes};
     gguf_file_pause(commit->file);
     uint64_t offset = journal->shift_offset;
     if ((grows ? insert_blocks(fd, offset, distance)
@@ -176,15 +176,15 @@ static int move_data(struct gguf_commit *commit, const struct gguf_journal *jour
     return rc;
 }
 
-static int shift_leased(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err)
+static int shift_leased(struct gguf_commit *commit, struct gguf_str padded, struct gguf_error *err)
 {
-    uint64_t old_bytes = commit->old_bytes.n_bytes, low = GGUF_MIN(old_bytes, head.n_bytes);
-    uint64_t distance = GGUF_MAX(old_bytes, head.n_bytes) - low;
-    bool grows = head.n_bytes > old_bytes;
+    uint64_t old_bytes = commit->old_bytes.n_bytes, low = GGUF_MIN(old_bytes, padded.n_bytes);
+    uint64_t distance = GGUF_MAX(old_bytes, padded.n_bytes) - low;
+    bool grows = padded.n_bytes > old_bytes;
     /* Behind the first block, so that the marker stays at byte 0. If the first block has to go,
      * a second marker waits in the one that will take its place. */
     struct gguf_journal journal = {
-        .shift_offset = low >= commit->block_bytes ? commit->block_bytes : 0, .new_head = head};
+        .shift_offset = low >= commit->block_bytes ? commit->block_bytes : 0, .new_header = padded};
     uint64_t second_marker = !grows && journal.shift_offset == 0 ? distance : 0;
     int rc = write_journal(commit, &journal, second_marker,
                            second_marker ? second_marker + GGUF_MARKER_BYTES : 0, err);
@@ -192,7 +192,7 @@ static int shift_leased(struct gguf_commit *commit, struct gguf_str head, struct
         return rc;
     rc = move_data(commit, &journal, grows, distance, err);
     if (rc >= 0 &&
-        gguf_journal_settle(&journal, commit->fd, head, GGUF_MARKER_BYTES, head.n_bytes) < 0) {
+        gguf_journal_settle(&journal, commit->fd, padded, GGUF_MARKER_BYTES, padded.n_bytes) < 0) {
         rc = gguf_commit_fail(commit, "", err);
         commit->is_uncertain = true;
     }
@@ -200,7 +200,7 @@ static int shift_leased(struct gguf_commit *commit, struct gguf_str head, struct
     return rc;
 }
 
-int gguf_commit_shift(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err)
+int gguf_commit_shift(struct gguf_commit *commit, struct gguf_str padded, struct gguf_error *err)
 {
     int rc = make_writable(commit, err);
     if (rc < 0)
@@ -209,7 +209,7 @@ int gguf_commit_shift(struct gguf_commit *commit, struct gguf_str head, struct g
         commit->progress.reason = IN_USE;
         return 1;
     }
-    rc = shift_leased(commit, head, err);
+    rc = shift_leased(commit, padded, err);
     fcntl(commit->fd, F_SETLEASE, F_UNLCK);
     /* ext3 calls itself ext4, and with bigalloc the unit is larger than a block. */
     if ((rc == -EOPNOTSUPP || rc == -EINVAL) && !commit->is_uncertain) {
@@ -222,15 +222,15 @@ int gguf_commit_shift(struct gguf_commit *commit, struct gguf_str head, struct g
 static int finish_within(struct gguf_commit *commit, const struct gguf_recovery *recovery,
                          struct gguf_error *err)
 {
-    struct gguf_str head = gguf_buf_str(&recovery->head);
-    off_t file_bytes = head.n_bytes + recovery->journal.data_bytes;
+    struct gguf_str padded = gguf_buf_str(&recovery->padded);
+    off_t file_bytes = padded.n_bytes + recovery->journal.data_bytes;
     int rc = make_writable(commit, err);
     if (rc < 0)
         return rc;
     gguf_backing_begin_change(commit->backing);
     if ((commit->status.st_size != file_bytes && gguf_io.truncate(commit->fd, file_bytes) < 0) ||
-        gguf_journal_settle(&recovery->journal, commit->fd, head, GGUF_MARKER_BYTES, head.n_bytes) <
-            0)
+        gguf_journal_settle(&recovery->journal, commit->fd, padded, GGUF_MARKER_BYTES,
+                            padded.n_bytes) < 0)
         rc = gguf_commit_fail(commit, "", err);
     gguf_backing_end_change(commit->backing);
     return rc;
@@ -245,7 +245,7 @@ int gguf_commit_recover(struct gguf_file *file, struct gguf_error *err)
         rc = gguf_recovery_read(file, &recovery, err);
     if (rc > 0) {
         rc = recovery.outcome.needs_copy
-                 ? gguf_commit_rewrite(&commit, gguf_buf_str(&recovery.head), err)
+                 ? gguf_commit_rewrite(&commit, gguf_buf_str(&recovery.padded), err)
                  : finish_within(&commit, &recovery, err);
         /* A copy leaves the journal to the file that it was copied from. */
         if (rc >= 0)

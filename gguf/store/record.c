@@ -42,37 +42,37 @@ int gguf_record_seal(struct gguf_buf *out, struct gguf_error *err)
     return gguf_buf_check(out, err);
 }
 
-static struct gguf_str take(struct gguf_fields *fields, uint64_t n_bytes)
+static struct gguf_str take(struct gguf_record_reader *reader, uint64_t n_bytes)
 {
-    fields->failed |= n_bytes > fields->rest.n_bytes;
-    if (fields->failed)
+    reader->failed |= n_bytes > reader->rest.n_bytes;
+    if (reader->failed)
         return (struct gguf_str){"", 0};
-    struct gguf_str taken = {fields->rest.bytes, n_bytes};
-    fields->rest = (struct gguf_str){taken.bytes + n_bytes, fields->rest.n_bytes - n_bytes};
+    struct gguf_str taken = {reader->rest.bytes, n_bytes};
+    reader->rest = (struct gguf_str){taken.bytes + n_bytes, reader->rest.n_bytes - n_bytes};
     return taken;
 }
 
-uint64_t gguf_fields_number(struct gguf_fields *fields)
+uint64_t gguf_record_get_number(struct gguf_record_reader *reader)
 {
-    struct gguf_str bytes = take(fields, NUMBER_BYTES);
-    return fields->failed ? 0 : gguf_load_uint(bytes.bytes, NUMBER_BYTES, GGUF_LITTLE);
+    struct gguf_str bytes = take(reader, NUMBER_BYTES);
+    return reader->failed ? 0 : gguf_load_uint(bytes.bytes, NUMBER_BYTES, GGUF_LITTLE);
 }
 
-struct gguf_str gguf_fields_string(struct gguf_fields *fields)
+struct gguf_str gguf_record_get_string(struct gguf_record_reader *reader)
 {
-    return take(fields, gguf_fields_number(fields));
+    return take(reader, gguf_record_get_number(reader));
 }
 
 int gguf_record_open(struct gguf_str bytes, const char *magic, uint64_t newest_version,
-                     struct gguf_fields *out, struct gguf_error *err)
+                     struct gguf_record_reader *out, struct gguf_error *err)
 {
     if (bytes.n_bytes < GGUF_RECORD_MAGIC_BYTES + 2 * NUMBER_BYTES ||
         !gguf_str_starts(bytes, magic))
         return gguf_fail_damaged(err);
     struct gguf_str sealed = {bytes.bytes, bytes.n_bytes - NUMBER_BYTES};
-    *out = (struct gguf_fields){.rest = sealed};
+    *out = (struct gguf_record_reader){.rest = sealed};
     take(out, GGUF_RECORD_MAGIC_BYTES);
-    out->version = gguf_fields_number(out);
+    out->version = gguf_record_get_number(out);
     if (out->version == 0 || out->version > newest_version)
         return gguf_fail(err, -EBADMSG, "was written by another version of ggufs");
     uint64_t checksum = gguf_load_uint(sealed.bytes + sealed.n_bytes, NUMBER_BYTES, GGUF_LITTLE);

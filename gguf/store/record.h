@@ -17,16 +17,16 @@ void gguf_record_put_string(struct gguf_buf *out, struct gguf_str string);
 int gguf_record_seal(struct gguf_buf *out, struct gguf_error *err);
 
 /* Reading past the end sets `failed` and gives zeros, so callers check once. */
-struct gguf_fields {
+struct gguf_record_reader {
     struct gguf_str rest;
     bool failed;
     uint64_t version;
 };
 /* It takes every version up to the newest. Messages go on from the file's name: "is damaged". */
 int gguf_record_open(struct gguf_str bytes, const char *magic, uint64_t newest_version,
-                     struct gguf_fields *out, struct gguf_error *err);
-uint64_t gguf_fields_number(struct gguf_fields *fields);
-struct gguf_str gguf_fields_string(struct gguf_fields *fields);
+                     struct gguf_record_reader *out, struct gguf_error *err);
+uint64_t gguf_record_get_number(struct gguf_record_reader *reader);
+struct gguf_str gguf_record_get_string(struct gguf_record_reader *reader);
 
 #define gguf_fail_damaged(err) gguf_fail(err, -EBADMSG, "is damaged")
 

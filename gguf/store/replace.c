@@ -142,22 +142,22 @@ static int install_beside_backup(struct gguf_commit *commit, int fd, struct gguf
     return 0;
 }
 
-static int replace(struct gguf_commit *commit, struct gguf_str head, fill_fn *fill,
+static int replace(struct gguf_commit *commit, struct gguf_str padded, fill_fn *fill,
                    struct gguf_error *err)
 {
     int fd = create_copy(commit);
     if (fd < 0)
         return gguf_commit_fail(commit, COPY, err);
     int rc = copy_attributes(commit, fd, err);
-    /* The head comes last: it covers the old one's end in a cloned block, and until then nobody
-     * takes the copy for a model. */
+    /* The padded header comes last: it covers the old one's end in a cloned block, and until then
+     * nobody takes the copy for a model. */
     if (rc >= 0)
-        rc = fill(commit, fd, head.n_bytes, err);
-    if (rc >= 0 && (gguf_io_write(fd, 0, head) < 0 || gguf_io.sync(fd) < 0))
+        rc = fill(commit, fd, padded.n_bytes, err);
+    if (rc >= 0 && (gguf_io_write(fd, 0, padded) < 0 || gguf_io.sync(fd) < 0))
         rc = gguf_commit_fail(commit, COPY, err);
     if (rc >= 0)
         rc = commit->successor ? install_beside_backup(commit, fd, err)
-                               : install(commit, fd, head.n_bytes, err);
+                               : install(commit, fd, padded.n_bytes, err);
     if (rc < 0) {
         drop_copy(commit, fd);
     } else if (gguf_io_sync_folder(commit->folder) < 0) {
@@ -176,9 +176,9 @@ static int share_data(struct gguf_commit *commit, int fd, uint64_t data_offset,
     return 0;
 }
 
-int gguf_commit_clone(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err)
+int gguf_commit_clone(struct gguf_commit *commit, struct gguf_str padded, struct gguf_error *err)
 {
-    return replace(commit, head, share_data, err);
+    return replace(commit, padded, share_data, err);
 }
 
 /* Returns whether to go on. */
@@ -211,20 +211,21 @@ static int copy_data(struct gguf_commit *commit, int fd, uint64_t data_offset,
     return rc;
 }
 
-int gguf_commit_rewrite(struct gguf_commit *commit, struct gguf_str head, struct gguf_error *err)
+int gguf_commit_rewrite(struct gguf_commit *commit, struct gguf_str padded, struct gguf_error *err)
 {
     struct gguf_progress *progress = &commit->progress;
     progress->way = GGUF_WAY_REWRITE;
-    progress->n_bytes_total = commit->successor ? gguf_view_size(commit->successor) - head.n_bytes
+    progress->n_bytes_total = commit->successor ? gguf_view_size(commit->successor) - padded.n_bytes
                                                 : gguf_file_data_size(commit->file);
-    int rc = gguf_commit_check_space(commit->backing, head.n_bytes + progress->n_bytes_total, err);
+    int rc =
+        gguf_commit_check_space(commit->backing, padded.n_bytes + progress->n_bytes_total, err);
     if (rc < 0 && err && progress->reason)
         return gguf_fail(err, rc, "%s, so %s", progress->reason, err->message);
     if (rc < 0)
         return rc;
     progress->is_running = true;
     report(commit);
-    rc = replace(commit, head, copy_data, err);
+    rc = replace(commit, padded, copy_data, err);
     progress->is_running = false;
     report(commit);
     return rc;
@@ -240,12 +241,12 @@ int gguf_commit_supersede(struct gguf_commit *commit, const struct gguf_view *mo
                          commit->path);
     commit->successor = model;
     commit->progress.reason = "tensors were removed";
-    struct gguf_buf head = {0};
+    struct gguf_buf padded = {0};
     size_t n_bytes = GGUF_MIN(data_offset, gguf_view_size(model));
-    void *bytes = gguf_buf_grow(&head, n_bytes);
+    void *bytes = gguf_buf_grow(&padded, n_bytes);
     int rc = bytes ? gguf_view_read(model, 0, bytes, n_bytes, err) : gguf_fail_memory(err);
     if (rc >= 0)
-        rc = gguf_commit_rewrite(commit, gguf_buf_str(&head), err);
-    gguf_buf_free(&head);
+        rc = gguf_commit_rewrite(commit, gguf_buf_str(&padded), err);
+    gguf_buf_free(&padded);
     return rc;
 }

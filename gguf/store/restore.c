@@ -1,59 +1,59 @@
-/* Giving shards a head that is known already: undo, redo, revert and compact. */
+/* Giving shards a padded header that is known already: undo, redo, revert and compact. */
 #include <stdlib.h>
 
 #include "gguf/store/delta.h"
 #include "gguf/store/state.h"
 
 int gguf_store_follow(const struct gguf_store *store, struct gguf_entries group, size_t shard,
-                      struct gguf_head *out, struct gguf_error *err)
+                      struct gguf_padded_header *out, struct gguf_error *err)
 {
     int rc = 0;
-    *out = (struct gguf_head){0};
+    *out = (struct gguf_padded_header){0};
     /* Version 1 has an entry for each commit of a save. */
     for (size_t i = group.count; rc >= 0 && i-- > 0;) {
         if (group.items[i].shard != shard)
             continue;
-        struct gguf_head passed = *out;
+        struct gguf_padded_header passed = *out;
         const struct gguf_header *from =
             passed.header ? passed.header : store->snapshot->shards[shard].header;
         rc = gguf_delta_apply(group.items[i].delta, from, out, err);
-        gguf_head_clear(&passed);
+        gguf_padded_clear(&passed);
     }
     return rc < 0 ? gguf_store_fail_ledger(store, rc, err) : 0;
 }
 
-/* Give the shard's next head, or leave it empty if the shard stays. */
-typedef int plan_fn(const struct gguf_store *store, size_t shard, struct gguf_head *head,
+/* Give the shard's next padded header, or leave it empty if the shard stays. */
+typedef int plan_fn(const struct gguf_store *store, size_t shard, struct gguf_padded_header *padded,
                     struct gguf_error *err);
 
-static int plan_undo(const struct gguf_store *store, size_t shard, struct gguf_head *head,
-                     struct gguf_error *err)
+static int plan_undo(const struct gguf_store *store, size_t shard,
+                     struct gguf_padded_header *padded, struct gguf_error *err)
 {
-    return gguf_store_follow(store, gguf_entries_top(store->ledger.steps), shard, head, err);
+    return gguf_store_follow(store, gguf_entries_top(store->ledger.steps), shard, padded, err);
 }
 
-static int plan_redo(const struct gguf_store *store, size_t shard, struct gguf_head *head,
-                     struct gguf_error *err)
+static int plan_redo(const struct gguf_store *store, size_t shard,
+                     struct gguf_padded_header *padded, struct gguf_error *err)
 {
-    return gguf_store_follow(store, gguf_entries_top(store->ledger.redos), shard, head, err);
+    return gguf_store_follow(store, gguf_entries_top(store->ledger.redos), shard, padded, err);
 }
 
-static int plan_revert(const struct gguf_store *store, size_t shard, struct gguf_head *head,
-                       struct gguf_error *err)
+static int plan_revert(const struct gguf_store *store, size_t shard,
+                       struct gguf_padded_header *padded, struct gguf_error *err)
 {
     const struct gguf_entry *base = gguf_entries_find(store->ledger.bases, shard);
-    return base ? gguf_store_original_head(store, base, head, err) : 0;
+    return base ? gguf_store_original_header(store, base, padded, err) : 0;
 }
 
-static int plan_compact(const struct gguf_store *store, size_t shard, struct gguf_head *head,
-                        struct gguf_error *err)
+static int plan_compact(const struct gguf_store *store, size_t shard,
+                        struct gguf_padded_header *padded, struct gguf_error *err)
 {
-    const struct gguf_outline *outline = &store->snapshot->shards[shard].header->outline;
-    return gguf_head_has_spare(outline) ? gguf_head_encode_spare(outline, 0, head, err) : 0;
+    const struct gguf_header_fields *fields = &store->snapshot->shards[shard].header->fields;
+    return gguf_padded_has_spare(fields) ? gguf_padded_encode_spare(fields, 0, padded, err) : 0;
 }
 
 /* Shards change one by one, and in between two of them may name the same tensor. */
-static int check_result(const struct gguf_store *store, const struct gguf_head *heads,
+static int check_result(const struct gguf_store *store, const struct gguf_padded_header *headers,
                         struct gguf_error *err)
 {
     const struct gguf_snapshot *old = store->snapshot;
@@ -62,7 +62,8 @@ static int check_result(const struct gguf_store *store, const struct gguf_head *
     if (!shards)
         return gguf_fail_memory(err);
     for (size_t i = 0; i < old->n_shards; i++)
-        shards[i] = heads[i].header ? gguf_head_shard(&heads[i], old->shards[i]) : old->shards[i];
+        shards[i] =
+            headers[i].header ? gguf_padded_shard(&headers[i], old->shards[i]) : old->shards[i];
     int rc = gguf_snapshot_new(shards, old->n_shards, store->options.salvage, &result, err);
     if (rc == -EBADMSG && err)
         gguf_error_set(err, "going back needs -o salvage, since then %s", err->message);
@@ -76,23 +77,23 @@ static int restore(struct gguf_store *store, plan_fn *plan, struct gguf_target t
                    struct gguf_error *err)
 {
     size_t n_shards = store->snapshot->n_shards;
-    struct gguf_head *heads = calloc(n_shards, sizeof *heads);
-    if (!heads)
+    struct gguf_padded_header *headers = calloc(n_shards, sizeof *headers);
+    if (!headers)
         return gguf_fail_memory(err);
     int rc = 0;
     for (size_t i = 0; rc >= 0 && i < n_shards; i++)
-        rc = plan(store, i, &heads[i], err);
+        rc = plan(store, i, &headers[i], err);
     if (rc >= 0)
-        rc = check_result(store, heads, err);
+        rc = check_result(store, headers, err);
     target.is_partial = true;
     for (size_t i = 0; i < n_shards; i++) {
         target.shard = i;
-        target.head = &heads[i];
-        if (rc >= 0 && heads[i].header)
+        target.padded = &headers[i];
+        if (rc >= 0 && headers[i].header)
             rc = gguf_store_advance(store, &target, err);
-        gguf_head_clear(&heads[i]);
+        gguf_padded_clear(&headers[i]);
     }
-    free(heads);
+    free(headers);
     return rc;
 }
 

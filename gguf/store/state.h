@@ -49,11 +49,12 @@ bool gguf_store_show_progress(void *context, const struct gguf_progress *progres
 
 /* The rest needs commit_lock. */
 
-/* One shard's next state: an outline, for which a head is made to fit, or else an exact head. */
+/* One shard's next state: fields, for which a padded header is made to fit, or else an exact padded
+ * header. */
 struct gguf_target {
     size_t shard;
-    const struct gguf_outline *outline;
-    const struct gguf_head *head;
+    const struct gguf_header_fields *fields;
+    const struct gguf_padded_header *padded;
     enum gguf_move move;
     uint64_t group;      /* of a save */
     const char *command; /* of a save, if one such as revert made it */
@@ -65,12 +66,13 @@ struct gguf_target {
 /* Record it, write it and publish it. */
 int gguf_store_advance(struct gguf_store *store, const struct gguf_target *target,
                        struct gguf_error *err);
-/* The head that revert restores. Only for a shard that has a base. */
-int gguf_store_original_head(const struct gguf_store *store, const struct gguf_entry *base,
-                             struct gguf_head *out, struct gguf_error *err);
-/* The head to which a group of steps or redos leads the shard; empty if none is the shard's. */
+/* The padded header that revert restores. Only for a shard that has a base. */
+int gguf_store_original_header(const struct gguf_store *store, const struct gguf_entry *base,
+                               struct gguf_padded_header *out, struct gguf_error *err);
+/* The padded header to which a group of steps or redos leads the shard; empty if none is the
+ * shard's. */
 int gguf_store_follow(const struct gguf_store *store, struct gguf_entries group, size_t shard,
-                      struct gguf_head *out, struct gguf_error *err);
+                      struct gguf_padded_header *out, struct gguf_error *err);
 int gguf_store_undo_apply(struct gguf_store *store, struct gguf_error *err);
 
 #endif

@@ -48,8 +48,8 @@ void gguf_store_status(struct gguf_store *store, struct gguf_store_status *out)
     pthread_mutex_lock(&store->lock);
     const struct gguf_header *header = store->snapshot->shards[0].header;
     *out = store->status;
-    out->spare_bytes = header->data_offset - gguf_head_bare_size(&header->outline);
-    if (header->outline.version == 1)
+    out->spare_bytes = header->data_offset - gguf_padded_bare_size(&header->fields);
+    if (header->fields.version == 1)
         out->spare_bytes = 0;
     pthread_mutex_unlock(&store->lock);
 }
@@ -76,10 +76,10 @@ uint64_t gguf_store_new_group(struct gguf_store *store)
 static int commit_shard(struct gguf_store *store, const struct gguf_edit *edit,
                         struct gguf_target target, struct gguf_error *err)
 {
-    struct gguf_outline outline;
+    struct gguf_header_fields fields;
     struct gguf_key *keys = NULL;
-    target.outline = &outline;
-    int rc = gguf_edit_outline(edit, target.shard, &outline, &keys, err);
+    target.fields = &fields;
+    int rc = gguf_edit_fields(edit, target.shard, &fields, &keys, err);
     if (rc >= 0)
         rc = gguf_store_advance(store, &target, err);
     free(keys);

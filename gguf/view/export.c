@@ -39,11 +39,11 @@ static int finish(struct gguf_view *view, int rc, struct gguf_view **out, struct
     return rc;
 }
 
-static int add_header(struct gguf_view *view, const struct gguf_outline *outline,
+static int add_header(struct gguf_view *view, const struct gguf_header_fields *fields,
                       struct gguf_error *err)
 {
     struct gguf_buf encoded = {0};
-    int rc = gguf_outline_encode_placed(outline, &encoded, err);
+    int rc = gguf_header_encode_placed(fields, &encoded, err);
     gguf_view_add_memory(view, &encoded);
     return rc;
 }
@@ -59,20 +59,20 @@ int gguf_export_tensor(struct gguf_snapshot *snapshot, const struct gguf_tensor 
     return gguf_view_finish(view, out, err);
 }
 
-/* A file with the outline's order and keys, and its count of tensors from `tensors`. */
-static int export_packed(struct gguf_snapshot *snapshot, struct gguf_outline outline,
+/* A file with the order and keys of `fields`, and their count of tensors from `tensors`. */
+static int export_packed(struct gguf_snapshot *snapshot, struct gguf_header_fields fields,
                          const struct gguf_tensor *tensors, struct gguf_view **out,
                          struct gguf_error *err)
 {
-    struct gguf_tensor_info *infos = calloc(outline.n_tensors + 1, sizeof *infos);
+    struct gguf_tensor_info *infos = calloc(fields.n_tensors + 1, sizeof *infos);
     if (!infos)
         return gguf_fail_memory(err);
-    outline.version = snapshot->shards[0].header->outline.version;
-    outline.tensors = infos;
-    uint64_t alignment = gguf_outline_alignment(&outline), offset = 0;
+    fields.version = snapshot->shards[0].header->fields.version;
+    fields.tensors = infos;
+    uint64_t alignment = gguf_header_alignment(&fields), offset = 0;
     int rc = 0;
-    for (size_t i = 0; rc >= 0 && i < outline.n_tensors; i++) {
-        rc = check_order(snapshot, &tensors[i], outline.order, err);
+    for (size_t i = 0; rc >= 0 && i < fields.n_tensors; i++) {
+        rc = check_order(snapshot, &tensors[i], fields.order, err);
         infos[i] = tensors[i].info;
         infos[i].offset = offset;
         offset += gguf_round_up(tensors[i].n_bytes, alignment);
@@ -80,10 +80,10 @@ static int export_packed(struct gguf_snapshot *snapshot, struct gguf_outline out
 
     struct gguf_view *view = gguf_view_new(snapshot);
     if (rc >= 0)
-        rc = add_header(view, &outline, err);
+        rc = add_header(view, &fields, err);
     gguf_view_add_padding(view, alignment);
-    for (size_t i = 0; rc >= 0 && i < outline.n_tensors; i++) {
-        gguf_view_add_tensor(view, &tensors[i], outline.order);
+    for (size_t i = 0; rc >= 0 && i < fields.n_tensors; i++) {
+        gguf_view_add_tensor(view, &tensors[i], fields.order);
         gguf_view_add_padding(view, alignment);
     }
     free(infos);
@@ -93,20 +93,20 @@ static int export_packed(struct gguf_snapshot *snapshot, struct gguf_outline out
 static int export_repacked(struct gguf_snapshot *snapshot, enum gguf_order order,
                            struct gguf_view **out, struct gguf_error *err)
 {
-    const struct gguf_outline *first = &snapshot->shards[0].header->outline;
-    struct gguf_outline outline = {.order = order,
-                                   .n_keys = first->n_keys,
-                                   .keys = first->keys,
-                                   .n_tensors = snapshot->n_tensors};
+    const struct gguf_header_fields *first = &snapshot->shards[0].header->fields;
+    struct gguf_header_fields fields = {.order = order,
+                                        .n_keys = first->n_keys,
+                                        .keys = first->keys,
+                                        .n_tensors = snapshot->n_tensors};
     struct gguf_key *keys = NULL;
     if (snapshot->is_split) {
-        if (!(outline.keys = keys = calloc(first->n_keys + 1, sizeof *keys)))
+        if (!(fields.keys = keys = calloc(first->n_keys + 1, sizeof *keys)))
             return gguf_fail_memory(err);
-        outline.n_keys = gguf_split_strip(first->keys, first->n_keys, keys);
+        fields.n_keys = gguf_split_strip(first->keys, first->n_keys, keys);
     }
     int rc = check_complete(snapshot, err);
     if (rc >= 0)
-        rc = export_packed(snapshot, outline, snapshot->tensors, out, err);
+        rc = export_packed(snapshot, fields, snapshot->tensors, out, err);
     free(keys);
     return rc;
 }
@@ -175,17 +175,17 @@ static int export_whole(struct gguf_snapshot *snapshot, enum gguf_order order, b
     if (snapshot->whole.is_repacked)
         return export_repacked(snapshot, order, out, err);
     const struct gguf_shard *shard = &snapshot->shards[0];
-    struct gguf_outline outline = shard->header->outline;
-    outline.order = order;
-    outline.reversed_magic = false;
+    struct gguf_header_fields fields = shard->header->fields;
+    fields.order = order;
+    fields.reversed_magic = false;
 
     struct gguf_view *view = gguf_view_new(snapshot);
     int rc = 0;
-    if (keep_header && order == snapshot->order && outline.version != 1)
+    if (keep_header && order == snapshot->order && fields.version != 1)
         gguf_view_add_borrowed(view, shard->header->raw);
     else
-        rc = add_header(view, &outline, err);
-    if (shard->odd_padding.bytes && outline.version != 1)
+        rc = add_header(view, &fields, err);
+    if (shard->odd_padding.bytes && fields.version != 1)
         gguf_view_add_borrowed(view, shard->odd_padding);
     else
         gguf_view_add_padding(view, snapshot->whole.alignment);
@@ -212,9 +212,9 @@ int gguf_export_converted(struct gguf_snapshot *snapshot, enum gguf_order order,
 int gguf_export_vocabulary(struct gguf_snapshot *snapshot, enum gguf_order order,
                            struct gguf_view **out, struct gguf_error *err)
 {
-    struct gguf_outline outline = {
+    struct gguf_header_fields fields = {
         .order = order, .n_keys = snapshot->n_keys, .keys = snapshot->keys};
-    return export_packed(snapshot, outline, snapshot->tensors, out, err);
+    return export_packed(snapshot, fields, snapshot->tensors, out, err);
 }
 
 /* The position of the first tensor after the shard that starts at `first`. */
@@ -260,7 +260,7 @@ int gguf_export_shard(struct gguf_snapshot *snapshot, uint64_t shard_bytes, size
     for (size_t i = 0; i < index; i++)
         first = end_of_shard(snapshot, shard_bytes, first);
 
-    const struct gguf_outline *source = &snapshot->shards[0].header->outline;
+    const struct gguf_header_fields *source = &snapshot->shards[0].header->fields;
     size_t n_keys = index == 0 ? source->n_keys : 0;
     char payloads[3][4];
     struct gguf_key *keys = calloc(n_keys + GGUF_COUNT(payloads), sizeof *keys);
@@ -271,11 +271,12 @@ int gguf_export_shard(struct gguf_snapshot *snapshot, uint64_t shard_bytes, size
     keys[n_keys++] =
         number_key(GGUF_KEY_SPLIT_TENSORS, GGUF_VALUE_I32, snapshot->n_tensors, payloads[1]);
     keys[n_keys++] = number_key(GGUF_KEY_SPLIT_COUNT, GGUF_VALUE_U16, n_shards, payloads[2]);
-    struct gguf_outline outline = {.order = order,
-                                   .n_keys = n_keys,
-                                   .keys = keys,
-                                   .n_tensors = end_of_shard(snapshot, shard_bytes, first) - first};
-    rc = export_packed(snapshot, outline, snapshot->tensors + first, out, err);
+    struct gguf_header_fields fields = {.order = order,
+                                        .n_keys = n_keys,
+                                        .keys = keys,
+                                        .n_tensors =
+                                            end_of_shard(snapshot, shard_bytes, first) - first};
+    rc = export_packed(snapshot, fields, snapshot->tensors + first, out, err);
     free(keys);
     return rc;
 }

@@ -173,7 +173,7 @@ static int tokenize_plain(const struct infer_vocab *vocab, const struct infer_se
     gguf_buf_put(&text, message);
     if (rc == 0)
         rc = gguf_buf_check(&text, err);
-    struct infer_span all = {0, text.n_bytes};
+    struct infer_text_range all = {0, text.n_bytes};
     if (rc == 0)
         rc = infer_tokenize(vocab, gguf_buf_str(&text), &all, settings->raw ? 0 : 1, tokens, err);
     gguf_buf_free(&text);

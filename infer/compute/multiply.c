@@ -111,8 +111,9 @@ static float *output_of(const struct infer_product *product, size_t token)
     return product->out + (product->picks ? product->picks[token] : token) * product->stride;
 }
 
-static void finish_piece(const struct infer_product *product, const struct infer_piece *piece,
-                         size_t first_token, const float *sums, const float *gate_sums)
+static void finish_piece(const struct infer_product *product,
+                         const struct infer_product_task *piece, size_t first_token,
+                         const float *sums, const float *gate_sums)
 {
     size_t first_row = piece->first_tile * INFER_TILE_ROWS;
     size_t stride = piece->n_tiles * INFER_TILE_ROWS;
@@ -135,16 +136,16 @@ static void finish_piece(const struct infer_product *product, const struct infer
 }
 
 /* `sums` has room for two terms. False on failure. */
-static bool sum_piece(const struct job *job, const struct infer_piece *piece, size_t first_token,
-                      const struct infer_matrix *matrix, float *sums)
+static bool sum_piece(const struct job *job, const struct infer_product_task *piece,
+                      size_t first_token, const struct infer_matrix *matrix, float *sums)
 {
     if (!infer_matrix_takes_spans(matrix))
-        return infer_piece_sum(piece, matrix, sums);
+        return infer_product_task_sum(piece, matrix, sums);
     enum infer_grain grain = infer_layout_grain(matrix->layout);
-    struct infer_piece terms = *piece;
+    struct infer_product_task terms = *piece;
     terms.spans = chunk_spans(job, grain, first_token);
     terms.n_tokens *= count_terms(job, grain);
-    if (!infer_piece_sum(&terms, matrix, sums))
+    if (!infer_product_task_sum(&terms, matrix, sums))
         return false;
     size_t n_sums = piece->n_tokens * INFER_TILE_ROWS;
     if (terms.n_tokens > piece->n_tokens)
@@ -161,7 +162,7 @@ static void product_task(void *context, size_t index, size_t thread)
         index -= cut->n_tasks;
     size_t first_token = index / cut->n_row_tasks * cut->chunk_tokens;
     size_t first_tile = index % cut->n_row_tasks * cut->task_tiles;
-    struct infer_piece piece = {
+    struct infer_product_task piece = {
         .compute = job->compute,
         .thread = thread,
         .first_tile = first_tile,

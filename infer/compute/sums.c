@@ -22,7 +22,7 @@ static void decode_row(const struct infer_matrix *matrix, const uint8_t *tile, s
                      n_columns / type->block_elems);
 }
 
-static bool sum_by_rows(const struct infer_piece *piece, const struct infer_matrix *matrix,
+static bool sum_by_rows(const struct infer_product_task *piece, const struct infer_matrix *matrix,
                         const uint8_t *tile, size_t gap, float *sums)
 {
     float *weights = infer_scratch(piece->compute, piece->thread, INFER_SCRATCH_FLOATS,
@@ -38,8 +38,9 @@ static bool sum_by_rows(const struct infer_piece *piece, const struct infer_matr
 
 /* Decode some columns of the piece's rows: packed floats as out[column][row], other types as
  * out[row][column]. */
-static bool decode_columns(const struct infer_piece *piece, const struct infer_matrix *matrix,
-                           size_t first, size_t n_columns, float *out)
+static bool decode_columns(const struct infer_product_task *piece,
+                           const struct infer_matrix *matrix, size_t first, size_t n_columns,
+                           float *out)
 {
     size_t n_rows = piece->n_tiles * INFER_TILE_ROWS, gap;
     for (size_t row = 0; row < n_rows; row += INFER_TILE_ROWS) {
@@ -57,7 +58,7 @@ static bool decode_columns(const struct infer_piece *piece, const struct infer_m
     return true;
 }
 
-static bool sum_by_blas(const struct infer_piece *piece, const struct infer_matrix *matrix,
+static bool sum_by_blas(const struct infer_product_task *piece, const struct infer_matrix *matrix,
                         float *sums)
 {
     size_t n_rows = piece->n_tiles * INFER_TILE_ROWS;
@@ -85,8 +86,8 @@ static bool sum_by_blas(const struct infer_piece *piece, const struct infer_matr
     return true;
 }
 
-bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix *matrix,
-                     float *sums)
+bool infer_product_task_sum(const struct infer_product_task *piece,
+                            const struct infer_matrix *matrix, float *sums)
 {
     if (piece->uses_blas)
         return sum_by_blas(piece, matrix, sums);

@@ -5,7 +5,7 @@
 #include "infer/compute/state.h"
 #include "infer/compute/storage.h"
 
-struct infer_piece {
+struct infer_product_task {
     struct infer_compute *compute;
     size_t thread;
     size_t first_tile;
@@ -21,7 +21,7 @@ struct infer_piece {
 bool infer_matrix_takes_spans(const struct infer_matrix *matrix);
 
 /* Fill sums[n_tokens][32 * n_tiles]. False on failure. */
-bool infer_piece_sum(const struct infer_piece *piece, const struct infer_matrix *matrix,
-                     float *sums);
+bool infer_product_task_sum(const struct infer_product_task *piece,
+                            const struct infer_matrix *matrix, float *sums);
 
 #endif

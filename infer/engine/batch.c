@@ -14,7 +14,7 @@ _Static_assert(INFER_MAX_DRAFT <= INFER_MAX_TENTATIVE, "wrong guesses must be ta
 
 static size_t count_pending(const struct infer_generation *generation)
 {
-    return generation->cache->tokens.n_ids - infer_past_length(generation->cache->past);
+    return generation->cache->tokens.n_ids - infer_sequence_state_length(generation->cache->state);
 }
 
 /* Put guesses just past the end of the tokens, and return how many. */
@@ -31,18 +31,18 @@ static size_t guess(struct infer_generation *generation)
         infer_tokens_add(tokens, 0, NULL);
     size_t n_places = tokens->n_ids - n_tokens;
     tokens->n_ids = n_tokens;
-    return infer_lookup_guess(&generation->lookup, tokens->ids, n_tokens, n_places);
+    return infer_speculation_guess(&generation->speculation, tokens->ids, n_tokens, n_places);
 }
 
 /* Every job gets at least one token, and what is left goes to the shortest prompts first. */
 static void share_out(struct infer_generation *const *running, size_t n_running,
-                      struct infer_piece *pieces)
+                      struct infer_segment *segments)
 {
     size_t n_spare = INFER_STEP_TOKENS - n_running;
     for (size_t i = 0; i < n_running; i++) {
         struct infer_cache *cache = running[i]->cache;
-        const int32_t *next = cache->tokens.ids + infer_past_length(cache->past);
-        pieces[i] = (struct infer_piece){cache->past, next, 1, count_pending(running[i]) == 1};
+        const int32_t *next = cache->tokens.ids + infer_sequence_state_length(cache->state);
+        segments[i] = (struct infer_segment){cache->state, next, 1, count_pending(running[i]) == 1};
         if (running[i]->stats.n_generated > 0)
             n_spare = SHARED_STEP_TOKENS - n_running;
     }
@@ -50,7 +50,7 @@ static void share_out(struct infer_generation *const *running, size_t n_running,
         size_t shortest = 0;
         size_t n_wanted = SIZE_MAX;
         for (size_t i = 0; i < n_running; i++) {
-            if (pieces[i].n_logits == 0 && count_pending(running[i]) - 1 < n_wanted) {
+            if (segments[i].n_logits == 0 && count_pending(running[i]) - 1 < n_wanted) {
                 shortest = i;
                 n_wanted = count_pending(running[i]) - 1;
             }
@@ -58,8 +58,8 @@ static void share_out(struct infer_generation *const *running, size_t n_running,
         if (n_wanted == SIZE_MAX)
             break;
         size_t n_granted = GGUF_MIN(n_wanted, n_spare);
-        pieces[shortest].n_tokens += n_granted;
-        pieces[shortest].n_logits = n_granted == n_wanted;
+        segments[shortest].n_tokens += n_granted;
+        segments[shortest].n_logits = n_granted == n_wanted;
         n_spare -= n_granted;
     }
 }
@@ -69,13 +69,13 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
 {
     /* Several jobs already use the arithmetic that guesses would. */
     size_t n_guesses = n_running == 1 && count_pending(running[0]) == 1 ? guess(running[0]) : 0;
-    struct infer_piece pieces[INFER_MAX_CONVERSATIONS] = {0};
-    share_out(running, n_running, pieces);
-    pieces[0].n_tokens += n_guesses;
-    pieces[0].n_logits += n_guesses;
+    struct infer_segment segments[INFER_MAX_CONVERSATIONS] = {0};
+    share_out(running, n_running, segments);
+    segments[0].n_tokens += n_guesses;
+    segments[0].n_logits += n_guesses;
 
     struct gguf_error err;
-    int rc = infer_runtime_step(runtime, pieces, n_running, &err);
+    int rc = infer_runtime_step(runtime, segments, n_running, &err);
     size_t n_used = 0;
     for (size_t i = 0; i < n_running; i++) {
         struct infer_stats *stats = &running[i]->stats;
@@ -85,12 +85,12 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
         }
         stats->largest_batch = GGUF_MAX(stats->largest_batch, n_running);
         if (stats->n_generated == 0) {
-            stats->n_evaluated += pieces[i].n_tokens;
+            stats->n_evaluated += segments[i].n_tokens;
             stats->prompt_seconds = infer_now() - running[i]->phase_start;
         }
-        if (pieces[i].n_logits > 0)
+        if (segments[i].n_logits > 0)
             infer_generation_advance(running[i], runtime->compute,
                                      runtime->logits + n_used * runtime->n_vocab, n_guesses);
-        n_used += pieces[i].n_logits;
+        n_used += segments[i].n_logits;
     }
 }

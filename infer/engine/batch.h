@@ -22,7 +22,7 @@ struct infer_generation {
     struct infer_cache *cache; /* its tokens are the prompt and the answer so far */
     struct infer_sampler *sampler;
     struct infer_answer answer;
-    struct infer_lookup lookup;
+    struct infer_speculation speculation;
     double phase_start; /* of the prompt, then of decoding */
 };
 
@@ -45,7 +45,7 @@ void infer_generation_fail(struct infer_generation *generation, int code,
                            const struct gguf_error *error);
 void infer_generation_free(struct infer_generation *generation);
 
-/* One forward pass: a token for each that decodes, and a piece of the prompts of the others. */
+/* One forward pass: a token for each that decodes, and a segment of the prompts of the others. */
 void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *const *running,
                       size_t n_running);
 

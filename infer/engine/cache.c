@@ -4,10 +4,10 @@
 int infer_cache_take(struct infer_cache *cache, const struct infer_runtime *runtime, size_t context,
                      struct infer_tokens *prompt, struct gguf_error *err)
 {
-    if (!cache->past || cache->epoch != runtime->epoch) {
+    if (!cache->state || cache->epoch != runtime->epoch) {
         infer_cache_free(cache);
-        cache->past = infer_past_new(runtime->model);
-        if (!cache->past)
+        cache->state = infer_sequence_state_new(runtime->model);
+        if (!cache->state)
             return gguf_fail_memory(err);
         cache->epoch = runtime->epoch;
     }
@@ -16,8 +16,8 @@ int infer_cache_take(struct infer_cache *cache, const struct infer_runtime *runt
     while (n_shared < GGUF_MIN(old.n_ids, prompt->n_ids - 1) &&
            old.ids[n_shared] == prompt->ids[n_shared])
         n_shared++;
-    infer_past_set_context(cache->past, context);
-    infer_past_cut(cache->past, n_shared);
+    infer_sequence_state_set_context(cache->state, context);
+    infer_sequence_state_cut(cache->state, n_shared);
     cache->context = context;
     cache->tokens = *prompt;
     *prompt = old;
@@ -26,7 +26,7 @@ int infer_cache_take(struct infer_cache *cache, const struct infer_runtime *runt
 
 void infer_cache_free(struct infer_cache *cache)
 {
-    infer_past_free(cache->past);
+    infer_sequence_state_free(cache->state);
     infer_tokens_free(&cache->tokens);
-    cache->past = NULL;
+    cache->state = NULL;
 }

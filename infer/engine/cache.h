@@ -8,7 +8,7 @@
 /* Start from {0}. */
 struct infer_cache {
     struct infer_tokens tokens; /* the past holds a prefix of them */
-    struct infer_past *past;
+    struct infer_sequence_state *state;
     uint64_t epoch; /* the runtime's, when the past was made */
     size_t context; /* the most tokens that the sequence may have */
 };

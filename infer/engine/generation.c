@@ -86,7 +86,7 @@ static int prepare(struct infer_generation *generation, struct infer_runtime *ru
         rc = choose_seed(generation, err);
     if (rc < 0)
         return rc;
-    stats->n_reused = infer_past_length(generation->cache->past);
+    stats->n_reused = infer_sequence_state_length(generation->cache->state);
     stats->n_threads = infer_compute_threads(runtime->compute);
     stats->kernels = settings->isa;
     return infer_sampler_new(settings, stats->seed, runtime->n_vocab, &generation->sampler, err);
@@ -192,8 +192,8 @@ void infer_generation_advance(struct infer_generation *generation,
         n_right++;
     }
     if (n_right < n_guesses)
-        infer_past_cut(cache->past, n_known + n_right);
-    infer_lookup_settle(&generation->lookup, n_guesses, n_right);
+        infer_sequence_state_cut(cache->state, n_known + n_right);
+    infer_speculation_settle(&generation->speculation, n_guesses, n_right);
     generation->stats.n_drafted += n_guesses;
     generation->stats.n_accepted += n_right;
     double now = infer_now();

@@ -13,7 +13,7 @@ static size_t weigh(const struct gguf_snapshot *snapshot)
     size_t n_bytes = (snapshot->n_keys + snapshot->n_tensors) * ITEM_BYTES;
     for (size_t i = 0; i < snapshot->n_shards; i++) {
         const struct gguf_header *header = snapshot->shards[i].header;
-        bool is_held_twice = header->outline.order != GGUF_LITTLE || header->outline.version == 1;
+        bool is_held_twice = header->fields.order != GGUF_LITTLE || header->fields.version == 1;
         n_bytes += header->raw.n_bytes * (is_held_twice ? 2 : 1);
     }
     return n_bytes;

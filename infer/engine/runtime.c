@@ -93,13 +93,13 @@ int infer_runtime_bind(struct infer_runtime *runtime, struct gguf_snapshot *snap
     if (rc < 0)
         return rc;
     if (runtime->model && !compute_alike(runtime->snapshot, snapshot)) {
-        bool keeps_pasts = true;
-        rc = infer_model_update(runtime->model, snapshot, &keeps_pasts, err);
+        bool keeps_states = true;
+        rc = infer_model_update(runtime->model, snapshot, &keeps_states, err);
         if (rc == -ESTALE)
             free_model(runtime);
         else if (rc < 0)
             return rc;
-        runtime->epoch += !keeps_pasts;
+        runtime->epoch += !keeps_states;
     }
     *has_packed = !runtime->model;
     if (!runtime->model) {
@@ -116,12 +116,12 @@ int infer_runtime_bind(struct infer_runtime *runtime, struct gguf_snapshot *snap
     return 0;
 }
 
-int infer_runtime_step(struct infer_runtime *runtime, const struct infer_piece *pieces,
-                       size_t n_pieces, struct gguf_error *err)
+int infer_runtime_step(struct infer_runtime *runtime, const struct infer_segment *segments,
+                       size_t n_segments, struct gguf_error *err)
 {
     size_t n_logits = 0;
-    for (size_t i = 0; i < n_pieces; i++)
-        n_logits += pieces[i].n_logits;
+    for (size_t i = 0; i < n_segments; i++)
+        n_logits += segments[i].n_logits;
     if (n_logits > runtime->max_logits) {
         free(runtime->logits);
         runtime->logits = calloc(n_logits, runtime->n_vocab * sizeof *runtime->logits);
@@ -129,20 +129,20 @@ int infer_runtime_step(struct infer_runtime *runtime, const struct infer_piece *
         if (!runtime->logits)
             return gguf_fail_memory(err);
     }
-    return infer_model_step(runtime->model, runtime->compute, pieces, n_pieces, runtime->logits,
+    return infer_model_step(runtime->model, runtime->compute, segments, n_segments, runtime->logits,
                             err);
 }
 
-int infer_runtime_feed(struct infer_runtime *runtime, struct infer_past *past,
+int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_state *state,
                        const int32_t *tokens, size_t n_tokens, bool wants_logits,
                        struct gguf_error *err)
 {
     int rc = 0;
     for (size_t at = 0; rc == 0 && at < n_tokens; at += INFER_STEP_TOKENS) {
         size_t n_left = n_tokens - at;
-        struct infer_piece piece = {past, tokens + at, GGUF_MIN(n_left, INFER_STEP_TOKENS),
-                                    wants_logits && n_left <= INFER_STEP_TOKENS};
-        rc = infer_runtime_step(runtime, &piece, 1, err);
+        struct infer_segment segment = {state, tokens + at, GGUF_MIN(n_left, INFER_STEP_TOKENS),
+                                        wants_logits && n_left <= INFER_STEP_TOKENS};
+        rc = infer_runtime_step(runtime, &segment, 1, err);
     }
     return rc;
 }

@@ -32,10 +32,10 @@ int infer_runtime_bind(struct infer_runtime *runtime, struct gguf_snapshot *snap
                        const struct infer_settings *settings, bool *has_packed,
                        struct gguf_error *err);
 /* infer_model_step, into runtime->logits. */
-int infer_runtime_step(struct infer_runtime *runtime, const struct infer_piece *pieces,
-                       size_t n_pieces, struct gguf_error *err);
+int infer_runtime_step(struct infer_runtime *runtime, const struct infer_segment *segments,
+                       size_t n_segments, struct gguf_error *err);
 /* Add any number of tokens to a past, with logits after the last if `wants_logits`. */
-int infer_runtime_feed(struct infer_runtime *runtime, struct infer_past *past,
+int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_state *state,
                        const int32_t *tokens, size_t n_tokens, bool wants_logits,
                        struct gguf_error *err);
 /* Leaves it unloaded and usable. */

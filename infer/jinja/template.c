@@ -63,7 +63,7 @@ static void put_output(struct jinja_run *run, struct request *request, jinja_tex
     struct gguf_buf *text = &request->rendering->text;
     for (size_t at = 0; at < output.length;) {
         uint32_t origin = output.chars[at] & JINJA_QUOTED;
-        struct infer_span span = {.start = text->n_bytes};
+        struct infer_text_range span = {.start = text->n_bytes};
         for (; at < output.length && (output.chars[at] & JINJA_QUOTED) == origin; at++) {
             char bytes[4];
             gguf_buf_append(text, bytes, jinja_encode_char(output.chars[at], bytes));

@@ -24,7 +24,7 @@ void infer_template_free(struct infer_template *template);
 struct infer_rendering {
     struct gguf_buf text;
     /* The parts of `text` that came from quoted variables, ready for infer_tokenize. */
-    struct infer_span *quoted;
+    struct infer_text_range *quoted;
     size_t n_quoted;
 };
 

@@ -87,13 +87,13 @@ static size_t list_sequences(const struct infer_step *step, const struct heads *
 {
     size_t n_sequences = 0;
     for (size_t row = 0; row < step->n_rows; n_sequences++) {
-        const struct infer_piece *piece = step->rows[row].piece;
-        size_t n_tokens = heads->stores ? piece->n_tokens : piece->n_logits;
+        const struct infer_segment *segment = step->rows[row].segment;
+        size_t n_tokens = heads->stores ? segment->n_tokens : segment->n_logits;
         step->sequences[n_sequences] = (struct infer_sequence){
-            .kv = piece->past->layers[heads->shape->kv_layer].kv,
+            .kv = segment->past->layers[heads->shape->kv_layer].kv,
             .position = step->rows[row].position,
             .n_tokens = n_tokens,
-            .n_silent = step->layer + 1 == step->hp->n_storing ? n_tokens - piece->n_logits : 0,
+            .n_silent = step->layer + 1 == step->hp->n_storing ? n_tokens - segment->n_logits : 0,
         };
         row += n_tokens;
     }

@@ -1,13 +1,13 @@
 /* A gated DeltaNet layer: a short convolution, then a recurrent state for each head.
- * Each head of each piece is a task. past.h says how tentative tokens are treated. */
+ * Each head of each segment is a task. past.h says how tentative tokens are treated. */
 #include <math.h>
 
 #include "infer/model/step.h"
 
-/* A piece's inputs from the oldest that is held: the convolution's, the waiting, the new. */
+/* A segment's inputs from the oldest that is held: the convolution's, the waiting, the new. */
 struct tape {
     const struct infer_delta_shape *shape;
-    struct infer_past *past;
+    struct infer_sequence_state *past;
     float *held;
     size_t n_held;
     size_t first_row; /* of the new ones, in `hidden` */
@@ -22,20 +22,20 @@ static size_t state_floats(const struct infer_delta_shape *shape)
     return shape->d_head * shape->d_head;
 }
 
-static struct tape tape_of(const struct infer_step *step, size_t piece_index)
+static struct tape tape_of(const struct infer_step *step, size_t segment_index)
 {
     const struct infer_delta_shape *shape = &step->hp->delta;
-    const struct infer_piece *piece = &step->pieces[piece_index];
+    const struct infer_segment *segment = &step->segments[segment_index];
     struct tape tape = {.shape = shape,
-                        .past = piece->past,
+                        .past = segment->past,
                         .stride = shape->d_input + shape->n_heads * shape->d_head};
-    for (size_t i = 0; i < piece_index; i++)
-        tape.first_row += step->pieces[i].n_tokens;
-    tape.held = piece->past->layers[step->layer].state + shape->n_heads * state_floats(shape);
-    tape.n_held = shape->n_taps - 1 + piece->past->length - piece->past->n_settled;
+    for (size_t i = 0; i < segment_index; i++)
+        tape.first_row += step->segments[i].n_tokens;
+    tape.held = segment->past->layers[step->layer].state + shape->n_heads * state_floats(shape);
+    tape.n_held = shape->n_taps - 1 + segment->past->length - segment->past->n_settled;
     tape.fresh = step->hidden + tape.first_row * tape.stride;
-    tape.n_settled = tape.n_held + infer_piece_n_settled(piece);
-    tape.end = tape.n_held + piece->n_tokens;
+    tape.n_settled = tape.n_held + infer_segment_n_settled(segment);
+    tape.end = tape.n_held + segment->n_tokens;
     return tape;
 }
 
@@ -159,9 +159,9 @@ void infer_run_delta_net(const struct infer_step *step)
     };
     products[0].activation = INFER_SIGMOID;
     infer_multiply(step->compute, &input, products, GGUF_COUNT(products));
-    infer_parallel(step->compute, step->n_pieces * shape->n_heads, run_head, (void *)step);
+    infer_parallel(step->compute, step->n_segments * shape->n_heads, run_head, (void *)step);
 
-    for (size_t i = 0; i < step->n_pieces; i++) {
+    for (size_t i = 0; i < step->n_segments; i++) {
         struct tape tape = tape_of(step, i);
         for (size_t j = 0; j < INFER_N_CHECKPOINTS; j++) {
             const struct infer_checkpoint *checkpoint = &tape.past->checkpoints[j];

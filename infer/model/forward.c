@@ -5,12 +5,13 @@ static void embed(struct infer_step *step)
 {
     const struct infer_weights *weights = step->weights;
     size_t width = step->hp->d_model, row = 0;
-    for (const struct infer_piece *piece = step->pieces; piece < step->pieces + step->n_pieces;
-         piece++) {
-        for (size_t i = 0; i < piece->n_tokens; i++, row++) {
+    for (const struct infer_segment *segment = step->segments;
+         segment < step->segments + step->n_segments; segment++) {
+        for (size_t i = 0; i < segment->n_tokens; i++, row++) {
             float *residual = step->residual + row * width;
-            step->rows[row] = (struct infer_row){piece, piece->past->length + i, row};
-            infer_matrix_row(step->compute, weights->embedding, (size_t)piece->tokens[i], residual);
+            step->rows[row] = (struct infer_row){segment, segment->past->length + i, row};
+            infer_matrix_row(step->compute, weights->embedding, (size_t)segment->tokens[i],
+                             residual);
             infer_scale(step->compute, residual, step->hp->embedding_scale, width);
             if (weights->positions) {
                 infer_matrix_row(step->compute, weights->positions, step->rows[row].position,
@@ -25,7 +26,7 @@ static void find_angles(const struct infer_step *step, const void *context, size
 {
     (void)context;
     for (size_t reach = 0; reach < INFER_N_REACHES; reach++) {
-        const struct infer_rope *rope = &step->ropes[reach][step->rows[row].piece->past->is_long];
+        const struct infer_rope *rope = &step->ropes[reach][step->rows[row].segment->past->is_long];
         infer_rope_angles(rope, step->rows[row].position,
                           step->angles[reach] + row * 2 * rope->n_pairs);
     }
@@ -35,10 +36,10 @@ static void find_angles(const struct infer_step *step, const void *context, size
 static void drop_silent_rows(struct infer_step *step, size_t d_mixed)
 {
     size_t width = step->hp->d_model, from = 0, to = 0;
-    for (const struct infer_piece *piece = step->pieces; piece < step->pieces + step->n_pieces;
-         piece++) {
-        size_t n_kept = piece->n_logits;
-        from += piece->n_tokens - n_kept;
+    for (const struct infer_segment *segment = step->segments;
+         segment < step->segments + step->n_segments; segment++) {
+        size_t n_kept = segment->n_logits;
+        from += segment->n_tokens - n_kept;
         memmove(step->rows + to, step->rows + from, n_kept * sizeof *step->rows);
         memmove(step->residual + to * width, step->residual + from * width,
                 n_kept * width * sizeof(float));

@@ -101,7 +101,7 @@ const struct infer_model_facts *infer_model_facts(const struct infer_model *mode
 }
 
 int infer_model_update(struct infer_model *model, const struct gguf_snapshot *snapshot,
-                       bool *keeps_pasts, struct gguf_error *err)
+                       bool *keeps_states, struct gguf_error *err)
 {
     struct infer_hparams *hp = NULL;
     struct infer_weights weights = {0};
@@ -114,59 +114,59 @@ int infer_model_update(struct infer_model *model, const struct gguf_snapshot *sn
         free(hp);
         return rc;
     }
-    *keeps_pasts = infer_hparams_equal(hp, model->hp);
+    *keeps_states = infer_hparams_equal(hp, model->hp);
     adopt(model, hp);
     return 0;
 }
 
-struct infer_past *infer_past_new(const struct infer_model *model)
+struct infer_sequence_state *infer_sequence_state_new(const struct infer_model *model)
 {
     const float *const *divisors = model->weights.rope_divisors;
-    return infer_past_of(model->hp, divisors[0] != divisors[1]);
+    return infer_sequence_state_of(model->hp, divisors[0] != divisors[1]);
 }
 
-static int check_piece(const struct infer_model_facts *facts, const struct infer_piece *piece,
-                       struct gguf_error *err)
+static int check_segment(const struct infer_model_facts *facts, const struct infer_segment *segment,
+                         struct gguf_error *err)
 {
-    if (piece->past->length + piece->n_tokens > facts->max_positions)
+    if (segment->past->length + segment->n_tokens > facts->max_positions)
         return gguf_fail(err, -E2BIG, "the model has only %zu positions; lower the option context",
                          facts->max_positions);
-    for (size_t i = 0; i < piece->n_tokens; i++)
-        if (piece->tokens[i] < 0 || (size_t)piece->tokens[i] >= facts->n_vocab)
+    for (size_t i = 0; i < segment->n_tokens; i++)
+        if (segment->tokens[i] < 0 || (size_t)segment->tokens[i] >= facts->n_vocab)
             return gguf_fail(err, -EINVAL,
                              "token %d is outside the model's %zu embeddings; use the tokenizer "
                              "that belongs to it",
-                             (int)piece->tokens[i], facts->n_vocab);
+                             (int)segment->tokens[i], facts->n_vocab);
     return 0;
 }
 
 int infer_model_step(struct infer_model *model, struct infer_compute *compute,
-                     const struct infer_piece *pieces, size_t n_pieces, float *logits,
+                     const struct infer_segment *segments, size_t n_segments, float *logits,
                      struct gguf_error *err)
 {
     struct infer_step *step = &model->step;
     step->compute = compute;
-    step->pieces = pieces;
-    step->n_pieces = n_pieces;
+    step->segments = segments;
+    step->n_segments = n_segments;
     step->n_rows = 0;
     int rc = 0;
-    for (size_t i = 0; i < n_pieces && rc == 0; i++) {
-        rc = check_piece(&model->facts, &pieces[i], err);
-        step->n_rows += pieces[i].n_tokens;
+    for (size_t i = 0; i < n_segments && rc == 0; i++) {
+        rc = check_segment(&model->facts, &segments[i], err);
+        step->n_rows += segments[i].n_tokens;
     }
     if (rc == 0)
         rc = infer_step_reserve(step, err);
     if (rc == 0) {
-        for (size_t i = 0; i < n_pieces; i++)
-            infer_past_begin(&pieces[i]);
+        for (size_t i = 0; i < n_segments; i++)
+            infer_sequence_state_begin(&segments[i]);
         infer_forward(step, logits);
         rc = infer_compute_check(compute, err);
     }
-    for (size_t i = 0; i < n_pieces; i++) {
+    for (size_t i = 0; i < n_segments; i++) {
         if (rc == 0)
-            infer_past_end(&pieces[i]);
+            infer_sequence_state_end(&segments[i]);
         else
-            infer_past_cut(pieces[i].past, 0);
+            infer_sequence_state_cut(segments[i].past, 0);
     }
     return rc;
 }

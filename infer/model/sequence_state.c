@@ -15,13 +15,13 @@ static void free_layers(struct infer_layer_memory *layers, size_t n_layers)
     free(layers);
 }
 
-static void drop(const struct infer_past *past, struct infer_checkpoint *checkpoint)
+static void drop(const struct infer_sequence_state *past, struct infer_checkpoint *checkpoint)
 {
     free_layers(checkpoint->layers, past->n_layers);
     *checkpoint = (struct infer_checkpoint){0};
 }
 
-void infer_past_free(struct infer_past *past)
+void infer_sequence_state_free(struct infer_sequence_state *past)
 {
     if (!past)
         return;
@@ -31,7 +31,8 @@ void infer_past_free(struct infer_past *past)
     free(past);
 }
 
-static bool add_layer(struct infer_past *past, const struct infer_hparams *hp, size_t index)
+static bool add_layer(struct infer_sequence_state *past, const struct infer_hparams *hp,
+                      size_t index)
 {
     const struct infer_layer_shape *shape = &hp->layers[index];
     const struct infer_delta_shape *delta = &hp->delta;
@@ -50,9 +51,10 @@ static bool add_layer(struct infer_past *past, const struct infer_hparams *hp, s
     return layer->state || layer->kv;
 }
 
-struct infer_past *infer_past_of(const struct infer_hparams *hp, bool has_long_rope)
+struct infer_sequence_state *infer_sequence_state_of(const struct infer_hparams *hp,
+                                                     bool has_long_rope)
 {
-    struct infer_past *past = calloc(1, sizeof *past);
+    struct infer_sequence_state *past = calloc(1, sizeof *past);
     if (!past)
         return NULL;
     past->long_context = has_long_rope ? hp->ropes[INFER_GLOBAL].original_context : 0;
@@ -64,16 +66,16 @@ struct infer_past *infer_past_of(const struct infer_hparams *hp, bool has_long_r
         is_whole = add_layer(past, hp, i);
     if (is_whole)
         return past;
-    infer_past_free(past);
+    infer_sequence_state_free(past);
     return NULL;
 }
 
-size_t infer_past_length(const struct infer_past *past)
+size_t infer_sequence_state_length(const struct infer_sequence_state *past)
 {
     return past->length;
 }
 
-static size_t clear(struct infer_past *past)
+static size_t clear(struct infer_sequence_state *past)
 {
     for (size_t i = 0; i < INFER_N_CHECKPOINTS; i++)
         drop(past, &past->checkpoints[i]);
@@ -83,7 +85,7 @@ static size_t clear(struct infer_past *past)
     return past->length = past->n_settled = 0;
 }
 
-void infer_past_set_context(struct infer_past *past, size_t n_context)
+void infer_sequence_state_set_context(struct infer_sequence_state *past, size_t n_context)
 {
     bool is_long = past->long_context > 0 && n_context > past->long_context;
     if (is_long != past->is_long)
@@ -91,7 +93,7 @@ void infer_past_set_context(struct infer_past *past, size_t n_context)
     past->is_long = is_long;
 }
 
-static bool can_resume(const struct infer_past *past, size_t position)
+static bool can_resume(const struct infer_sequence_state *past, size_t position)
 {
     for (size_t i = 0; i < past->n_layers; i++)
         if (past->layers[i].kv && !infer_kv_can_resume(past->layers[i].kv, position))
@@ -114,7 +116,7 @@ static bool copy_windows(struct infer_layer_memory *to, const struct infer_layer
     return true;
 }
 
-static size_t restore(struct infer_past *past, const struct infer_checkpoint *checkpoint)
+static size_t restore(struct infer_sequence_state *past, const struct infer_checkpoint *checkpoint)
 {
     if (checkpoint->position == 0 ||
         !copy_windows(past->layers, checkpoint->layers, past->n_layers, checkpoint->position))
@@ -126,7 +128,7 @@ static size_t restore(struct infer_past *past, const struct infer_checkpoint *ch
     return past->length = past->n_settled = checkpoint->position;
 }
 
-size_t infer_past_cut(struct infer_past *past, size_t n_tokens)
+size_t infer_sequence_state_cut(struct infer_sequence_state *past, size_t n_tokens)
 {
     if (n_tokens == 0) {
         past->wanted_position = 0;
@@ -147,13 +149,14 @@ size_t infer_past_cut(struct infer_past *past, size_t n_tokens)
     return restore(past, latest);
 }
 
-size_t infer_piece_n_settled(const struct infer_piece *piece)
+size_t infer_segment_n_settled(const struct infer_segment *segment)
 {
-    size_t n_tentative = piece->n_logits > 0 ? piece->n_logits - 1 : 0;
-    return n_tentative > INFER_MAX_TENTATIVE ? piece->n_tokens : piece->n_tokens - n_tentative;
+    size_t n_tentative = segment->n_logits > 0 ? segment->n_logits - 1 : 0;
+    return n_tentative > INFER_MAX_TENTATIVE ? segment->n_tokens : segment->n_tokens - n_tentative;
 }
 
-static void plan(struct infer_past *past, struct infer_checkpoint *checkpoint, size_t position)
+static void plan(struct infer_sequence_state *past, struct infer_checkpoint *checkpoint,
+                 size_t position)
 {
     if (!checkpoint->layers) {
         checkpoint->layers = calloc(past->n_layers, sizeof *checkpoint->layers);
@@ -173,13 +176,14 @@ static void plan(struct infer_past *past, struct infer_checkpoint *checkpoint, s
     checkpoint->is_due = true;
 }
 
-void infer_past_begin(const struct infer_piece *piece)
+void infer_sequence_state_begin(const struct infer_segment *segment)
 {
-    struct infer_past *past = piece->past;
+    struct infer_sequence_state *past = segment->past;
     if (!past->forgets)
         return;
-    size_t start = past->length, n_settled = infer_piece_n_settled(piece), end = start + n_settled;
-    bool ends_prompt = piece->n_logits > 0 && piece->n_tokens > piece->n_logits;
+    size_t start = past->length, n_settled = infer_segment_n_settled(segment),
+           end = start + n_settled;
+    bool ends_prompt = segment->n_logits > 0 && segment->n_tokens > segment->n_logits;
     size_t near_end = end - GGUF_MIN(n_settled, PROMPT_TAIL);
     if (ends_prompt && near_end > 0)
         plan(past, &past->checkpoints[INFER_PROMPT_CHECKPOINT], near_end);
@@ -189,9 +193,9 @@ void infer_past_begin(const struct infer_piece *piece)
     }
 }
 
-void infer_past_end(const struct infer_piece *piece)
+void infer_sequence_state_end(const struct infer_segment *segment)
 {
-    struct infer_past *past = piece->past;
+    struct infer_sequence_state *past = segment->past;
     for (size_t i = 0; i < INFER_N_CHECKPOINTS; i++) {
         struct infer_checkpoint *checkpoint = &past->checkpoints[i];
         if (checkpoint->is_due &&
@@ -199,6 +203,6 @@ void infer_past_end(const struct infer_piece *piece)
             drop(past, checkpoint);
         checkpoint->is_due = false;
     }
-    past->n_settled = past->length + infer_piece_n_settled(piece);
-    past->length += piece->n_tokens;
+    past->n_settled = past->length + infer_segment_n_settled(segment);
+    past->length += segment->n_tokens;
 }

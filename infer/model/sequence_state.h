@@ -29,7 +29,7 @@ struct infer_checkpoint {
     struct infer_layer_memory *layers;
 };
 
-struct infer_past {
+struct infer_sequence_state {
     size_t length;
     size_t n_settled;
     size_t wanted_position; /* of the latest cut that fell short */
@@ -42,12 +42,13 @@ struct infer_past {
     struct infer_checkpoint checkpoints[INFER_N_CHECKPOINTS];
 };
 
-struct infer_past *infer_past_of(const struct infer_hparams *hp, bool has_long_rope);
-/* How many of a piece's first tokens are not tentative. */
-size_t infer_piece_n_settled(const struct infer_piece *piece);
+struct infer_sequence_state *infer_sequence_state_of(const struct infer_hparams *hp,
+                                                     bool has_long_rope);
+/* How many of a segment's first tokens are not tentative. */
+size_t infer_segment_n_settled(const struct infer_segment *segment);
 
 /* Around a step. A checkpoint for which there is no memory is left out. */
-void infer_past_begin(const struct infer_piece *piece);
-void infer_past_end(const struct infer_piece *piece);
+void infer_sequence_state_begin(const struct infer_segment *segment);
+void infer_sequence_state_end(const struct infer_segment *segment);
 
 #endif

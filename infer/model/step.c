@@ -46,7 +46,7 @@ static size_t lay_out(struct infer_step *step)
     size_t n_used = 0, column = step->n_rows * sizeof(float);
     size_t state_bytes = hp->delta.d_head * hp->delta.d_head * sizeof(float);
     step->rows = carve(step, &n_used, step->n_rows * sizeof *step->rows);
-    step->sequences = carve(step, &n_used, step->n_pieces * sizeof *step->sequences);
+    step->sequences = carve(step, &n_used, step->n_segments * sizeof *step->sequences);
     step->residual = carve(step, &n_used, column * hp->d_model);
     step->hidden = carve(step, &n_used, column * widths.hidden);
     step->mixed = carve(step, &n_used, column * widths.mixed);

@@ -8,7 +8,7 @@
 #include "infer/model/weights.h"
 
 struct infer_row {
-    const struct infer_piece *piece;
+    const struct infer_segment *segment;
     size_t position;
     size_t origin; /* its index before rows were dropped */
 };
@@ -18,15 +18,15 @@ struct infer_step {
     const struct infer_weights *weights;
     struct infer_rope ropes[INFER_N_REACHES][2]; /* for a short and a long context */
     struct infer_compute *compute;
-    const struct infer_piece *pieces;
-    size_t n_pieces;
+    const struct infer_segment *segments;
+    size_t n_segments;
 
     size_t layer;
     /* A row for each token, in order. Once every past has been given its tokens, only those that
      * want logits go on. */
     size_t n_rows;
     struct infer_row *rows;
-    struct infer_sequence *sequences; /* [n_pieces] */
+    struct infer_sequence *sequences; /* [n_segments] */
 
     float *residual; /* [n_rows][d_model], as are the next three */
     float *normed;

@@ -33,18 +33,18 @@ static size_t find_match(const int32_t *tokens, size_t n_tokens, size_t *end)
     return longest;
 }
 
-size_t infer_lookup_guess(const struct infer_lookup *lookup, int32_t *tokens, size_t n_tokens,
-                          size_t max_guesses)
+size_t infer_speculation_guess(const struct infer_speculation *speculation, int32_t *tokens,
+                               size_t n_tokens, size_t max_guesses)
 {
     /* The account may be overdrawn by one guess, or no answer could start with one. */
-    if (lookup->credit < 0 || max_guesses == 0)
+    if (speculation->credit < 0 || max_guesses == 0)
         return 0;
     size_t end = 0;
     size_t length = find_match(tokens, n_tokens, &end);
     if (length < MIN_MATCH)
         return 0;
     /* The longer the text has matched, the further it is likely to go on matching. */
-    size_t n_affordable = (size_t)lookup->credit / GUESS_COST + 1;
+    size_t n_affordable = (size_t)speculation->credit / GUESS_COST + 1;
     size_t n_guesses = GGUF_MIN(GGUF_MIN(max_guesses, n_affordable), length - MIN_MATCH + 1);
     /* In order, since a short loop reads the guesses that it has just written. */
     for (size_t i = 0; i < n_guesses; i++)
@@ -52,8 +52,9 @@ size_t infer_lookup_guess(const struct infer_lookup *lookup, int32_t *tokens, si
     return n_guesses;
 }
 
-void infer_lookup_settle(struct infer_lookup *lookup, size_t n_guessed, size_t n_right)
+void infer_speculation_settle(struct infer_speculation *speculation, size_t n_guessed,
+                              size_t n_right)
 {
     int change = ALLOWANCE + (int)n_right * STEP - (int)n_guessed * GUESS_COST;
-    lookup->credit = GGUF_MIN(lookup->credit + change, MAX_CREDIT);
+    speculation->credit = GGUF_MIN(speculation->credit + change, MAX_CREDIT);
 }

@@ -10,14 +10,15 @@
 #include <stdint.h>
 
 /* Start from {0}. */
-struct infer_lookup {
+struct infer_speculation {
     int credit; /* in thousandths of a step */
 };
 
 /* Write at most max_guesses tokens after tokens[n_tokens], and return how many. */
-size_t infer_lookup_guess(const struct infer_lookup *lookup, int32_t *tokens, size_t n_tokens,
-                          size_t max_guesses);
+size_t infer_speculation_guess(const struct infer_speculation *speculation, int32_t *tokens,
+                               size_t n_tokens, size_t max_guesses);
 /* Book a step, whether or not it had guesses. */
-void infer_lookup_settle(struct infer_lookup *lookup, size_t n_guessed, size_t n_right);
+void infer_speculation_settle(struct infer_speculation *speculation, size_t n_guessed,
+                              size_t n_right);
 
 #endif

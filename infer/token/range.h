@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-struct infer_span {
+struct infer_text_range {
     size_t start;
     size_t end; /* one past the last byte */
 };

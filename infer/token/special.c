@@ -50,8 +50,8 @@ void infer_specials_free(struct infer_specials *specials)
 struct pass {
     const struct infer_vocab *vocab;
     struct gguf_str text;
-    size_t n_bytes;                  /* of the tokens sought */
-    const struct infer_span *quoted; /* those not yet passed */
+    size_t n_bytes;                        /* of the tokens sought */
+    const struct infer_text_range *quoted; /* those not yet passed */
     size_t n_quoted;
     struct gguf_buf matches;
 };
@@ -86,8 +86,8 @@ static void search_gap(struct pass *pass, size_t at, size_t end)
 }
 
 int infer_specials_find(const struct infer_vocab *vocab, struct gguf_str text,
-                        const struct infer_span *quoted, size_t n_quoted, struct gguf_buf *matches,
-                        struct gguf_error *err)
+                        const struct infer_text_range *quoted, size_t n_quoted,
+                        struct gguf_buf *matches, struct gguf_error *err)
 {
     size_t n_bytes = GGUF_MIN(text.n_bytes, INFER_MAX_SPECIAL_BYTES);
     for (; n_bytes > 0 && !matches->failed; n_bytes--) {

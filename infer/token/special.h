@@ -20,7 +20,7 @@ struct infer_special_match {
 
 /* Fill the empty buffer `matches` with an array of infer_special_match, in the text's order. */
 int infer_specials_find(const struct infer_vocab *vocab, struct gguf_str text,
-                        const struct infer_span *quoted, size_t n_quoted, struct gguf_buf *matches,
-                        struct gguf_error *err);
+                        const struct infer_text_range *quoted, size_t n_quoted,
+                        struct gguf_buf *matches, struct gguf_error *err);
 
 #endif

@@ -73,8 +73,8 @@ static size_t skip_blanks(struct gguf_str text, size_t at, size_t end)
 }
 
 int infer_tokenize(const struct infer_vocab *vocab, struct gguf_str text,
-                   const struct infer_span *quoted, size_t n_quoted, struct infer_tokens *tokens,
-                   struct gguf_error *err)
+                   const struct infer_text_range *quoted, size_t n_quoted,
+                   struct infer_tokens *tokens, struct gguf_error *err)
 {
     if (text.n_bytes > INFER_MAX_TEXT_BYTES)
         return gguf_fail(err, -EFBIG, "the text is longer than the limit of %d MiB; send less",

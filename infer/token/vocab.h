@@ -57,8 +57,8 @@ struct infer_tokens {
  * parsed, except where one would take in any byte of a `quoted` span. The spans are in order and
  * do not overlap; they change nothing else about the result. */
 int infer_tokenize(const struct infer_vocab *vocab, struct gguf_str text,
-                   const struct infer_span *quoted, size_t n_quoted, struct infer_tokens *tokens,
-                   struct gguf_error *err);
+                   const struct infer_text_range *quoted, size_t n_quoted,
+                   struct infer_tokens *tokens, struct gguf_error *err);
 
 int infer_tokens_add(struct infer_tokens *tokens, int32_t id, struct gguf_error *err);
 /* Leaves the list empty and usable. */

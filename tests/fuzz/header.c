@@ -7,16 +7,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
 
 static void check_other_order(const struct gguf_header *header)
 {
-    struct gguf_outline outline = header->outline;
-    outline.order = outline.order == GGUF_BIG ? GGUF_LITTLE : GGUF_BIG;
+    struct gguf_header_fields fields = header->fields;
+    fields.order = fields.order == GGUF_BIG ? GGUF_LITTLE : GGUF_BIG;
     struct gguf_buf encoded = {0};
-    gguf_outline_encode(&outline, &encoded);
-    assert(encoded.n_bytes == gguf_outline_size(&outline));
+    gguf_header_encode(&fields, &encoded);
+    assert(encoded.n_bytes == gguf_header_encoded_size(&fields));
     struct gguf_header *twin;
     int rc = gguf_header_parse(gguf_buf_str(&encoded), &twin, NULL);
     assert(rc == 0);
-    for (size_t i = 0; i < outline.n_keys; i++)
-        assert(gguf_value_equal(&outline.keys[i].value, &twin->outline.keys[i].value));
+    for (size_t i = 0; i < fields.n_keys; i++)
+        assert(gguf_value_equal(&fields.keys[i].value, &twin->fields.keys[i].value));
     gguf_header_unref(twin);
     gguf_buf_free(&encoded);
 }
@@ -40,10 +40,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
     if (gguf_header_parse((struct gguf_str){(const char *)bytes, n_bytes}, &header, &err) < 0)
         return 0;
     struct gguf_buf encoded = {0};
-    gguf_outline_encode(&header->outline, &encoded);
-    assert(header->outline.version == 1 || gguf_str_equal(gguf_buf_str(&encoded), header->raw));
-    for (size_t i = 0; i < header->outline.n_keys; i++)
-        check_elements(&header->outline.keys[i].value);
+    gguf_header_encode(&header->fields, &encoded);
+    assert(header->fields.version == 1 || gguf_str_equal(gguf_buf_str(&encoded), header->raw));
+    for (size_t i = 0; i < header->fields.n_keys; i++)
+        check_elements(&header->fields.keys[i].value);
     check_other_order(header);
     gguf_buf_free(&encoded);
     gguf_header_unref(header);

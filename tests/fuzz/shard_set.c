@@ -95,7 +95,7 @@ static void check_tensor(struct gguf_snapshot *snapshot, size_t index, enum gguf
     struct gguf_view *view = NULL;
     gguf_export_tensor(snapshot, tensor, order, &view, NULL);
     struct gguf_buf content = drain(view);
-    assert(header->data_offset + header->outline.tensors[index].offset == tensor->whole_offset);
+    assert(header->data_offset + header->fields.tensors[index].offset == tensor->whole_offset);
     if (content.bytes) {
         assert(tensor->whole_offset + content.n_bytes <= whole.n_bytes);
         assert(memcmp(whole.bytes + tensor->whole_offset, content.bytes, content.n_bytes) == 0);
@@ -115,7 +115,7 @@ static void check_whole(struct gguf_snapshot *snapshot, enum gguf_order order)
     struct gguf_header *header;
     int rc = gguf_header_parse(gguf_buf_str(&whole), &header, NULL);
     assert(rc == 0 && header->data_offset == snapshot->whole.data_offset);
-    assert(header->outline.n_tensors == snapshot->n_tensors);
+    assert(header->fields.n_tensors == snapshot->n_tensors);
     for (size_t i = 0; i < GGUF_MIN(snapshot->n_tensors, MAX_TENSORS); i++)
         check_tensor(snapshot, i, order, header, gguf_buf_str(&whole));
     gguf_header_unref(header);

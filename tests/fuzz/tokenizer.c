@@ -20,7 +20,7 @@ static struct gguf_file *any_file(void)
 }
 
 static void tokenize(const struct infer_vocab *vocab, struct gguf_str text,
-                     struct infer_span quoted)
+                     struct infer_text_range quoted)
 {
     struct infer_tokens tokens = {0};
     struct gguf_buf spelt = {0};
@@ -50,8 +50,8 @@ static void use(const struct gguf_snapshot *snapshot, struct gguf_str text)
     const struct infer_vocab_info *info = infer_vocab_info(vocab);
     assert(info->bos >= (info->add_bos ? 0 : INFER_NO_TOKEN) && info->bos < info->n_tokens);
     assert(info->eos >= (info->add_eos ? 0 : INFER_NO_TOKEN) && info->eos < info->n_tokens);
-    tokenize(vocab, text, (struct infer_span){0, text.n_bytes});
-    tokenize(vocab, text, (struct infer_span){text.n_bytes / 3, text.n_bytes / 2});
+    tokenize(vocab, text, (struct infer_text_range){0, text.n_bytes});
+    tokenize(vocab, text, (struct infer_text_range){text.n_bytes / 3, text.n_bytes / 2});
     infer_vocab_free(vocab);
 }
 

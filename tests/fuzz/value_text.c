@@ -70,9 +70,9 @@ static void check_json(const struct gguf_key *keys, size_t n_keys)
 static void check_storable(const struct gguf_key *key)
 {
     struct gguf_key renamed = {gguf_str_of("key"), key->value};
-    struct gguf_outline outline = {.version = 3, .n_keys = 1, .keys = &renamed};
+    struct gguf_header_fields fields = {.version = 3, .n_keys = 1, .keys = &renamed};
     struct gguf_buf encoded = {0};
-    gguf_outline_encode(&outline, &encoded);
+    gguf_header_encode(&fields, &encoded);
     struct gguf_header *header;
     int rc = gguf_header_parse(gguf_buf_str(&encoded), &header, NULL);
     assert(rc == 0 && header->raw.n_bytes == encoded.n_bytes);

@@ -1,6 +1,6 @@
 /* Drives a model from standard input, and answers with floats: stepper MODEL THREADS ISA
  *
- * s N_PIECES { PAST N_LOGITS N_TOKENS TOKEN... }   a step; answers with its logits
+ * s N_SEGMENTS { PAST N_LOGITS N_TOKENS TOKEN... }   a step; answers with its logits
  * c PAST N_TOKENS                                  a cut; answers with the tokens kept
  * x PAST N_CONTEXT                                 sets the context */
 #include <stdio.h>
@@ -31,21 +31,22 @@ static size_t number(size_t limit)
 }
 
 static void step(struct infer_model *model, struct infer_compute *compute,
-                 struct infer_past **pasts)
+                 struct infer_sequence_state **pasts)
 {
     static int32_t tokens[N_PASTS][MAX_TOKENS];
-    struct infer_piece pieces[N_PASTS];
-    size_t n_pieces = number(N_PASTS), n_floats = 0;
-    for (size_t i = 0; i < n_pieces; i++) {
-        pieces[i] = (struct infer_piece){.past = pasts[number(N_PASTS - 1)], .tokens = tokens[i]};
-        pieces[i].n_logits = number(MAX_TOKENS);
-        pieces[i].n_tokens = number(MAX_TOKENS);
-        for (size_t j = 0; j < pieces[i].n_tokens; j++)
+    struct infer_segment segments[N_PASTS];
+    size_t n_segments = number(N_PASTS), n_floats = 0;
+    for (size_t i = 0; i < n_segments; i++) {
+        segments[i] =
+            (struct infer_segment){.past = pasts[number(N_PASTS - 1)], .tokens = tokens[i]};
+        segments[i].n_logits = number(MAX_TOKENS);
+        segments[i].n_tokens = number(MAX_TOKENS);
+        for (size_t j = 0; j < segments[i].n_tokens; j++)
             tokens[i][j] = (int32_t)number(INT32_MAX);
-        n_floats += pieces[i].n_logits * infer_model_facts(model)->n_vocab;
+        n_floats += segments[i].n_logits * infer_model_facts(model)->n_vocab;
     }
     float *logits = calloc(n_floats + 1, sizeof *logits);
-    require(infer_model_step(model, compute, pieces, n_pieces, logits, &err));
+    require(infer_model_step(model, compute, segments, n_segments, logits, &err));
     fwrite(logits, sizeof *logits, n_floats, stdout);
     free(logits);
 }
@@ -55,14 +56,14 @@ int main(int argc, char **argv)
     struct gguf_snapshot *snapshot;
     struct infer_compute *compute;
     struct infer_model *model;
-    struct infer_past *pasts[N_PASTS];
+    struct infer_sequence_state *pasts[N_PASTS];
     if (argc != 4)
         return 2;
     require(gguf_load(argv[1], NULL, &snapshot, &err));
     require(infer_compute_new(strtoul(argv[2], NULL, 10), argv[3], &compute, &err));
     require(infer_model_load(compute, snapshot, &model, &err));
     for (size_t i = 0; i < N_PASTS; i++)
-        pasts[i] = infer_past_new(model);
+        pasts[i] = infer_sequence_state_new(model);
     float n_vocab = (float)infer_model_facts(model)->n_vocab;
     fwrite(&n_vocab, sizeof n_vocab, 1, stdout);
 
@@ -71,16 +72,16 @@ int main(int argc, char **argv)
             step(model, compute, pasts);
             continue;
         }
-        struct infer_past *past = pasts[number(N_PASTS - 1)];
+        struct infer_sequence_state *past = pasts[number(N_PASTS - 1)];
         if (command == 'x') {
-            infer_past_set_context(past, number(UINT32_MAX));
+            infer_sequence_state_set_context(past, number(UINT32_MAX));
         } else {
-            float n_kept = (float)infer_past_cut(past, number(UINT32_MAX));
+            float n_kept = (float)infer_sequence_state_cut(past, number(UINT32_MAX));
             fwrite(&n_kept, sizeof n_kept, 1, stdout);
         }
     }
     for (size_t i = 0; i < N_PASTS; i++)
-        infer_past_free(pasts[i]);
+        infer_sequence_state_free(pasts[i]);
     infer_model_free(model);
     infer_compute_free(compute);
     gguf_snapshot_unref(snapshot);

@@ -48,7 +48,7 @@ static void describe(const struct infer_vocab *vocab)
 static int answer(const struct infer_vocab *vocab, char *line, bool timed, struct gguf_error *err)
 {
     size_t n_bytes = strtoul(line, &line, 10), n_spans = strtoul(line, &line, 10);
-    struct infer_span *spans = calloc(n_spans + 1, sizeof *spans);
+    struct infer_text_range *spans = calloc(n_spans + 1, sizeof *spans);
     char *text = malloc(GGUF_MAX(n_bytes, 1));
     if (!spans || !text || fread(text, 1, n_bytes, stdin) != n_bytes)
         abort();

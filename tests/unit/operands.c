@@ -90,9 +90,10 @@ struct weights weights_new(uint32_t type_id, size_t width, size_t n_rows, enum g
                               .n_rows = n_rows, .values = random_floats(width * n_rows)};
     uint64_t dims[] = {width, n_rows};
     struct gguf_tensor_info info = {gguf_str_of("weight"), 2, dims, type_id, 0};
-    struct gguf_outline outline = {.version = 3, .order = order, .n_tensors = 1, .tensors = &info};
+    struct gguf_header_fields fields = {
+        .version = 3, .order = order, .n_tensors = 1, .tensors = &info};
     struct gguf_buf file = {0};
-    gguf_outline_encode(&outline, &file);
+    gguf_header_encode(&fields, &file);
     gguf_buf_grow(&file, gguf_round_up(file.n_bytes, GGUF_DEFAULT_ALIGNMENT) - file.n_bytes);
     size_t n_blocks = width * n_rows / type->block_elems;
     uint8_t *blocks = gguf_buf_grow(&file, n_blocks * type->block_bytes);

@@ -124,7 +124,7 @@ static void every_version_and_order_reads_alike(void **state)
         struct spelling file = example(1 + form / 2, form % 2);
         struct gguf_header *header = parsed(&file);
         assert_example_values(header);
-        const struct gguf_tensor_info *tensor = header->outline.tensors;
+        const struct gguf_tensor_info *tensor = header->fields.tensors;
         assert_true(gguf_str_is(tensor->name, "weights"));
         assert_int_equal(gguf_tensor_n_elements(tensor), 96);
         assert_int_equal(tensor->type_id, 8);
@@ -144,12 +144,12 @@ static void any_form_encodes_to_either_order(void **state)
         struct spelling file = example(version, form % 2);
         struct spelling expected = example(version == 1 ? 3 : version, form / 2 % 2);
         struct gguf_header *header = parsed(&file);
-        struct gguf_outline outline = header->outline;
-        outline.order = expected.order;
+        struct gguf_header_fields fields = header->fields;
+        fields.order = expected.order;
         struct gguf_buf encoded = {0};
-        gguf_outline_encode(&outline, &encoded);
+        gguf_header_encode(&fields, &encoded);
         assert_true(gguf_str_equal(gguf_buf_str(&encoded), gguf_buf_str(&expected.bytes)));
-        assert_int_equal(gguf_outline_size(&outline), encoded.n_bytes);
+        assert_int_equal(gguf_header_encoded_size(&fields), encoded.n_bytes);
         gguf_header_unref(header);
         gguf_buf_free(&encoded);
         gguf_buf_free(&expected.bytes);
@@ -216,13 +216,13 @@ static void the_data_offset_key_is_set_or_refused(void **state)
         {gguf_str_of(GGUF_KEY_DATA_OFFSET), {GGUF_VALUE_U8, {"\1", 1}}},
         {{long_name, sizeof long_name}, {GGUF_VALUE_BOOL, {"\1", 1}}},
     };
-    struct gguf_outline outline = {.version = 3, .n_keys = 1, .keys = keys};
+    struct gguf_header_fields fields = {.version = 3, .n_keys = 1, .keys = keys};
     struct gguf_buf encoded = {0};
-    assert_int_equal(gguf_outline_encode_placed(&outline, &encoded, NULL), 0);
+    assert_int_equal(gguf_header_encode_placed(&fields, &encoded, NULL), 0);
     assert_int_equal(encoded.n_bytes, 56);
     assert_int_equal(encoded.bytes[55], 64);
-    outline.n_keys = 2;
-    assert_int_equal(gguf_outline_encode_placed(&outline, &encoded, NULL), -ERANGE);
+    fields.n_keys = 2;
+    assert_int_equal(gguf_header_encode_placed(&fields, &encoded, NULL), -ERANGE);
     gguf_buf_free(&encoded);
 }
 

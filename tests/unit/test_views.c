@@ -24,10 +24,10 @@ static struct gguf_buf make_model(enum gguf_order order)
         {gguf_str_of("plain"), 2, dims, GGUF_I32, 0},
         {gguf_str_of("blocks"), 2, dims, GGUF_Q8_0, N_ELEMS * sizeof(int32_t)},
     };
-    struct gguf_outline outline = {
+    struct gguf_header_fields fields = {
         .version = 3, .order = order, .n_tensors = 2, .tensors = tensors};
     struct gguf_buf file = {0};
-    gguf_outline_encode(&outline, &file);
+    gguf_header_encode(&fields, &file);
     gguf_buf_grow(&file, gguf_round_up(file.n_bytes, GGUF_DEFAULT_ALIGNMENT) - file.n_bytes);
     for (int i = 0; i < N_ELEMS; i++)
         gguf_buf_put_uint(&file, i, sizeof(int32_t), order);
