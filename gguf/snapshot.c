@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "gguf/layout.h"
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/split.h"
 
 struct counted_snapshot {

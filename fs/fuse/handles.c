@@ -7,7 +7,7 @@
 #include "fs/fuse/ops.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/view/view.h"
 
 static int open_node(const struct fs_inode *inode, const struct fs_node *node, int flags,

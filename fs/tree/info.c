@@ -5,7 +5,7 @@
 
 #include "gguf/check/check.h"
 #include "gguf/layout.h"
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/store/store.h"
 #include "gguf/text/lines.h"
 #include "gguf/text/scalar.h"

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "gguf/keys.h"
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/store/store.h"
 
 static void put_line(struct gguf_buf *text, const char *label, struct gguf_str value)

@@ -5,7 +5,7 @@
 
 #include "gguf/keys.h"
 #include "gguf/layout.h"
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/split.h"
 
 #define USE_WHOLE "give it model.gguf of a mount, or a copy of that"

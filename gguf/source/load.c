@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "gguf/layout.h"
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/source/pieces.h"
 #include "gguf/source/sniff.h"
 #include "gguf/split.h"

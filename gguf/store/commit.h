@@ -5,7 +5,7 @@
 
 #include <sys/stat.h>
 
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/store/padded.h"
 #include "gguf/store/store.h"
 #include "gguf/view/view.h"

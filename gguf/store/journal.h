@@ -7,7 +7,7 @@
 #define GGUF_STORE_JOURNAL_H
 
 #include "gguf/header.h"
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 
 /* No header is shorter, and it lies within one sector, which a disk writes whole. */
 #define GGUF_MARKER_BYTES 24

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/store/record.h"
 
 #define VERSION 2

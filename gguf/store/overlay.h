@@ -2,7 +2,7 @@
 #ifndef GGUF_STORE_OVERLAY_H
 #define GGUF_STORE_OVERLAY_H
 
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/store/ledger.h"
 
 /* Open and read the overlay of this model. If `writable` it is locked, and a file that is missing

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/split.h"
 
 static int check_order(const struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 
 /* Elements decoded at a time: few reads, and the floats still fit the second-level cache. */
 #define DECODE_ELEMS 65536

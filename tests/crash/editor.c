@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/store/record.h"
 #include "gguf/store/store.h"
 

@@ -2,7 +2,7 @@
  * The input is the file, with its length before it, and then the journal's fields. */
 #include <assert.h>
 
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "gguf/store/journal.h"
 #include "gguf/store/record.h"
 #include "gguf/store/store.h"

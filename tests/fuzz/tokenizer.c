@@ -2,7 +2,7 @@
  * text. The input is a GGUF header, then the text. */
 #include <assert.h>
 
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 #include "infer/token/table.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);

@@ -1,5 +1,5 @@
 /* A run of bytes over one or more files on disk, with a lock around where its data starts. */
-#include "gguf/source/file.h"
+#include "gguf/source.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
