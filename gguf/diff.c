@@ -1,7 +1,9 @@
-/* Matching the keys of two headers by name, and their tensors by place. */
+/* Matching the keys of two headers by name, and their tensors by content. */
 #include "gguf/diff.h"
 
 #include <stdlib.h>
+
+#include "gguf/layout.h"
 
 #define MAX_SUMMARY_NAMES 4
 #define MAX_SUMMARY_NAME_BYTES 100
@@ -51,16 +53,14 @@ out:
     return rc;
 }
 
-/* Edits keep the tensors in order, and each at its place. */
+/* Edits keep the tensors in order. */
 static void compare_tensors(const struct comparison *comparison)
 {
     const struct gguf_header_fields *old = comparison->old, *new = comparison->new;
     size_t n_matched = 0;
     for (size_t i = 0; i < old->n_tensors; i++) {
         const struct gguf_tensor_info *was = &old->tensors[i], *now = &new->tensors[n_matched];
-        bool is_kept =
-            n_matched < new->n_tensors &&
-            now->offset == was->offset &&gguf_tensor_n_elements(now) == gguf_tensor_n_elements(was);
+        bool is_kept = n_matched < new->n_tensors &&gguf_layout_same_content(was, now);
         n_matched += is_kept;
         if (!is_kept)
             comparison->report(comparison->context,

@@ -2,6 +2,7 @@
 #include "gguf/layout.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tensor,
                                             uint64_t *n_bytes)
@@ -13,6 +14,26 @@ const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tenso
         return NULL;
     *n_bytes = gguf_tensor_n_elements(tensor) / type->block_elems * type->block_bytes;
     return type;
+}
+
+uint64_t gguf_layout_content_id(const struct gguf_tensor_info *tensor, uint64_t source_id)
+{
+    uint64_t place[] = {source_id, tensor->offset, tensor->type_id};
+    uint64_t seed = XXH64(place, sizeof place, 0);
+    return XXH64(tensor->dims, tensor->n_dims * sizeof *tensor->dims, seed);
+}
+
+bool gguf_layout_same_content(const struct gguf_tensor_info *a, const struct gguf_tensor_info *b)
+{
+    return a == b || gguf_layout_content_id(a, 0) == gguf_layout_content_id(b, 0);
+}
+
+bool gguf_layout_same_data(const struct gguf_header_fields *a, const struct gguf_header_fields *b)
+{
+    bool is_same = a->n_tensors == b->n_tensors;
+    for (size_t i = 0; is_same && i < a->n_tensors; i++)
+        is_same = gguf_layout_same_content(&a->tensors[i], &b->tensors[i]);
+    return is_same;
 }
 
 uint64_t gguf_layout_data_end(const struct gguf_header *header)

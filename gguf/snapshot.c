@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "gguf/layout.h"
-#include "gguf/source.h"
 #include "gguf/split.h"
 
 struct counted_snapshot {
@@ -21,7 +20,7 @@ static atomic_uint_fast64_t last_generation;
 
 static const char *shard_path(const struct gguf_snapshot *snapshot, size_t shard)
 {
-    return gguf_file_path(snapshot->shards[shard].file);
+    return snapshot->shards[shard].source->address;
 }
 
 static int take_shards(struct counted_snapshot *counted, const struct gguf_shard *shards,
@@ -35,7 +34,7 @@ static int take_shards(struct counted_snapshot *counted, const struct gguf_shard
     for (size_t i = 0; i < n_shards; i++)
         snapshot->shards[i] = (struct gguf_shard){
             .header = gguf_header_ref(shards[i].header),
-            .file = gguf_file_ref(shards[i].file),
+            .source = gguf_source_ref(shards[i].source),
             .stored = shards[i].stored ? gguf_header_ref(shards[i].stored) : NULL,
         };
 
@@ -48,9 +47,8 @@ static int take_shards(struct counted_snapshot *counted, const struct gguf_shard
 
     struct gguf_str padding = shards[0].odd_padding;
     uint64_t n_usual = first->data_offset - first->raw.n_bytes;
-    if (padding.bytes &&
-        (padding.n_bytes == n_usual ||
-         (padding.n_bytes < n_usual && gguf_file_data_size(shards[0].file) == 0))) {
+    if (padding.bytes && (padding.n_bytes == n_usual ||
+                          (padding.n_bytes < n_usual && shards[0].source->data_bytes == 0))) {
         gguf_buf_put(&counted->odd_padding, padding);
         snapshot->shards[0].odd_padding = gguf_buf_str(&counted->odd_padding);
     }
@@ -128,13 +126,13 @@ static int fail_cut(const struct gguf_shard *shard, const struct gguf_tensor *te
 {
     const struct gguf_header *header = shard->header;
     uint64_t end = GGUF_MAX(gguf_layout_data_end(header), tensor->info.offset + tensor->n_bytes);
-    uint64_t n_missing = gguf_round_up(end, header->alignment) - gguf_file_data_size(shard->file);
+    uint64_t n_missing = gguf_round_up(end, header->alignment) - shard->source->data_bytes;
     if (shard->odd_padding.bytes)
         n_missing += header->data_offset - header->raw.n_bytes - shard->odd_padding.n_bytes;
     return gguf_fail(err, -ENODATA,
                      "%s is cut short: %" PRIu64 " bytes are missing, starting with tensor %s; "
                      "resume or repeat the download, or mount it with -o salvage to read the rest",
-                     gguf_file_path(shard->file), n_missing, gguf_quote(tensor->info.name).text);
+                     shard->source->address, n_missing, gguf_quote(tensor->info.name).text);
 }
 
 static int take_shard_tensors(struct gguf_snapshot *snapshot, size_t index, bool salvage,
@@ -143,13 +141,16 @@ static int take_shard_tensors(struct gguf_snapshot *snapshot, size_t index, bool
     const struct gguf_shard *shard = &snapshot->shards[index];
     const struct gguf_header_fields *fields = &shard->header->fields;
     const struct gguf_header_fields *stored = shard->stored ? &shard->stored->fields : fields;
-    uint64_t data_bytes = gguf_file_data_size(shard->file);
+    uint64_t data_bytes = shard->source->data_bytes;
     uint64_t *offsets = NULL;
     int rc = 0;
     for (size_t i = 0; rc >= 0 && i < fields->n_tensors; i++) {
         struct gguf_tensor *tensor = &snapshot->tensors[snapshot->n_tensors++];
         tensor->info = fields->tensors[i];
         tensor->shard = index;
+        tensor->source = shard->source;
+        tensor->offset = tensor->info.offset;
+        tensor->content_id = gguf_layout_content_id(&tensor->info, shard->source->id);
         tensor->n_elements = gguf_tensor_n_elements(&tensor->info);
         tensor->type = gguf_layout_measure(&tensor->info, &tensor->n_bytes);
         if (!tensor->type && tensor->n_elements > 0) {
@@ -162,7 +163,7 @@ static int take_shard_tensors(struct gguf_snapshot *snapshot, size_t index, bool
         if (tensor->is_cut && !salvage)
             rc = fail_cut(shard, tensor, err);
     }
-    snapshot->whole.is_repacked |= stored->n_tensors != fields->n_tensors;
+    snapshot->whole.is_repacked |= !gguf_layout_same_data(stored, fields);
     free(offsets);
     return rc;
 }
@@ -180,7 +181,7 @@ static int fail_repeated(const struct gguf_snapshot *snapshot, const struct gguf
                      "the tensor %s is both in %s and in %s; download both from the same set, or "
                      "mount with -o salvage and rename one of them in tensors/",
                      name.text, shard_path(snapshot, first->shard),
-                     gguf_file_name(snapshot->shards[second->shard].file));
+                     gguf_source_name(snapshot->shards[second->shard].source));
 }
 
 static int take_tensors(struct counted_snapshot *counted, bool salvage, struct gguf_error *err)
@@ -232,7 +233,7 @@ static int lay_out_whole(struct gguf_snapshot *snapshot, uint64_t header_bytes,
     if (!whole->is_repacked) {
         bool keeps_padding = first->odd_padding.bytes && first->header->fields.version != 1;
         end = keeps_padding ? header_bytes + first->odd_padding.n_bytes : whole->data_offset;
-        end += gguf_file_data_size(first->file);
+        end += first->source->data_bytes;
     }
     whole->n_bytes = end;
     return 0;
@@ -262,11 +263,12 @@ int gguf_snapshot_new(const struct gguf_shard *shards, size_t n_shards, bool sal
     return 0;
 }
 
-static bool has_same_tensors(const struct gguf_snapshot *a, const struct gguf_snapshot *b)
+bool gguf_snapshot_same_tensors(const struct gguf_snapshot *a, const struct gguf_snapshot *b)
 {
     bool is_same = a->n_tensors == b->n_tensors;
     for (size_t i = 0; is_same && i < a->n_tensors; i++)
-        is_same = gguf_str_equal(a->tensors[i].info.name, b->tensors[i].info.name);
+        is_same = a->tensors[i].content_id == b->tensors[i].content_id &&
+                  gguf_str_equal(a->tensors[i].info.name, b->tensors[i].info.name);
     return is_same;
 }
 
@@ -278,7 +280,7 @@ void gguf_snapshot_date(struct gguf_snapshot *snapshot, const struct gguf_snapsh
         time = earlier->time + 1;
     snapshot->time = time;
     snapshot->tensors_time =
-        earlier && has_same_tensors(earlier, snapshot) ? earlier->tensors_time : time;
+        earlier && gguf_snapshot_same_tensors(earlier, snapshot) ? earlier->tensors_time : time;
     for (size_t i = 0; i < snapshot->n_keys; i++) {
         const struct gguf_key *key = &snapshot->keys[i];
         const struct gguf_key *was = earlier ? gguf_snapshot_key(earlier, key->name) : NULL;
@@ -301,7 +303,7 @@ void gguf_snapshot_unref(struct gguf_snapshot *snapshot)
     for (size_t i = 0; i < snapshot->n_shards; i++) {
         gguf_header_unref(snapshot->shards[i].header);
         gguf_header_unref(snapshot->shards[i].stored);
-        gguf_file_unref(snapshot->shards[i].file);
+        gguf_source_unref(snapshot->shards[i].source);
     }
     gguf_index_free(&counted->keys_by_name);
     gguf_index_free(&counted->tensors_by_name);
@@ -334,14 +336,11 @@ const struct gguf_value *gguf_snapshot_value(const struct gguf_snapshot *snapsho
     return key ? &key->value : NULL;
 }
 
-int gguf_snapshot_read(const struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,
-                       uint64_t offset, void *bytes, size_t n_bytes, struct gguf_error *err)
+int gguf_tensor_read(const struct gguf_tensor *tensor, uint64_t offset, void *bytes, size_t n_bytes,
+                     struct gguf_error *err)
 {
     if (offset > tensor->n_bytes || n_bytes > tensor->n_bytes - offset)
         return gguf_fail(err, -ERANGE, "a read runs past the end of tensor %s",
                          gguf_quote(tensor->info.name).text);
-    if (n_bytes == 0)
-        return 0;
-    return gguf_file_read(snapshot->shards[tensor->shard].file, tensor->info.offset + offset, bytes,
-                          n_bytes, err);
+    return gguf_source_read(tensor->source, tensor->offset + offset, bytes, n_bytes, err);
 }

@@ -5,14 +5,12 @@
 
 #include "gguf/blocks/types.h"
 #include "gguf/header.h"
-
-struct gguf_file;
+#include "gguf/source.h"
 
 struct gguf_shard {
     struct gguf_header *header; /* with edits applied: under an overlay, not the one on disk */
-    struct gguf_file *file;     /* reads are relative to the start of its tensor data */
-    /* Under an overlay, the header on disk, which knows the tensors that were removed. Else NULL.
-     */
+    struct gguf_source *source;
+    /* Under an overlay, the header on disk, which still has the removed tensors. Else NULL. */
     struct gguf_header *stored;
     /* What the file has between header and data, if that is not the usual zeros: a file without
      * tensors may have nothing. Else {0}, which is what a commit should leave. */
@@ -24,9 +22,13 @@ struct gguf_tensor {
     const struct gguf_type *type; /* NULL if unknown, or if rows are not whole blocks */
     uint64_t n_elements;
     uint64_t n_bytes; /* unpadded; with no type, the distance to the next tensor or the end */
-    /* While a model is open, the shard and info.offset identify a tensor's bytes, which never
-     * change. */
-    size_t shard;
+    size_t shard;     /* whose header lists it */
+    /* Where its bytes are. Only those who lay out a file look at info.offset. */
+    struct gguf_source *source;
+    uint64_t offset; /* within the source's data */
+    /* Tensors with equal ids have the same type, shape and bytes, in any snapshots of this process.
+     * Whatever keeps something of a tensor, such as packed weights, keeps it under this. */
+    uint64_t content_id;
     uint64_t whole_offset; /* from the start of the model as one file */
     bool is_cut;           /* the file ends before the tensor does; only under salvage */
 };
@@ -36,8 +38,7 @@ struct gguf_whole {
     uint64_t alignment;
     uint64_t data_offset;
     uint64_t n_bytes;
-    bool
-        is_repacked; /* tensors follow each other afresh, since shards merge or some were removed */
+    bool is_repacked; /* tensors get new offsets, since shards merge or the data was edited */
 };
 
 struct gguf_snapshot {
@@ -79,8 +80,11 @@ const struct gguf_tensor *gguf_snapshot_tensor(const struct gguf_snapshot *snaps
 const struct gguf_value *gguf_snapshot_value(const struct gguf_snapshot *snapshot,
                                              const char *name);
 
+/* Whether both have the same names for the same contents, in the same order. */
+bool gguf_snapshot_same_tensors(const struct gguf_snapshot *a, const struct gguf_snapshot *b);
+
 /* Read stored bytes, in the file's order, from `offset` within a tensor. All or an error. */
-int gguf_snapshot_read(const struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,
-                       uint64_t offset, void *bytes, size_t n_bytes, struct gguf_error *err);
+int gguf_tensor_read(const struct gguf_tensor *tensor, uint64_t offset, void *bytes, size_t n_bytes,
+                     struct gguf_error *err);
 
 #endif

@@ -1,63 +1,51 @@
-/* The bytes of one backing GGUF: a whole file, byte-cut pieces, or one part of shards that were
- * joined by cat. Counted; any thread may use it.
+/* The bytes of one GGUF file, wherever they lie. Counted; any thread may use a source.
  *
- * The object outlives edits: when the store moves the tensor data or replaces the file, offsets
- * from the start of the data keep meaning the same bytes. Descriptors are opened on demand and few
- * stay open, so thousands of files fit the usual limit. If another program cuts or overwrites the
- * file, or it must be reopened and is no longer the same one, reads fail with -EIO. */
-#ifndef GGUF_SOURCE_FILE_H
-#define GGUF_SOURCE_FILE_H
+ * A kind of source says how to read a range. Everything else is the same for all kinds, and is
+ * here: bounds, slices, and where the tensor data starts. Once the header is loaded, offsets count
+ * from that start. So they keep meaning the same bytes when the store grows the header and moves
+ * the data under open files. */
+#ifndef GGUF_SOURCE_H
+#define GGUF_SOURCE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
 
 #include "gguf/base/error.h"
 
-struct gguf_file;
+struct gguf_source;
+struct gguf_split;
 
-/* Open the concatenation of n_paths regular files, usually one. Symlinks are followed now and no
- * path is walked later, so a mount may cover the directory afterwards. Messages name the file. */
-int gguf_file_open(const char *const *paths, size_t n_paths, struct gguf_file **out,
-                   struct gguf_error *err);
-/* The n_bytes of `whole` from `start`, as a file of its own with the same name. */
-int gguf_file_slice(struct gguf_file *whole, uint64_t start, uint64_t n_bytes,
-                    struct gguf_file **out, struct gguf_error *err);
-struct gguf_file *gguf_file_ref(struct gguf_file *file);
-void gguf_file_unref(struct gguf_file *file);
-
-/* The first path as it was given, and its last component. */
-const char *gguf_file_path(const struct gguf_file *file);
-const char *gguf_file_name(const struct gguf_file *file);
-size_t gguf_file_n_pieces(const struct gguf_file *file);
-bool gguf_file_is_slice(const struct gguf_file *file);
-
-/* For loading only, since edits change the header and the size. The read is a gguf_read_fn. */
-uint64_t gguf_file_size(struct gguf_file *file);
-int gguf_file_read_absolute(void *file, uint64_t offset, void *bytes, size_t n_bytes,
-                            struct gguf_error *err);
-/* Say where the data starts, once, after parsing the header. It may lie past the end. */
-void gguf_file_set_data_offset(struct gguf_file *file, uint64_t data_offset);
-
-/* From the start of the data to the end of the file; it never changes. */
-uint64_t gguf_file_data_size(const struct gguf_file *file);
-/* Read from `offset` within the data: all of it, or -EIO. It may wait a moment for a commit. */
-int gguf_file_read(struct gguf_file *file, uint64_t offset, void *bytes, size_t n_bytes,
-                   struct gguf_error *err);
-
-/* Data as a place on disk, for splice. Commits wait for it, so unpin soon, and do not use the file
- * in any other way in between. */
+/* Bytes as a place on disk, for splice. */
 struct gguf_pin {
     int fd;
     uint64_t file_offset;
-    struct gguf_backing *backing; /* private */
+    void (*release)(void *holder);
+    void *holder;
 };
-/* Pin n_bytes from `offset` within the data, having checked that the file is unchanged.
- * Fails with -ENOTSUP if they are not one run of one file: read them instead. */
-int gguf_file_pin(struct gguf_file *file, uint64_t offset, size_t n_bytes, struct gguf_pin *span,
-                  struct gguf_error *err);
-void gguf_file_unpin(struct gguf_file *file, struct gguf_pin *span);
 
-/* The rest is for the store. */
+/* Offsets here are from the start of the file, and within it. Messages name the file. */
+struct gguf_source_kind {
+    int (*open)(const char *address, struct gguf_source **out, struct gguf_error *err);
+    /* Release the source, which starts the kind's own struct, and that struct. */
+    void (*free)(struct gguf_source *source);
+    /* All of the range, as it was when the source was opened. -EIO says that those bytes are gone
+     * for good: the store then loads the model anew, or stops writing. A failure that may pass
+     * needs another code, which only reaches the reader. */
+    int (*read)(struct gguf_source *source, uint64_t offset, void *bytes, size_t n_bytes,
+                struct gguf_error *err);
+    /* Write the address of shard `index` of the set in which the source is `own`, and return
+     * whether it exists. Write nothing if the source's name does not lead to the others. */
+    bool (*find_shard)(const struct gguf_source *source, const struct gguf_split *own,
+                       uint64_t index, struct gguf_buf *address);
 
-/* The file on disk, or the first piece. */
-struct gguf_backing *gguf_file_backing(const struct gguf_file *file);
+    /* The rest are optional. */
+
+    /* Fails with -ENOTSUP unless the range is one run of one file on disk. */
+    int (*pin)(struct gguf_source *source, uint64_t offset, size_t n_bytes, struct gguf_pin *pin,
+               struct gguf_error *err);
+    /* The model goes on past the end: fail with the cause, or return 0 to leave it at that. */
+    int (*explain_cut)(const struct gguf_source *source, bool salvages, struct gguf_error *err);
+};
 
 /* Where the data lies. A shift that was cut off leaves its first n_early_bytes at early_offset,
  * and the rest where it would be if the data began at `offset`. */
@@ -66,12 +54,63 @@ struct gguf_placement {
     uint64_t n_early_bytes;
     uint64_t early_offset;
 };
-/* In place of gguf_file_set_data_offset, for a file whose size does not tell. */
-void gguf_file_set_data(struct gguf_file *file, struct gguf_placement placement, uint64_t n_bytes);
-struct gguf_placement gguf_file_placement(const struct gguf_file *file);
+
+struct gguf_source {
+    /* The kind sets these as it opens the source, and keeps the strings alive. */
+    const struct gguf_source_kind *kind;
+    const char *address;   /* for messages: as it was given, or that of the first piece */
+    const char *canonical; /* the same from any folder and through any link */
+    uint64_t n_bytes;      /* this and the time are as they were then */
+    int64_t time;          /* in nanoseconds since 1970 */
+    size_t n_pieces;       /* more than 1 if it was cut at arbitrary bytes */
+    /* Why no commit may write it, going on from its address: "is shards joined by cat". NULL only
+     * for one whole local file. */
+    const char *why_unwritable;
+
+    uint64_t id; /* different for every source of this process */
+    bool is_slice;
+    uint64_t data_bytes; /* from the start of the data to the end; no edit changes it */
+
+    atomic_size_t n_references;
+    pthread_rwlock_t lock;
+    struct gguf_placement placement; /* the one thread that commits may read it without the lock */
+};
+
+/* For kinds: set up the fields that are not theirs, with one reference. */
+void gguf_source_init(struct gguf_source *source);
+struct gguf_source *gguf_source_ref(struct gguf_source *source);
+void gguf_source_unref(struct gguf_source *source);
+
+/* The last component of the address. */
+const char *gguf_source_name(const struct gguf_source *source);
+
+/* Read from `offset` within the data: all of it, or fail. It may wait a moment for a commit. */
+int gguf_source_read(struct gguf_source *source, uint64_t offset, void *bytes, size_t n_bytes,
+                     struct gguf_error *err);
+/* Pin n_bytes from `offset` within the data. After -ENOTSUP, read them instead. Commits wait for a
+ * pin, so unpin soon, and do not use the source in any other way in between. */
+int gguf_source_pin(struct gguf_source *source, uint64_t offset, size_t n_bytes,
+                    struct gguf_pin *pin, struct gguf_error *err);
+void gguf_source_unpin(struct gguf_source *source, struct gguf_pin *pin);
+
+/* ---- For loading only, since edits change the header and the size ---- */
+
+/* A gguf_read_fn. */
+int gguf_source_read_absolute(void *source, uint64_t offset, void *bytes, size_t n_bytes,
+                              struct gguf_error *err);
+/* One of the shards that cat joined into `whole`, as a source of its own with the same name. */
+int gguf_source_slice(struct gguf_source *whole, uint64_t start, uint64_t n_bytes,
+                      struct gguf_source **out, struct gguf_error *err);
+/* Say where the data starts, once, after parsing the header. It may lie past the end. */
+void gguf_source_set_data_offset(struct gguf_source *source, uint64_t data_offset);
+/* The same for a file whose size does not tell how much data it has. */
+void gguf_source_set_data(struct gguf_source *source, struct gguf_placement placement,
+                          uint64_t n_bytes);
+
+/* ---- For commits ---- */
 
 /* Wait for the readers and keep new ones out; then let them in, with the data at `placement`. */
-void gguf_file_pause(struct gguf_file *file);
-void gguf_file_resume(struct gguf_file *file, struct gguf_placement placement);
+void gguf_source_pause(struct gguf_source *source);
+void gguf_source_resume(struct gguf_source *source, struct gguf_placement placement);
 
 #endif

@@ -97,8 +97,8 @@ static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t of
 {
     uint64_t data_offset;
     struct gguf_pin span;
-    struct gguf_file *file = gguf_view_locate(view, offset, n_bytes, &data_offset);
-    int rc = file ? gguf_file_pin(file, data_offset, n_bytes, &span, err) : -ENOTSUP;
+    struct gguf_source *file = gguf_view_locate(view, offset, n_bytes, &data_offset);
+    int rc = file ? gguf_source_pin(file, data_offset, n_bytes, &span, err) : -ENOTSUP;
     if (rc < 0)
         return rc;
     struct fuse_bufvec source = FUSE_BUFVEC_INIT(n_bytes);
@@ -106,7 +106,7 @@ static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t of
     source.buf[0].fd = span.fd;
     source.buf[0].pos = (off_t)span.file_offset;
     fuse_reply_data(req, &source, 0);
-    gguf_file_unpin(file, &span);
+    gguf_source_unpin(file, &span);
     return 0;
 }
 

@@ -41,7 +41,7 @@ static int render_tensors(const struct fs_node *node, struct gguf_buf *text, str
         gguf_layout_put_shape(text, &tensor->info);
         gguf_buf_printf(text, "\t%" PRIu64 "\t%" PRIu64 "\t", tensor->n_bytes,
                         tensor->whole_offset);
-        put_cell(text, gguf_str_of(gguf_file_name(snapshot->shards[tensor->shard].file)));
+        put_cell(text, gguf_str_of(gguf_source_name(tensor->source)));
         gguf_buf_putc(text, '\n');
     }
     return gguf_buf_check(text, err);

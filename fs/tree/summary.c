@@ -50,13 +50,13 @@ static void put_weights(struct gguf_buf *text, const struct gguf_snapshot *snaps
 static void put_files(struct gguf_buf *text, const struct gguf_snapshot *snapshot)
 {
     const struct gguf_shard *first = &snapshot->shards[0];
-    put_line(text, "file", gguf_str_of(gguf_file_name(first->file)));
+    put_line(text, "file", gguf_str_of(gguf_source_name(first->source)));
     gguf_buf_printf(text, "size: %" PRIu64 " bytes\n", snapshot->whole.n_bytes);
     gguf_buf_printf(text, "shards: %zu\n", snapshot->n_shards);
     if (snapshot->n_missing_shards > 0)
         gguf_buf_printf(text, "missing shards: %zu\n", snapshot->n_missing_shards);
-    if (gguf_file_n_pieces(first->file) > 1)
-        gguf_buf_printf(text, "pieces: %zu\n", gguf_file_n_pieces(first->file));
+    if (first->source->n_pieces > 1)
+        gguf_buf_printf(text, "pieces: %zu\n", first->source->n_pieces);
     gguf_buf_printf(text, "version: %" PRIu32 "\n",
                     (first->stored ? first->stored : first->header)->fields.version);
     gguf_buf_printf(text, "byte order: %s-endian\n",

@@ -1,6 +1,5 @@
 /* tensors/ and npy/: a file for each tensor, raw or for numpy. */
 #include <inttypes.h>
-#include <xxhash.h>
 
 #include "fs/tree/views.h"
 #include "fs/tree/walk.h"
@@ -43,10 +42,7 @@ static int open_npy(const struct fs_node *node, struct gguf_view **view, struct 
 /* It outlasts edits of keys, and so does what the kernel has cached. */
 static uint64_t identify(const struct fs_node *node)
 {
-    const struct gguf_tensor *tensor = tensor_of(node);
-    const struct gguf_tensor_info *info = &tensor->info;
-    uint64_t place[] = {tensor->shard, info->offset, info->type_id};
-    return XXH64(info->dims, info->n_dims * sizeof *info->dims, XXH64(place, sizeof place, 0));
+    return tensor_of(node)->content_id;
 }
 
 static int64_t time_of(const struct fs_node *node)

@@ -12,7 +12,7 @@
 
 static struct gguf_quoted file_name(const struct gguf_shard *shard)
 {
-    return gguf_quote(gguf_str_of(gguf_file_name(shard->file)));
+    return gguf_quote(gguf_str_of(gguf_source_name(shard->source)));
 }
 
 static void check_format(const struct gguf_exam *exam, const struct gguf_header_fields *fields)
@@ -63,7 +63,7 @@ static void check_layout_keys(const struct gguf_exam *exam, const struct gguf_sh
 static void check_length(const struct gguf_exam *exam, const struct gguf_shard *shard)
 {
     uint64_t n_needed = gguf_layout_data_end(shard->header);
-    uint64_t n_present = gguf_file_data_size(shard->file);
+    uint64_t n_present = shard->source->data_bytes;
     if (n_present < n_needed)
         gguf_exam_error(
             exam, "%s is cut short: %" PRIu64 " bytes are missing; resume or repeat the download",
@@ -93,7 +93,7 @@ static void check_shard_conventions(const struct gguf_exam *exam)
     for (size_t i = 0; i < snapshot->n_shards; i++) {
         char suffix[64];
         snprintf(suffix, sizeof suffix, "-%05zu-of-%05zu.gguf", i + 1, snapshot->n_shards);
-        if (!gguf_str_ends(gguf_str_of(gguf_file_name(snapshot->shards[i].file)), suffix))
+        if (!gguf_str_ends(gguf_str_of(gguf_source_name(snapshot->shards[i].source)), suffix))
             gguf_tally_add(&odd_names, i);
         if (!has_split_keys(&snapshot->shards[i]))
             gguf_tally_add(&odd_keys, i);
@@ -122,7 +122,7 @@ static void report_missing_shards(const struct gguf_exam *exam)
         missing.first++;
     struct gguf_shard_name name;
     struct gguf_buf path = {0};
-    if (gguf_shard_name_parse(gguf_file_name(snapshot->shards[0].file), &name))
+    if (gguf_shard_name_parse(gguf_source_name(snapshot->shards[0].source), &name))
         gguf_shard_name_format(&name, missing.first, &path);
     gguf_exam_error(
         exam, "shard %zu of %zu%s%s%s is missing; download it into the folder of the others",
@@ -140,7 +140,7 @@ void gguf_check_files(const struct gguf_exam *exam)
     for (size_t i = 0; i < snapshot->n_shards; i++) {
         check_length(exam, &snapshot->shards[i]);
         check_layout_keys(exam, &snapshot->shards[i]);
-        n_pieces += gguf_file_n_pieces(snapshot->shards[i].file);
+        n_pieces += snapshot->shards[i].source->n_pieces;
     }
     if (snapshot->n_missing_shards > 0)
         report_missing_shards(exam);
@@ -148,7 +148,7 @@ void gguf_check_files(const struct gguf_exam *exam)
         gguf_exam_error(exam,
                         "the model is cut into %zu pieces, which llama.cpp cannot join; " USE_WHOLE,
                         n_pieces);
-    else if (gguf_file_is_slice(first->file))
+    else if (first->source->is_slice)
         gguf_exam_error(exam,
                         "%s is %zu shards joined by cat, which llama.cpp cannot read; " USE_WHOLE,
                         file_name(first).text, snapshot->n_shards);

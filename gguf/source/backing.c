@@ -34,7 +34,6 @@ struct gguf_backing {
     struct folder *folder;
     /* Under table_lock. */
     TAILQ_ENTRY(gguf_backing) idle_link;
-    size_t n_references;
     size_t n_users;
     int fd;
     /* Under stamp_lock. */
@@ -111,24 +110,16 @@ int gguf_backing_open(const char *path, struct gguf_backing **out, struct gguf_e
     struct gguf_backing *backing = malloc(sizeof *backing);
     if (!backing)
         return gguf_fail_memory(err);
-    *backing = (struct gguf_backing){.n_references = 1, .n_users = 1, .fd = -1};
+    *backing = (struct gguf_backing){.n_users = 1, .fd = -1};
     pthread_mutex_init(&backing->stamp_lock, NULL);
     int rc = locate(backing, path, err);
     if (rc < 0) {
-        gguf_backing_unref(backing);
+        gguf_backing_close(backing);
         return rc;
     }
     gguf_backing_release(backing);
     *out = backing;
     return 0;
-}
-
-struct gguf_backing *gguf_backing_ref(struct gguf_backing *backing)
-{
-    pthread_mutex_lock(&table_lock);
-    backing->n_references++;
-    pthread_mutex_unlock(&table_lock);
-    return backing;
 }
 
 static void leave_idle(struct gguf_backing *backing)
@@ -139,22 +130,18 @@ static void leave_idle(struct gguf_backing *backing)
     }
 }
 
-void gguf_backing_unref(struct gguf_backing *backing)
+void gguf_backing_close(struct gguf_backing *backing)
 {
     if (!backing)
         return;
     pthread_mutex_lock(&table_lock);
-    bool is_last = --backing->n_references == 0;
-    if (is_last)
-        leave_idle(backing);
-    if (is_last && backing->folder && --backing->folder->n_references == 0) {
+    leave_idle(backing);
+    if (backing->folder && --backing->folder->n_references == 0) {
         LIST_REMOVE(backing->folder, link);
         close(backing->folder->fd);
         free(backing->folder);
     }
     pthread_mutex_unlock(&table_lock);
-    if (!is_last)
-        return;
     if (backing->fd >= 0)
         close(backing->fd);
     pthread_mutex_destroy(&backing->stamp_lock);

@@ -1,5 +1,5 @@
 /* One regular file on disk, known by its real folder and name, and by a stamp (identity, size and
- * time) that tells whether another program has changed it. Counted; any thread may use it.
+ * time) that tells whether another program has changed it. Any thread may use it.
  * Its descriptor is opened on demand, and only a few idle ones stay open in the process. */
 #ifndef GGUF_SOURCE_BACKING_H
 #define GGUF_SOURCE_BACKING_H
@@ -12,8 +12,7 @@ struct gguf_backing;
 
 /* Follows symlinks now, and walks no path later. */
 int gguf_backing_open(const char *path, struct gguf_backing **out, struct gguf_error *err);
-struct gguf_backing *gguf_backing_ref(struct gguf_backing *backing);
-void gguf_backing_unref(struct gguf_backing *backing);
+void gguf_backing_close(struct gguf_backing *backing);
 
 /* Absolute and without symlinks; its last component; an O_PATH descriptor of the rest. */
 const char *gguf_backing_path(const struct gguf_backing *backing);

@@ -1,15 +1,16 @@
-/* From any path to a model: one file, any shard of a set, any byte-cut piece, or shards that were
+/* From an address to a model: one file, any shard of a set, any byte-cut piece, or shards that were
  * joined by cat. Only headers are read. Messages name the file at fault. */
 #ifndef GGUF_SOURCE_LOAD_H
 #define GGUF_SOURCE_LOAD_H
 
 #include "gguf/snapshot.h"
 
-/* Given a file that was just opened, produce its header and set its data offset. */
-typedef int gguf_load_fn(void *context, struct gguf_file *file, struct gguf_header **out,
+/* Given a source that was just opened, produce its header and set its data offset. */
+typedef int gguf_load_fn(void *context, struct gguf_source *source, struct gguf_header **out,
                          struct gguf_error *err);
 
 struct gguf_load_options {
+    const struct gguf_source_kind *kind; /* NULL for local files */
     /* Allow repeated names, cut tensors, and missing shards other than the first. */
     bool salvage;
     /* Optional. Called once for each file, in no set order, in place of gguf_load_header, so that
@@ -19,7 +20,7 @@ struct gguf_load_options {
 };
 
 /* The usual way to do that. It says what a file that is not GGUF is. */
-int gguf_load_header(struct gguf_file *file, struct gguf_header **out, struct gguf_error *err);
+int gguf_load_header(struct gguf_source *source, struct gguf_header **out, struct gguf_error *err);
 
 /* The model's files, in order, checked to belong together but not yet for what
  * gguf_snapshot_new refuses, which an overlay may mend. */

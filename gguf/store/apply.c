@@ -7,10 +7,9 @@
  *
  * The model is written by a second store, which shares the first one's files and lasts only for
  * that commit. */
-#include "gguf/store/commit.h"
+#include "gguf/layout.h"
 #include "gguf/store/overlay.h"
 #include "gguf/store/record.h"
-#include "gguf/store/state.h"
 #include "gguf/view/export.h"
 
 /* How the model's history knows the step that applied this record. */
@@ -24,8 +23,7 @@ static int rebase(struct gguf_store *store, const struct gguf_store *model,
                   struct gguf_ledger *ledger, struct gguf_error *err)
 {
     struct gguf_snapshot *original = gguf_snapshot_ref(model->snapshot), *snapshot = NULL;
-    int rc = gguf_store_apply_bases(store, ledger, original->shards, original->n_shards, true,
-                                    &snapshot, err);
+    int rc = gguf_overlay_snapshot(store, ledger, original, true, &snapshot, err);
     if (rc >= 0) {
         gguf_snapshot_date(snapshot, store->snapshot, original->time);
         pthread_mutex_lock(&store->lock);
@@ -100,7 +98,7 @@ static int apply_data(struct gguf_store *store, struct gguf_store *model, struct
     struct gguf_snapshot *snapshot = store->snapshot;
     struct gguf_view *view = NULL;
     struct gguf_commit commit;
-    int rc = gguf_commit_begin(&commit, snapshot->shards[0].file, err);
+    int rc = gguf_commit_begin(&commit, snapshot->shards[0].source, err);
     commit.on_progress = gguf_store_show_progress;
     commit.progress_context = store;
     if (rc >= 0)
@@ -122,7 +120,7 @@ static int apply_data(struct gguf_store *store, struct gguf_store *model, struct
 
 static int apply_locked(struct gguf_store *store, struct gguf_error *err)
 {
-    if (!store->overlay)
+    if (store->backend != &gguf_overlay_backend)
         return gguf_fail(err, -ENOENT,
                          "there is no overlay to apply; name it with -o overlay=FILE, without "
                          "which every save goes straight into the model");
@@ -130,7 +128,9 @@ static int apply_locked(struct gguf_store *store, struct gguf_error *err)
     int rc = gguf_store_check_writable(store, err);
     if (rc < 0 || bases.count == 0)
         return rc;
-    bool moves_data = store->snapshot->n_tensors != store->original->n_tensors;
+    size_t shard = bases.items[0].shard;
+    bool moves_data = !gguf_layout_same_data(&store->original->shards[shard].header->fields,
+                                             &store->snapshot->shards[shard].header->fields);
     if (bases.count > 1 || (moves_data && store->snapshot->is_split))
         return gguf_fail(err, -EPERM,
                          "these edits change several shards, which cannot be written at "
@@ -138,8 +138,7 @@ static int apply_locked(struct gguf_store *store, struct gguf_error *err)
     struct gguf_store *model = NULL;
     rc = gguf_store_open_under(store, &model, err);
     if (rc >= 0)
-        rc = moves_data ? apply_data(store, model, err)
-                        : apply_header(store, model, bases.items[0].shard, err);
+        rc = moves_data ? apply_data(store, model, err) : apply_header(store, model, shard, err);
     close_model(store, model);
     return rc;
 }

@@ -19,7 +19,8 @@ struct gguf_edit {
 
 /* Whether the shard would be any different. */
 bool gguf_edit_changes(const struct gguf_edit *edit, size_t shard);
-bool gguf_edit_removes_tensors(const struct gguf_edit *edit);
+/* Whether the tensors would differ in more than their names. */
+bool gguf_edit_changes_data(const struct gguf_edit *edit);
 
 /* The shard's header with the changes, its hidden keys (__SPARE, split.*) kept among the others.
  * *keys is the array of fields->keys, with room for one more; the caller frees it. */

@@ -1,12 +1,13 @@
 /* Choosing the way of a commit, and sizing __SPARE for it. */
 #include "gguf/store/commit.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/source/backing.h"
+#include "gguf/source/local.h"
 #include "gguf/store/journal.h"
 
 /* A copy is dear, so it leaves room for any chat template. */
@@ -15,9 +16,9 @@
 #define MAX_BLOCK_BYTES (1 << 16)
 #define MAX_STEP_BYTES ((uint64_t)1 << 24)
 
-int gguf_commit_begin(struct gguf_commit *commit, struct gguf_file *file, struct gguf_error *err)
+int gguf_commit_begin(struct gguf_commit *commit, struct gguf_source *file, struct gguf_error *err)
 {
-    struct gguf_backing *backing = gguf_file_backing(file);
+    struct gguf_backing *backing = gguf_local_backing(file);
     *commit = (struct gguf_commit){.file = file,
                                    .backing = backing,
                                    .path = gguf_backing_path(backing),
@@ -53,6 +54,18 @@ int gguf_commit_fail(const struct gguf_commit *commit, const char *what, struct 
                      is_full ? "free some space" : "check its folder and its disk");
 }
 
+int gguf_commit_check_access(struct gguf_source *file, const char *remedy, struct gguf_error *err)
+{
+    struct gguf_backing *backing = gguf_local_backing(file);
+    int folder = gguf_backing_folder(backing);
+    bool may_write = faccessat(folder, gguf_backing_name(backing), W_OK, AT_EACCESS) == 0;
+    if (may_write && faccessat(folder, ".", W_OK, AT_EACCESS) == 0)
+        return 0;
+    return gguf_fail(err, -EROFS, "%s%s cannot be written (%s); %s",
+                     may_write ? "the folder of " : "", gguf_backing_path(backing), strerror(errno),
+                     remedy);
+}
+
 int gguf_commit_check_space(struct gguf_backing *backing, uint64_t n_bytes, struct gguf_error *err)
 {
     struct statfs system;
@@ -71,7 +84,7 @@ int gguf_commit_check_space(struct gguf_backing *backing, uint64_t n_bytes, stru
 int gguf_commit_read_header(struct gguf_commit *commit, struct gguf_header *header,
                             struct gguf_padded_header *out, struct gguf_error *err)
 {
-    size_t n_bytes = gguf_file_placement(commit->file).offset, n_raw = header->raw.n_bytes;
+    size_t n_bytes = commit->file->placement.offset, n_raw = header->raw.n_bytes;
     char *bytes = gguf_buf_grow(&commit->old_bytes, n_bytes);
     if (!bytes)
         return gguf_fail_memory(err);
@@ -115,7 +128,7 @@ int gguf_commit_fit(struct gguf_commit *commit, const struct gguf_header_fields 
     bool fits_bare = gguf_round_up(bare, alignment) == offset;
     bool fits_spared = least <= offset && offset % alignment == 0;
     /* Without data there is nothing to keep in its place. */
-    bool wants_spare = spare > 0 && gguf_file_data_size(commit->file) > 0;
+    bool wants_spare = spare > 0 && commit->file->data_bytes > 0;
     if (fits_spared && (has_spare || (wants_spare && !fits_bare)))
         return gguf_padded_encode_spare(fields, offset, out, err);
     if (fits_bare || !wants_spare)
@@ -131,7 +144,7 @@ static enum gguf_way choose_way(struct gguf_commit *commit, uint64_t new_bytes)
     uint64_t old_bytes = commit->old_bytes.n_bytes;
     if (new_bytes == old_bytes && commit->status.st_nlink == 1)
         return GGUF_WAY_IN_PLACE;
-    if (gguf_file_data_size(commit->file) == 0)
+    if (commit->file->data_bytes == 0)
         commit->progress.reason = "the file is only a header";
     else if (new_bytes % commit->block_bytes != old_bytes % commit->block_bytes)
         commit->progress.reason = "the data has to move by a part of a block";
@@ -161,7 +174,7 @@ int gguf_commit_write(struct gguf_commit *commit, const struct gguf_padded_heade
     return rc;
 }
 
-void gguf_commit_sweep(struct gguf_file *file)
+void gguf_commit_sweep(struct gguf_source *file)
 {
     struct gguf_commit commit;
     if (gguf_commit_begin(&commit, file, NULL) >= 0) {

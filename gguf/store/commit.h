@@ -1,5 +1,10 @@
-/* Giving one file a new padded header, by the cheapest way that is safe. The caller holds the lock.
- */
+/* Giving one local file a new padded header, by the cheapest way that is safe.
+ *
+ * The header comes first in the file, so one of another size moves all the data. There are four
+ * ways, cheapest first: in place, if __SPARE makes up the difference; clone, into a new file that
+ * shares the data's blocks; shift, where the file system can insert or remove blocks; and rewrite,
+ * a full copy. The first and third change the file itself, under a journal. The others rename a
+ * new file over it. The caller holds the lock. */
 #ifndef GGUF_STORE_COMMIT_H
 #define GGUF_STORE_COMMIT_H
 
@@ -11,7 +16,7 @@
 #include "gguf/view/view.h"
 
 struct gguf_commit {
-    struct gguf_file *file;
+    struct gguf_source *file;
     struct gguf_backing *backing;
     const char *path;
     int fd, folder;
@@ -30,7 +35,7 @@ struct gguf_commit {
 };
 
 /* Fails with -ESTALE if the file has changed. End it in any case. */
-int gguf_commit_begin(struct gguf_commit *commit, struct gguf_file *file, struct gguf_error *err);
+int gguf_commit_begin(struct gguf_commit *commit, struct gguf_source *file, struct gguf_error *err);
 void gguf_commit_end(struct gguf_commit *commit);
 
 /* Read the padded header on disk, which must have this header. */
@@ -49,9 +54,11 @@ int gguf_commit_supersede(struct gguf_commit *commit, const struct gguf_view *mo
                           uint64_t data_offset, struct gguf_error *err);
 
 /* Finish on disk an edit that was interrupted, if there is one. */
-int gguf_commit_recover(struct gguf_file *file, struct gguf_error *err);
+int gguf_commit_recover(struct gguf_source *file, struct gguf_error *err);
 /* Remove what a crash left beside a file that holds no interrupted edit. */
-void gguf_commit_sweep(struct gguf_file *file);
+void gguf_commit_sweep(struct gguf_source *file);
+/* -EROFS, with the remedy, unless this user may write both the file and its folder. */
+int gguf_commit_check_access(struct gguf_source *file, const char *remedy, struct gguf_error *err);
 /* -ENOSPC unless the file's folder has room for n_bytes. */
 int gguf_commit_check_space(struct gguf_backing *backing, uint64_t n_bytes, struct gguf_error *err);
 

@@ -1,6 +1,7 @@
 /* Gathering changes to keys and tensor names, and guarding the keys that describe the layout. */
 #include <stdlib.h>
 
+#include "gguf/layout.h"
 #include "gguf/split.h"
 #include "gguf/store/changes.h"
 
@@ -329,22 +330,28 @@ static bool changes_keys(const struct gguf_edit *edit)
     return differs;
 }
 
+static bool changes_data(const struct gguf_edit *edit, size_t shard)
+{
+    struct gguf_header_fields new = edited_tensors(edit, shard);
+    return !gguf_layout_same_data(&edit->base->shards[shard].header->fields, &new);
+}
+
 bool gguf_edit_changes(const struct gguf_edit *edit, size_t shard)
 {
-    const struct gguf_header_fields *old = &edit->base->shards[shard].header->fields;
-    struct gguf_header_fields new = edited_tensors(edit, shard);
-    bool differs = new.n_tensors != old->n_tensors || (shard == 0 && changes_keys(edit));
-    for (size_t i = 0; !differs && new.tensors != old->tensors &&i < new.n_tensors; i++)
-        differs = !gguf_str_equal(new.tensors[i].name, old->tensors[i].name);
+    const struct gguf_tensor_info *old = edit->base->shards[shard].header->fields.tensors;
+    const struct gguf_shard_edit *edited = &edit->shards[shard];
+    bool differs = changes_data(edit, shard) || (shard == 0 && changes_keys(edit));
+    for (size_t i = 0; !differs && i < edited->n_tensors; i++)
+        differs = !gguf_str_equal(edited->tensors[i].name, old[i].name);
     return differs;
 }
 
-bool gguf_edit_removes_tensors(const struct gguf_edit *edit)
+bool gguf_edit_changes_data(const struct gguf_edit *edit)
 {
-    size_t n_tensors = 0;
-    for (size_t i = 0; i < edit->base->n_shards; i++)
-        n_tensors += edited_tensors(edit, i).n_tensors;
-    return n_tensors < edit->base->n_tensors;
+    bool differs = false;
+    for (size_t i = 0; !differs && i < edit->base->n_shards; i++)
+        differs = changes_data(edit, i);
+    return differs;
 }
 
 static bool is_hidden(const struct gguf_snapshot *snapshot, struct gguf_str name)

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/source/backing.h"
+#include "gguf/source/local.h"
 #include "gguf/store/record.h"
 
 #define JOURNAL_MAGIC "ggufs-jn"
@@ -57,14 +57,14 @@ struct gguf_side_name gguf_side_copy(uint64_t owner)
     return side_name(owner, "copy");
 }
 
-int gguf_journal_hash_data(struct gguf_file *file, uint64_t *out, struct gguf_error *err)
+int gguf_journal_hash_data(struct gguf_source *file, uint64_t *out, struct gguf_error *err)
 {
     char edges[2 * EDGE_BYTES];
-    uint64_t data_bytes = gguf_file_data_size(file);
+    uint64_t data_bytes = file->data_bytes;
     size_t n_bytes = GGUF_MIN(data_bytes, EDGE_BYTES);
-    int rc = gguf_file_read(file, 0, edges, n_bytes, err);
+    int rc = gguf_source_read(file, 0, edges, n_bytes, err);
     if (rc >= 0)
-        rc = gguf_file_read(file, data_bytes - n_bytes, edges + n_bytes, n_bytes, err);
+        rc = gguf_source_read(file, data_bytes - n_bytes, edges + n_bytes, n_bytes, err);
     if (rc >= 0)
         *out = gguf_hash((struct gguf_str){edges, 2 * n_bytes}, 0);
     return rc;
@@ -218,7 +218,7 @@ static int rebuild_header(int fd, struct gguf_recovery *out)
     return gguf_hash(gguf_buf_str(&out->padded), 0) == journal->old_hash ? 0 : -EBADMSG;
 }
 
-static int rebuild(struct gguf_file *file, int fd, struct gguf_recovery *out,
+static int rebuild(struct gguf_source *file, int fd, struct gguf_recovery *out,
                    struct gguf_error *err)
 {
     const struct gguf_journal *journal = &out->journal;
@@ -231,7 +231,7 @@ static int rebuild(struct gguf_file *file, int fd, struct gguf_recovery *out,
     if (rc >= 0)
         rc = gguf_header_parse(gguf_buf_str(&out->padded), &out->header, NULL);
     if (rc >= 0) {
-        gguf_file_set_data(file, out->outcome.placement, journal->data_bytes);
+        gguf_source_set_data(file, out->outcome.placement, journal->data_bytes);
         rc = gguf_journal_hash_data(file, &data_hash, NULL);
     }
     if (rc == -ENOMEM)
@@ -242,10 +242,10 @@ static int rebuild(struct gguf_file *file, int fd, struct gguf_recovery *out,
     return 0;
 }
 
-static int inspect(struct gguf_file *file, int fd, struct gguf_recovery *out,
+static int inspect(struct gguf_source *file, int fd, struct gguf_recovery *out,
                    struct gguf_error *err)
 {
-    struct gguf_backing *backing = gguf_file_backing(file);
+    struct gguf_backing *backing = gguf_local_backing(file);
     struct gguf_marker start;
     struct gguf_error cause;
     if (gguf_io_read(fd, 0, start.bytes, sizeof start.bytes) < 0)
@@ -268,12 +268,12 @@ static int inspect(struct gguf_file *file, int fd, struct gguf_recovery *out,
     return gguf_fail(err, rc,
                      "%s holds an interrupted edit, and its journal %s %s; put that file, from the "
                      "folder where the model was edited, beside it, or move the model back",
-                     gguf_file_path(file), gguf_side_journal(owner).text, cause.message);
+                     file->address, gguf_side_journal(owner).text, cause.message);
 }
 
-int gguf_recovery_read(struct gguf_file *file, struct gguf_recovery *out, struct gguf_error *err)
+int gguf_recovery_read(struct gguf_source *file, struct gguf_recovery *out, struct gguf_error *err)
 {
-    struct gguf_backing *backing = gguf_file_backing(file);
+    struct gguf_backing *backing = gguf_local_backing(file);
     *out = (struct gguf_recovery){0};
     int fd = gguf_backing_acquire(backing, err);
     if (fd < 0)

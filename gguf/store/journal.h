@@ -43,7 +43,7 @@ uint64_t gguf_side_owner(int fd);
 struct gguf_side_name gguf_side_journal(uint64_t owner);
 struct gguf_side_name gguf_side_copy(uint64_t owner);
 
-int gguf_journal_hash_data(struct gguf_file *file, uint64_t *out, struct gguf_error *err);
+int gguf_journal_hash_data(struct gguf_source *file, uint64_t *out, struct gguf_error *err);
 int gguf_journal_encode(const struct gguf_journal *journal, struct gguf_buf *out,
                         struct gguf_error *err);
 
@@ -71,7 +71,7 @@ struct gguf_recovery {
 };
 /* Returns 0 if the file holds no interrupted edit, and leaves `err` alone; or 1, having set the
  * place of the file's data. Nothing is written. The caller clears `out` in any case. */
-int gguf_recovery_read(struct gguf_file *file, struct gguf_recovery *out, struct gguf_error *err);
+int gguf_recovery_read(struct gguf_source *file, struct gguf_recovery *out, struct gguf_error *err);
 void gguf_recovery_clear(struct gguf_recovery *recovery);
 
 #endif

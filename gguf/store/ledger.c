@@ -24,15 +24,15 @@ int gguf_hash_data(const struct gguf_shard *shards, size_t n_shards, uint64_t *o
 {
     uint64_t total_bytes = 0;
     for (size_t i = 0; i < n_shards; i++)
-        total_bytes += gguf_file_data_size(shards[i].file);
+        total_bytes += shards[i].source->data_bytes;
     uint64_t stride = GGUF_MAX(total_bytes / N_SAMPLES, SAMPLE_BYTES), offset = 0;
     char sample[SAMPLE_BYTES];
     *out = total_bytes;
     for (size_t i = 0; i < n_shards; i++) {
-        uint64_t data_bytes = gguf_file_data_size(shards[i].file);
+        uint64_t data_bytes = shards[i].source->data_bytes;
         for (; offset < data_bytes; offset += stride) {
             size_t n_bytes = GGUF_MIN(sizeof sample, data_bytes - offset);
-            int rc = gguf_file_read(shards[i].file, offset, sample, n_bytes, err);
+            int rc = gguf_source_read(shards[i].source, offset, sample, n_bytes, err);
             if (rc < 0)
                 return rc;
             *out = gguf_hash((struct gguf_str){sample, n_bytes}, *out);

@@ -2,21 +2,22 @@
 #include "gguf/store/overlay.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/source/backing.h"
-#include "gguf/store/commit.h"
+#include "gguf/source/local.h"
+#include "gguf/store/delta.h"
 #include "gguf/store/record.h"
 
-int gguf_overlay_fail(const struct gguf_file *file, int code, struct gguf_error *err)
+static int fail_ledger(const struct gguf_store *store, int code, struct gguf_error *err)
 {
     return gguf_fail(err, code, "the overlay %s %s; name a new file to start afresh",
-                     gguf_file_path(file), err ? err->message : "");
+                     store->overlay->address, err ? err->message : "");
 }
 
-/* To a commit it is a file that is all padded header. */
-int gguf_overlay_write(struct gguf_file *file, const struct gguf_ledger *ledger,
+/* To a commit it is a file with a header and no data. */
+int gguf_overlay_write(struct gguf_source *file, const struct gguf_ledger *ledger,
                        struct gguf_error *err)
 {
     struct gguf_commit commit;
@@ -36,20 +37,21 @@ int gguf_overlay_unpack(const struct gguf_ledger *emptied, struct gguf_ledger *o
                               : gguf_ledger_parse(out, GGUF_OVERLAY_MAGIC, err);
 }
 
-static int read_ledger(struct gguf_file *file, struct gguf_model_id model,
-                       struct gguf_ledger *ledger, struct gguf_error *err)
+static int read_ledger(struct gguf_store *store, struct gguf_model_id model, struct gguf_error *err)
 {
-    uint64_t n_bytes = gguf_file_size(file);
+    struct gguf_source *file = store->overlay;
+    struct gguf_ledger *ledger = &store->ledger;
+    uint64_t n_bytes = file->n_bytes;
     char magic[GGUF_RECORD_MAGIC_BYTES] = {0};
-    int rc = gguf_file_read_absolute(file, 0, magic, GGUF_MIN(n_bytes, sizeof magic), err);
+    int rc = gguf_source_read_absolute(file, 0, magic, GGUF_MIN(n_bytes, sizeof magic), err);
     if (rc < 0)
         return rc;
     if (memcmp(magic, GGUF_OVERLAY_MAGIC, sizeof magic) != 0 || n_bytes > GGUF_RECORD_MAX_BYTES)
         return gguf_fail(err, -EMEDIUMTYPE,
                          "%s exists and is not an overlay; name an overlay or a new file",
-                         gguf_file_path(file));
+                         file->address);
     void *bytes = gguf_buf_grow(&ledger->record, n_bytes);
-    rc = bytes ? gguf_file_read_absolute(file, 0, bytes, n_bytes, err) : gguf_fail_memory(err);
+    rc = bytes ? gguf_source_read_absolute(file, 0, bytes, n_bytes, err) : gguf_fail_memory(err);
     if (rc < 0)
         return rc;
     rc = gguf_ledger_parse(ledger, GGUF_OVERLAY_MAGIC, err);
@@ -63,35 +65,128 @@ static int read_ledger(struct gguf_file *file, struct gguf_model_id model,
         rc = gguf_fail(err, -EINVAL, "was made for another model");
     if (rc >= 0 && ledger->model.headers != model.headers)
         rc = gguf_fail(err, -EINVAL, "was made for another model, or for this one with other keys");
-    return rc < 0 ? gguf_overlay_fail(file, rc, err) : 0;
+    return rc < 0 ? fail_ledger(store, rc, err) : 0;
 }
 
-int gguf_overlay_open(const char *path, bool writable, struct gguf_model_id model,
-                      struct gguf_file **file, struct gguf_ledger *ledger, struct gguf_error *err)
+/* If the store may write, the file is locked, and one that is missing or empty becomes an overlay.
+ */
+static int open_file(struct gguf_store *store, struct gguf_model_id model, struct gguf_error *err)
 {
-    if (writable && faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0) {
+    const char *path = store->options.overlay;
+    if (gguf_store_is_writable(store) && faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0) {
         int fd = gguf_io.create(AT_FDCWD, path, DEFFILEMODE);
         if (fd < 0 && errno != EEXIST)
             return gguf_fail_errno(err, "cannot create the overlay %s", path);
         if (fd >= 0)
             close(fd);
     }
-    int rc = gguf_file_open(&path, 1, file, err);
+    int rc = gguf_local_open_file(path, &store->overlay, err);
     if (rc < 0)
         return rc;
-    bool is_empty = gguf_file_size(*file) == 0;
-    gguf_file_set_data_offset(*file, gguf_file_size(*file));
+    struct gguf_source *file = store->overlay;
+    if (gguf_store_is_writable(store))
+        gguf_commit_check_access(file, "edit a copy of that overlay",
+                                 &store->status.read_only_reason);
+    bool is_empty = file->n_bytes == 0;
+    gguf_source_set_data_offset(file, file->n_bytes);
     if (!is_empty)
-        rc = read_ledger(*file, model, ledger, err);
-    if (rc < 0 || !writable)
+        rc = read_ledger(store, model, err);
+    if (rc < 0 || !gguf_store_is_writable(store))
         return rc;
-    rc = gguf_backing_lock(gguf_file_backing(*file), err);
+    rc = gguf_backing_lock(gguf_local_backing(file), err);
     if (rc >= 0)
-        rc = gguf_backing_check_name(gguf_file_backing(*file), err);
+        rc = gguf_backing_check_name(gguf_local_backing(file), err);
     if (rc >= 0)
-        gguf_commit_sweep(*file);
+        gguf_commit_sweep(file);
     if (rc >= 0 && is_empty)
         rc = gguf_ledger_next(&(struct gguf_ledger){0}, GGUF_OVERLAY_MAGIC,
-                              &(struct gguf_ledger_change){.model = model}, ledger, err);
-    return rc >= 0 && is_empty ? gguf_overlay_write(*file, ledger, err) : rc;
+                              &(struct gguf_ledger_change){.model = model}, &store->ledger, err);
+    return rc >= 0 && is_empty ? gguf_overlay_write(file, &store->ledger, err) : rc;
 }
+
+int gguf_overlay_snapshot(const struct gguf_store *store, const struct gguf_ledger *ledger,
+                          const struct gguf_snapshot *original, bool salvage,
+                          struct gguf_snapshot **out, struct gguf_error *err)
+{
+    struct gguf_shard *shards = calloc(original->n_shards, sizeof *shards);
+    if (!shards)
+        return gguf_fail_memory(err);
+    for (size_t i = 0; i < original->n_shards; i++) {
+        shards[i] = original->shards[i];
+        shards[i].stored = shards[i].header;
+    }
+    int rc = gguf_store_apply_bases(store, ledger, shards, original->n_shards, salvage, out, err);
+    free(shards);
+    return rc;
+}
+
+static int open_overlay(struct gguf_opening *opening, struct gguf_error *err)
+{
+    struct gguf_store *store = opening->store;
+    struct gguf_model_id model = {gguf_hash_headers(opening->shards, opening->n_shards), 0};
+    store->keeps_steps = true;
+    store->ledger_path = "";
+    int rc = gguf_hash_data(opening->shards, opening->n_shards, &model.data, err);
+    if (rc >= 0)
+        rc = gguf_snapshot_new(opening->shards, opening->n_shards, true, &store->original, err);
+    if (rc >= 0)
+        rc = open_file(store, model, err);
+    if (rc < 0)
+        return rc;
+    store->status.overlay = store->overlay->address;
+    /* The model's time says nothing of edits that were saved here. */
+    if (!gguf_ledger_is_empty(&store->ledger))
+        opening->time = store->overlay->time;
+    return gguf_overlay_snapshot(store, &store->ledger, store->original, store->options.salvage,
+                                 &store->snapshot, err);
+}
+
+static struct gguf_source *overlay_file(const struct gguf_store *store, size_t shard)
+{
+    (void)shard;
+    return store->overlay;
+}
+
+static int original_header(const struct gguf_store *store, const struct gguf_entry *base,
+                           struct gguf_padded_header *out, struct gguf_error *err)
+{
+    return gguf_padded_of(&store->original->shards[base->shard], out, err);
+}
+
+static int read_old(struct gguf_advance *advance, struct gguf_error *err)
+{
+    return gguf_padded_of(&advance->store->snapshot->shards[advance->target->shard], &advance->old,
+                          err);
+}
+
+/* No data follows it in any file, so it needs no __SPARE. */
+static int encode_new(struct gguf_advance *advance, struct gguf_error *err)
+{
+    return gguf_padded_encode(advance->target->fields, &advance->new, err);
+}
+
+static int make_base(const struct gguf_padded_header *original,
+                     const struct gguf_padded_header *new, struct gguf_buf *out,
+                     struct gguf_error *err)
+{
+    return gguf_delta_make(original->header, new, out, err);
+}
+
+static int write_overlay(struct gguf_advance *advance, struct gguf_error *err)
+{
+    advance->commit.progress.way = GGUF_WAY_OVERLAY;
+    return gguf_overlay_write(advance->store->overlay, &advance->ledger, err);
+}
+
+const struct gguf_backend gguf_overlay_backend = {
+    .ledger_magic = GGUF_OVERLAY_MAGIC,
+    .can_change_data = true,
+    .open = open_overlay,
+    .file = overlay_file,
+    .fail_ledger = fail_ledger,
+    .original_header = original_header,
+    .read_old = read_old,
+    .encode_new = encode_new,
+    .make_base = make_base,
+    .write = write_overlay,
+};

@@ -1,20 +1,20 @@
-/* An overlay: one ledger in a file of the user's choice, replaced whole at each commit. */
+/* The backend that leaves the model alone. An overlay is one ledger in a file of the user's choice,
+ * replaced whole at each commit. */
 #ifndef GGUF_STORE_OVERLAY_H
 #define GGUF_STORE_OVERLAY_H
 
-#include "gguf/source.h"
-#include "gguf/store/ledger.h"
+#include "gguf/store/backend.h"
 
-/* Open and read the overlay of this model. If `writable` it is locked, and a file that is missing
- * or empty becomes one. The caller releases `file` and `ledger` in any case. */
-int gguf_overlay_open(const char *path, bool writable, struct gguf_model_id model,
-                      struct gguf_file **file, struct gguf_ledger *ledger, struct gguf_error *err);
-int gguf_overlay_write(struct gguf_file *file, const struct gguf_ledger *ledger,
+extern const struct gguf_backend gguf_overlay_backend;
+
+/* The model that the ledger makes of the one on disk. */
+int gguf_overlay_snapshot(const struct gguf_store *store, const struct gguf_ledger *ledger,
+                          const struct gguf_snapshot *original, bool salvage,
+                          struct gguf_snapshot **out, struct gguf_error *err);
+int gguf_overlay_write(struct gguf_source *file, const struct gguf_ledger *ledger,
                        struct gguf_error *err);
 /* The ledger that an overlay had before it was applied. The caller clears `out` in any case. */
 int gguf_overlay_unpack(const struct gguf_ledger *emptied, struct gguf_ledger *out,
                         struct gguf_error *err);
-/* Go on from a message such as "is damaged". */
-int gguf_overlay_fail(const struct gguf_file *file, int code, struct gguf_error *err);
 
 #endif

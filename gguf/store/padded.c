@@ -51,12 +51,32 @@ int gguf_padded_put(const struct gguf_padded_header *padded, struct gguf_buf *ou
     return gguf_buf_check(out, err);
 }
 
-struct gguf_shard gguf_padded_shard(const struct gguf_padded_header *padded,
-                                    struct gguf_shard shard)
+int gguf_padded_of(const struct gguf_shard *shard, struct gguf_padded_header *out,
+                   struct gguf_error *err)
 {
-    shard.header = padded->header;
-    shard.odd_padding = padded->is_odd ? gguf_buf_str(&padded->padding) : (struct gguf_str){0};
-    return shard;
+    *out = (struct gguf_padded_header){.header = gguf_header_ref(shard->header)};
+    return shard->odd_padding.bytes ? gguf_padded_set_padding(out, shard->odd_padding, err) : 0;
+}
+
+int gguf_padded_snapshot(const struct gguf_shard *shards, size_t n_shards,
+                         const struct gguf_padded_header *headers, size_t first, size_t n_headers,
+                         bool salvage, struct gguf_snapshot **out, struct gguf_error *err)
+{
+    struct gguf_shard *changed = calloc(n_shards, sizeof *changed);
+    if (!changed)
+        return gguf_fail_memory(err);
+    memcpy(changed, shards, n_shards * sizeof *changed);
+    for (size_t i = 0; i < n_headers; i++) {
+        const struct gguf_padded_header *padded = &headers[i];
+        if (!padded->header)
+            continue;
+        changed[first + i].header = padded->header;
+        changed[first + i].odd_padding =
+            padded->is_odd ? gguf_buf_str(&padded->padding) : (struct gguf_str){0};
+    }
+    int rc = gguf_snapshot_new(changed, n_shards, salvage, out, err);
+    free(changed);
+    return rc;
 }
 
 int gguf_padded_encode(const struct gguf_header_fields *fields, struct gguf_padded_header *out,

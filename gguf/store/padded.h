@@ -1,6 +1,6 @@
-/* A padded header is all that a file has before its tensor data: the header and its padding. Here
- * padded headers are made from fields, with __SPARE sized so that the data starts where it should.
- */
+/* All that a file has before its tensor data: the header and its padding. Undo restores both, so
+ * that the file is again the same to the byte. The key __SPARE fills a header up to a chosen size,
+ * which lets other keys grow and shrink while the data stays where it is. */
 #ifndef GGUF_STORE_PADDED_H
 #define GGUF_STORE_PADDED_H
 
@@ -23,9 +23,14 @@ bool gguf_padded_equal(const struct gguf_padded_header *a, const struct gguf_pad
 uint64_t gguf_padded_size(const struct gguf_padded_header *padded);
 int gguf_padded_put(const struct gguf_padded_header *padded, struct gguf_buf *out,
                     struct gguf_error *err);
-/* The shard with this padded header in place of its own; it borrows from both. */
-struct gguf_shard gguf_padded_shard(const struct gguf_padded_header *padded,
-                                    struct gguf_shard shard);
+/* The shard's own. */
+int gguf_padded_of(const struct gguf_shard *shard, struct gguf_padded_header *out,
+                   struct gguf_error *err);
+/* The model of these shards, where those from `first` on have these padded headers in place of
+ * their own, unless they are empty. */
+int gguf_padded_snapshot(const struct gguf_shard *shards, size_t n_shards,
+                         const struct gguf_padded_header *headers, size_t first, size_t n_headers,
+                         bool salvage, struct gguf_snapshot **out, struct gguf_error *err);
 
 /* Encode the fields as they are, and parse the result again. */
 int gguf_padded_encode(const struct gguf_header_fields *fields, struct gguf_padded_header *out,

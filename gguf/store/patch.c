@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/source/backing.h"
+#include "gguf/source/local.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/journal.h"
 #include "gguf/store/record.h"
@@ -16,10 +16,10 @@
 
 static int make_writable(struct gguf_commit *commit, struct gguf_error *err)
 {
-    struct gguf_placement placement = gguf_file_placement(commit->file);
-    gguf_file_pause(commit->file);
+    struct gguf_placement placement = commit->file->placement;
+    gguf_source_pause(commit->file);
     int rc = gguf_backing_make_writable(commit->backing, err);
-    gguf_file_resume(commit->file, placement);
+    gguf_source_resume(commit->file, placement);
     /* On overlayfs that may have made it another inode. */
     commit->owner = gguf_side_owner(commit->fd);
     return rc;
@@ -32,7 +32,7 @@ static int write_journal(struct gguf_commit *commit, struct gguf_journal *journa
     struct gguf_str old = gguf_buf_str(&commit->old_bytes);
     journal->owner = commit->owner;
     journal->nonce = gguf_random();
-    journal->data_bytes = gguf_file_data_size(commit->file);
+    journal->data_bytes = commit->file->data_bytes;
     journal->old_bytes = old.n_bytes;
     journal->old_hash = gguf_hash(old, 0);
     journal->old_opening = (struct gguf_str){old.bytes, GGUF_MARKER_BYTES};
@@ -165,14 +165,14 @@ static int move_data(struct gguf_commit *commit, const struct gguf_journal *jour
         return rc;
     }
     struct gguf_placement placement = {.offset = journal->new_header.n_bytes};
-    gguf_file_pause(commit->file);
+    gguf_source_pause(commit->file);
     uint64_t offset = journal->shift_offset;
     if ((grows ? insert_blocks(fd, offset, distance)
                : gguf_io.fallocate(fd, FALLOC_FL_COLLAPSE_RANGE, offset, distance)) < 0) {
         rc = gguf_commit_fail(commit, "", err);
         placement = abandon_shift(commit, journal);
     }
-    gguf_file_resume(commit->file, placement);
+    gguf_source_resume(commit->file, placement);
     return rc;
 }
 
@@ -236,7 +236,7 @@ static int finish_within(struct gguf_commit *commit, const struct gguf_recovery 
     return rc;
 }
 
-int gguf_commit_recover(struct gguf_file *file, struct gguf_error *err)
+int gguf_commit_recover(struct gguf_source *file, struct gguf_error *err)
 {
     struct gguf_commit commit;
     struct gguf_recovery recovery = {0};

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/source/backing.h"
+#include "gguf/source/local.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/journal.h"
 
@@ -99,9 +99,9 @@ static int install(struct gguf_commit *commit, int fd, uint64_t data_offset, str
                        gguf_backing_name(backing)) < 0) {
         rc = gguf_commit_fail(commit, "", err);
     } else {
-        gguf_file_pause(commit->file);
+        gguf_source_pause(commit->file);
         int old_fd = gguf_backing_adopt(backing, fd, &copy);
-        gguf_file_resume(commit->file, (struct gguf_placement){.offset = data_offset});
+        gguf_source_resume(commit->file, (struct gguf_placement){.offset = data_offset});
         commit->fd = fd;
         close(old_fd);
     }
@@ -199,7 +199,7 @@ static int copy_data(struct gguf_commit *commit, int fd, uint64_t data_offset,
         size_t n_bytes = GGUF_MIN(CHUNK_BYTES, progress->n_bytes_total - done);
         rc = commit->successor
                  ? gguf_view_read(commit->successor, data_offset + done, chunk, n_bytes, err)
-                 : gguf_file_read(commit->file, done, chunk, n_bytes, err);
+                 : gguf_source_read(commit->file, done, chunk, n_bytes, err);
         if (rc >= 0 && gguf_io_write(fd, data_offset + done, (struct gguf_str){chunk, n_bytes}) < 0)
             rc = gguf_commit_fail(commit, COPY, err);
         progress->n_bytes_done += n_bytes;
@@ -216,7 +216,7 @@ int gguf_commit_rewrite(struct gguf_commit *commit, struct gguf_str padded, stru
     struct gguf_progress *progress = &commit->progress;
     progress->way = GGUF_WAY_REWRITE;
     progress->n_bytes_total = commit->successor ? gguf_view_size(commit->successor) - padded.n_bytes
-                                                : gguf_file_data_size(commit->file);
+                                                : commit->file->data_bytes;
     int rc =
         gguf_commit_check_space(commit->backing, padded.n_bytes + progress->n_bytes_total, err);
     if (rc < 0 && err && progress->reason)

@@ -1,8 +1,40 @@
 /* Giving shards a padded header that is known already: undo, redo, revert and compact. */
 #include <stdlib.h>
 
+#include "gguf/store/backend.h"
 #include "gguf/store/delta.h"
-#include "gguf/store/state.h"
+#include "gguf/store/record.h"
+
+int gguf_store_fail_ledger(const struct gguf_store *store, int code, struct gguf_error *err)
+{
+    return code == -ENOMEM ? gguf_fail_memory(err) : store->backend->fail_ledger(store, code, err);
+}
+
+int gguf_store_apply_bases(const struct gguf_store *store, const struct gguf_ledger *ledger,
+                           const struct gguf_shard *stored, size_t n_shards, bool salvage,
+                           struct gguf_snapshot **out, struct gguf_error *err)
+{
+    struct gguf_padded_header *headers = calloc(n_shards, sizeof *headers);
+    if (!headers)
+        return gguf_fail_memory(err);
+    int rc = 0;
+    for (size_t i = 0; rc >= 0 && i < ledger->steps.count + ledger->redos.count; i++)
+        if (ledger->steps.items[i].shard >= n_shards)
+            rc = gguf_fail_damaged(err);
+    for (size_t i = 0; rc >= 0 && i < ledger->bases.count; i++) {
+        const struct gguf_entry *base = &ledger->bases.items[i];
+        rc = base->shard < n_shards && !headers[base->shard].header
+                 ? gguf_delta_apply(base->delta, stored[base->shard].header, &headers[base->shard],
+                                    err)
+                 : gguf_fail_damaged(err);
+    }
+    rc = rc < 0 ? gguf_store_fail_ledger(store, rc, err)
+                : gguf_padded_snapshot(stored, n_shards, headers, 0, n_shards, salvage, out, err);
+    for (size_t i = 0; i < n_shards; i++)
+        gguf_padded_clear(&headers[i]);
+    free(headers);
+    return rc;
+}
 
 int gguf_store_follow(const struct gguf_store *store, struct gguf_entries group, size_t shard,
                       struct gguf_padded_header *out, struct gguf_error *err)
@@ -42,7 +74,7 @@ static int plan_revert(const struct gguf_store *store, size_t shard,
                        struct gguf_padded_header *padded, struct gguf_error *err)
 {
     const struct gguf_entry *base = gguf_entries_find(store->ledger.bases, shard);
-    return base ? gguf_store_original_header(store, base, padded, err) : 0;
+    return base ? store->backend->original_header(store, base, padded, err) : 0;
 }
 
 static int plan_compact(const struct gguf_store *store, size_t shard,
@@ -58,17 +90,11 @@ static int check_result(const struct gguf_store *store, const struct gguf_padded
 {
     const struct gguf_snapshot *old = store->snapshot;
     struct gguf_snapshot *result = NULL;
-    struct gguf_shard *shards = calloc(old->n_shards, sizeof *shards);
-    if (!shards)
-        return gguf_fail_memory(err);
-    for (size_t i = 0; i < old->n_shards; i++)
-        shards[i] =
-            headers[i].header ? gguf_padded_shard(&headers[i], old->shards[i]) : old->shards[i];
-    int rc = gguf_snapshot_new(shards, old->n_shards, store->options.salvage, &result, err);
+    int rc = gguf_padded_snapshot(old->shards, old->n_shards, headers, 0, old->n_shards,
+                                  store->options.salvage, &result, err);
     if (rc == -EBADMSG && err)
         gguf_error_set(err, "going back needs -o salvage, since then %s", err->message);
     gguf_snapshot_unref(result);
-    free(shards);
     return rc;
 }
 
@@ -100,7 +126,7 @@ static int restore(struct gguf_store *store, plan_fn *plan, struct gguf_target t
 static int check_history(struct gguf_store *store, struct gguf_error *err)
 {
     int rc = gguf_store_check_writable(store, err);
-    if (rc >= 0 && store->options.no_history && !store->overlay)
+    if (rc >= 0 && !store->keeps_steps)
         return gguf_fail(err, -ENOENT,
                          "with -o no_history nothing is kept to go back to; mount without it");
     return rc;
@@ -183,8 +209,8 @@ int gguf_store_compact(struct gguf_store *store, struct gguf_error *err)
 int gguf_store_list_steps(struct gguf_store *store, gguf_step_fn *report, void *context,
                           struct gguf_error *err)
 {
-    if (store->history_code == -EBADMSG)
-        return gguf_fail(err, store->history_code, "%s", store->history_error.message);
+    if (store->ledger_code == -EBADMSG)
+        return gguf_fail(err, store->ledger_code, "%s", store->ledger_error.message);
     struct gguf_buf summary = {0};
     size_t n_listed = 0;
     pthread_mutex_lock(&store->lock);

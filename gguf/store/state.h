@@ -15,10 +15,15 @@
 struct gguf_store {
     /* Fixed once it is open. */
     struct gguf_store_options options;
-    struct gguf_file *overlay; /* or NULL */
+    const struct gguf_backend *backend;
+    bool keeps_steps;        /* commits make a ledger */
+    const char *ledger_path; /* the model's path as ledgers name it */
+    int ledger_code;         /* why none can be kept, or 0 */
+    struct gguf_error ledger_error;
+    /* Each belongs to one backend. */
     struct gguf_history history;
-    int history_code; /* why the history cannot be kept, or 0 */
-    struct gguf_error history_error;
+    struct gguf_backing *locked;
+    struct gguf_source *overlay;
 
     atomic_uint_fast64_t last_group;
 
@@ -32,6 +37,12 @@ struct gguf_store {
     struct gguf_ledger ledger;
     struct gguf_store_status status;
 };
+
+/* For the thread that opens the store. Others ask gguf_store_check_writable. */
+static inline bool gguf_store_is_writable(const struct gguf_store *store)
+{
+    return store->status.read_only_reason.message[0] == '\0';
+}
 
 /* Go on from a message such as "is damaged" about the store's history or overlay. */
 int gguf_store_fail_ledger(const struct gguf_store *store, int code, struct gguf_error *err);
@@ -66,9 +77,6 @@ struct gguf_target {
 /* Record it, write it and publish it. */
 int gguf_store_advance(struct gguf_store *store, const struct gguf_target *target,
                        struct gguf_error *err);
-/* The padded header that revert restores. Only for a shard that has a base. */
-int gguf_store_original_header(const struct gguf_store *store, const struct gguf_entry *base,
-                               struct gguf_padded_header *out, struct gguf_error *err);
 /* The padded header to which a group of steps or redos leads the shard; empty if none is the
  * shard's. */
 int gguf_store_follow(const struct gguf_store *store, struct gguf_entries group, size_t shard,

@@ -1,10 +1,9 @@
 /* What users of a store ask for: its state, and commits. */
 #include <stdlib.h>
 
-#include "gguf/source/backing.h"
+#include "gguf/source/local.h"
+#include "gguf/store/backend.h"
 #include "gguf/store/changes.h"
-#include "gguf/store/commit.h"
-#include "gguf/store/state.h"
 
 const char *gguf_way_name(enum gguf_way way)
 {
@@ -27,8 +26,8 @@ struct gguf_snapshot *gguf_store_snapshot(struct gguf_store *store)
 int gguf_store_original(struct gguf_store *store, struct gguf_snapshot **out,
                         struct gguf_error *err)
 {
-    if (store->history_code == -EBADMSG)
-        return gguf_fail(err, store->history_code, "%s", store->history_error.message);
+    if (store->ledger_code == -EBADMSG)
+        return gguf_fail(err, store->ledger_code, "%s", store->ledger_error.message);
     pthread_mutex_lock(&store->lock);
     *out = gguf_snapshot_ref(store->original);
     pthread_mutex_unlock(&store->lock);
@@ -59,13 +58,13 @@ int gguf_store_check_writable(struct gguf_store *store, struct gguf_error *err)
     pthread_mutex_lock(&store->lock);
     const char *reason = store->status.read_only_reason.message;
     int rc = reason[0] ? gguf_fail(err, -EROFS, "%s", reason) : 0;
-    struct gguf_file *file = store->overlay ? store->overlay : store->original->shards[0].file;
+    struct gguf_source *file = store->backend->file(store, 0);
     pthread_mutex_unlock(&store->lock);
-    if (rc >= 0 && store->history_code < 0)
-        rc = gguf_fail(err, -EROFS, "%s", store->history_error.message);
+    if (rc >= 0 && store->ledger_code < 0)
+        rc = gguf_fail(err, -EROFS, "%s", store->ledger_error.message);
     if (rc >= 0)
-        rc = gguf_backing_check_name(gguf_file_backing(file), err);
-    return rc < 0 ? rc : gguf_commit_check_space(gguf_file_backing(file), 1, err);
+        rc = gguf_backing_check_name(gguf_local_backing(file), err);
+    return rc < 0 ? rc : gguf_commit_check_space(gguf_local_backing(file), 1, err);
 }
 
 uint64_t gguf_store_new_group(struct gguf_store *store)
@@ -94,7 +93,7 @@ static int commit_locked(struct gguf_store *store, const struct gguf_edit *edit,
         return rc;
     if (edit->base != store->snapshot)
         return gguf_fail(err, -EAGAIN, "another edit came in between; save again");
-    if (!store->overlay && gguf_edit_removes_tensors(edit))
+    if (!store->backend->can_change_data && gguf_edit_changes_data(edit))
         return gguf_fail(err, -EPERM,
                          "removing a tensor would destroy data in the model's file; mount with "
                          "-o overlay=FILE, remove it there, and write apply to ctl");

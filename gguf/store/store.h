@@ -37,6 +37,7 @@ struct gguf_progress {
 typedef bool gguf_progress_fn(void *context, const struct gguf_progress *progress);
 
 struct gguf_store_options {
+    const struct gguf_source_kind *source_kind; /* NULL for local files */
     bool read_only; /* takes no lock and writes nothing: use it wherever nothing is edited */
     bool in_place;  /* allow edits to a content-addressed blob */
     bool salvage;
@@ -67,8 +68,7 @@ int gguf_store_open(const char *path, const struct gguf_store_options *options,
 /* Snapshots stay readable afterwards. */
 void gguf_store_close(struct gguf_store *store);
 
-/* The newest committed state; the caller unrefs it. Its shards keep their `file` objects, and its
- * tensors their shard and offset, through every edit. */
+/* The newest committed state; the caller unrefs it. */
 struct gguf_snapshot *gguf_store_snapshot(struct gguf_store *store);
 /* What revert restores: the model as ggufs first saw it, or under an overlay as it is on disk.
  * The caller unrefs it. */

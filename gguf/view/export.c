@@ -193,7 +193,7 @@ static int export_whole(struct gguf_snapshot *snapshot, enum gguf_order order, b
     uint64_t n_added = 0;
     if (rc >= 0 && order != snapshot->order)
         rc = add_swapped_data(view, snapshot, order, &n_added, err);
-    gguf_view_add_stored(view, 0, n_added, gguf_file_data_size(shard->file) - n_added);
+    gguf_view_add_stored(view, 0, n_added, shard->source->data_bytes - n_added);
     return finish(view, rc, out, err);
 }
 

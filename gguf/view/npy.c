@@ -41,6 +41,7 @@ int gguf_npy_export(struct gguf_snapshot *snapshot, const struct gguf_tensor *te
     if (tensor->type->numpy_code)
         gguf_view_add_tensor(view, tensor, GGUF_HOST_ORDER);
     else
-        gguf_view_add_floats(view, tensor);
+        gguf_view_add_transformed(view, tensor,
+                                  gguf_transform_decode(tensor->type, snapshot->order));
     return gguf_view_finish(view, out, err);
 }

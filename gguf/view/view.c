@@ -1,34 +1,27 @@
-/* Reading a list of extents. A read of part of a swapped or decoded block widens to the block. */
+/* Building and reading a list of extents. */
 #include "gguf/view/view.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
-#include "gguf/source.h"
+/* Of blocks before and after a transform: few reads, and both still fit the second-level cache. */
+#define CHUNK_BYTES ((size_t)1 << 18)
 
-/* Elements decoded at a time: few reads, and the floats still fit the second-level cache. */
-#define DECODE_ELEMS 65536
-/* Bytes swapped at a time, for the same reasons. */
-#define SWAP_BYTES 131072
-
-enum source {
-    SOURCE_MEMORY,
-    SOURCE_ZEROS,
-    SOURCE_STORED,
-    SOURCE_SWAPPED,
-    SOURCE_DECODED,
-};
-
+/* Bytes of a source, else memory, else zeros. */
 struct extent {
     uint64_t start; /* in the view */
     uint64_t n_bytes;
-    enum source source;
-    bool owns_memory;
-    const char *memory;
-    struct gguf_file *file;
+    struct gguf_source *source;
     uint64_t data_offset;
-    const struct gguf_type *type;
+    struct gguf_transform transform; /* {0} leaves the bytes as they are */
+    const char *memory;
+    bool owns_memory;
 };
+
+static bool is_stored(const struct extent *extent)
+{
+    return extent->source && !extent->transform.apply;
+}
 
 struct gguf_view {
     struct gguf_snapshot *snapshot;
@@ -73,8 +66,8 @@ static bool add(struct gguf_view *view, struct extent extent)
     if (!view || extent.n_bytes == 0)
         return false;
     struct extent *last = view->n_bytes > 0 ? &extents_of(view)[count_extents(view) - 1] : NULL;
-    if (last && last->source == SOURCE_STORED && extent.source == SOURCE_STORED &&
-        last->file == extent.file && last->data_offset + last->n_bytes == extent.data_offset) {
+    if (last && is_stored(last) && is_stored(&extent) && last->source == extent.source &&
+        last->data_offset + last->n_bytes == extent.data_offset) {
         last->n_bytes += extent.n_bytes;
     } else {
         extent.start = view->n_bytes;
@@ -88,10 +81,7 @@ static bool add(struct gguf_view *view, struct extent extent)
 
 void gguf_view_add_memory(struct gguf_view *view, struct gguf_buf *bytes)
 {
-    struct extent extent = {.source = SOURCE_MEMORY,
-                            .owns_memory = true,
-                            .memory = bytes->bytes,
-                            .n_bytes = bytes->n_bytes};
+    struct extent extent = {.owns_memory = true, .memory = bytes->bytes, .n_bytes = bytes->n_bytes};
     if (view && bytes->failed)
         view->extents.failed = true;
     if (!bytes->failed && add(view, extent))
@@ -102,51 +92,42 @@ void gguf_view_add_memory(struct gguf_view *view, struct gguf_buf *bytes)
 
 void gguf_view_add_borrowed(struct gguf_view *view, struct gguf_str bytes)
 {
-    add(view,
-        (struct extent){.source = SOURCE_MEMORY, .memory = bytes.bytes, .n_bytes = bytes.n_bytes});
+    add(view, (struct extent){.memory = bytes.bytes, .n_bytes = bytes.n_bytes});
 }
 
 void gguf_view_add_padding(struct gguf_view *view, uint64_t alignment)
 {
     if (view)
         add(view,
-            (struct extent){.source = SOURCE_ZEROS,
-                            .n_bytes = gguf_round_up(view->n_bytes, alignment) - view->n_bytes});
+            (struct extent){.n_bytes = gguf_round_up(view->n_bytes, alignment) - view->n_bytes});
 }
 
 void gguf_view_add_stored(struct gguf_view *view, size_t shard, uint64_t data_offset,
                           uint64_t n_bytes)
 {
     if (view)
-        add(view, (struct extent){.source = SOURCE_STORED,
-                                  .file = view->snapshot->shards[shard].file,
+        add(view, (struct extent){.source = view->snapshot->shards[shard].source,
                                   .data_offset = data_offset,
                                   .n_bytes = n_bytes});
 }
 
-static void add_blocks(struct gguf_view *view, const struct gguf_tensor *tensor, enum source source,
-                       uint64_t n_bytes)
+void gguf_view_add_transformed(struct gguf_view *view, const struct gguf_tensor *tensor,
+                               struct gguf_transform transform)
 {
-    add(view, (struct extent){.source = source,
-                              .file = view->snapshot->shards[tensor->shard].file,
-                              .data_offset = tensor->info.offset,
-                              .type = tensor->type,
-                              .n_bytes = n_bytes});
+    uint64_t n_bytes = transform.apply ? tensor->n_bytes / transform.in_bytes * transform.out_bytes
+                                       : tensor->n_bytes;
+    add(view, (struct extent){.n_bytes = n_bytes,
+                              .source = tensor->source,
+                              .data_offset = tensor->offset,
+                              .transform = transform});
 }
 
 void gguf_view_add_tensor(struct gguf_view *view, const struct gguf_tensor *tensor,
                           enum gguf_order order)
 {
-    if (!view)
-        return;
-    bool swaps = order != view->snapshot->order && tensor->type->swap[0].count > 0;
-    add_blocks(view, tensor, swaps ? SOURCE_SWAPPED : SOURCE_STORED, tensor->n_bytes);
-}
-
-void gguf_view_add_floats(struct gguf_view *view, const struct gguf_tensor *tensor)
-{
     if (view)
-        add_blocks(view, tensor, SOURCE_DECODED, tensor->n_elements * sizeof(float));
+        gguf_view_add_transformed(view, tensor,
+                                  gguf_transform_order(tensor->type, view->snapshot->order, order));
 }
 
 int gguf_view_finish(struct gguf_view *view, struct gguf_view **out, struct gguf_error *err)
@@ -178,87 +159,53 @@ static const struct extent *find_extent(const struct gguf_view *view, uint64_t o
     return &extents[low];
 }
 
-static int read_blocks(const struct extent *extent, uint64_t first, size_t n_blocks, bool swap,
-                       void *blocks, struct gguf_error *err)
+/* A read of part of a block widens to the block, and passes through a buffer. Whole blocks of a
+ * transform that works in place are changed where they land. */
+static int read_transformed(const struct extent *extent, uint64_t offset, char *bytes,
+                            size_t n_bytes, struct gguf_error *err)
 {
-    size_t block_bytes = extent->type->block_bytes;
-    int rc = gguf_file_read(extent->file, extent->data_offset + first * block_bytes, blocks,
-                            n_blocks * block_bytes, err);
-    if (rc >= 0 && swap)
-        gguf_type_swap(extent->type, blocks, n_blocks);
-    return rc;
-}
-
-/* Whole blocks are swapped where they land; only the ends pass through a copy. */
-static int read_swapped(const struct extent *extent, uint64_t offset, char *bytes, size_t n_bytes,
-                        struct gguf_error *err)
-{
-    size_t block_bytes = extent->type->block_bytes;
-    while (n_bytes > 0) {
-        char block[GGUF_MAX_BLOCK_BYTES];
-        size_t skip = offset % block_bytes;
-        bool is_partial = skip > 0 || n_bytes < block_bytes;
-        size_t n_blocks = is_partial ? 1 : GGUF_MIN(n_bytes, SWAP_BYTES) / block_bytes;
-        size_t n_done = GGUF_MIN(n_blocks * block_bytes - skip, n_bytes);
-        int rc = read_blocks(extent, offset / block_bytes, n_blocks, true,
-                             is_partial ? block : bytes, err);
-        if (rc < 0)
-            return rc;
-        if (is_partial)
-            memcpy(bytes, block + skip, n_done);
-        offset += n_done;
-        bytes += n_done;
-        n_bytes -= n_done;
-    }
-    return 0;
-}
-
-static int read_decoded(const struct extent *extent, bool swap, uint64_t offset, char *bytes,
-                        size_t n_bytes, struct gguf_error *err)
-{
-    const struct gguf_type *type = extent->type;
-    size_t decoded_bytes = type->block_elems * sizeof(float);
-    size_t capacity = GGUF_MIN(n_bytes / decoded_bytes + 2, DECODE_ELEMS / type->block_elems);
-    float *floats = malloc(capacity * (decoded_bytes + type->block_bytes));
-    if (!floats)
+    const struct gguf_transform *transform = &extent->transform;
+    size_t in_bytes = transform->in_bytes, out_bytes = transform->out_bytes;
+    size_t max_blocks = CHUNK_BYTES / (in_bytes + out_bytes) + 1;
+    size_t capacity = transform->is_in_place ? 1 : GGUF_MIN(n_bytes / out_bytes + 2, max_blocks);
+    char *buffer = malloc(capacity * (out_bytes + in_bytes));
+    if (!buffer)
         return gguf_fail_memory(err);
-    void *blocks = floats + capacity * type->block_elems;
     int rc = 0;
     while (n_bytes > 0) {
-        size_t skip = offset % decoded_bytes;
-        size_t n_blocks = GGUF_MIN((skip + n_bytes - 1) / decoded_bytes + 1, capacity);
-        size_t n_done = GGUF_MIN(n_blocks * decoded_bytes - skip, n_bytes);
-        rc = read_blocks(extent, offset / decoded_bytes, n_blocks, swap, blocks, err);
+        size_t skip = offset % out_bytes;
+        bool lands = transform->is_in_place && skip == 0 && n_bytes >= out_bytes;
+        size_t n_blocks = lands ? GGUF_MIN(n_bytes / out_bytes, max_blocks)
+                                : GGUF_MIN((skip + n_bytes - 1) / out_bytes + 1, capacity);
+        size_t n_done = GGUF_MIN(n_blocks * out_bytes - skip, n_bytes);
+        char *out = lands ? bytes : buffer;
+        char *in = transform->is_in_place ? out : buffer + capacity * out_bytes;
+        rc = gguf_source_read(extent->source, extent->data_offset + offset / out_bytes * in_bytes,
+                              in, n_blocks * in_bytes, err);
         if (rc < 0)
             break;
-        type->dequantize(blocks, floats, n_blocks);
-        memcpy(bytes, (char *)floats + skip, n_done);
+        transform->apply(transform, in, out, n_blocks);
+        if (!lands)
+            memcpy(bytes, out + skip, n_done);
         offset += n_done;
         bytes += n_done;
         n_bytes -= n_done;
     }
-    free(floats);
+    free(buffer);
     return rc;
 }
 
-static int read_extent(const struct gguf_view *view, const struct extent *extent, uint64_t offset,
-                       char *bytes, size_t n_bytes, struct gguf_error *err)
+static int read_extent(const struct extent *extent, uint64_t offset, char *bytes, size_t n_bytes,
+                       struct gguf_error *err)
 {
-    switch (extent->source) {
-    case SOURCE_MEMORY:
+    if (is_stored(extent))
+        return gguf_source_read(extent->source, extent->data_offset + offset, bytes, n_bytes, err);
+    if (extent->source)
+        return read_transformed(extent, offset, bytes, n_bytes, err);
+    if (extent->memory)
         memcpy(bytes, extent->memory + offset, n_bytes);
-        break;
-    case SOURCE_ZEROS:
+    else
         memset(bytes, 0, n_bytes);
-        break;
-    case SOURCE_STORED:
-        return gguf_file_read(extent->file, extent->data_offset + offset, bytes, n_bytes, err);
-    case SOURCE_SWAPPED:
-        return read_swapped(extent, offset, bytes, n_bytes, err);
-    case SOURCE_DECODED:
-        return read_decoded(extent, view->snapshot->order != GGUF_HOST_ORDER, offset, bytes,
-                            n_bytes, err);
-    }
     return 0;
 }
 
@@ -272,7 +219,7 @@ int gguf_view_read(const struct gguf_view *view, uint64_t offset, void *bytes, s
     for (size_t n_done = 0; n_done < n_bytes; extent++) {
         uint64_t within = offset + n_done - extent->start;
         size_t n_here = GGUF_MIN(n_bytes - n_done, extent->n_bytes - within);
-        int rc = read_extent(view, extent, within, (char *)bytes + n_done, n_here, err);
+        int rc = read_extent(extent, within, (char *)bytes + n_done, n_here, err);
         if (rc < 0)
             return rc;
         n_done += n_here;
@@ -280,15 +227,15 @@ int gguf_view_read(const struct gguf_view *view, uint64_t offset, void *bytes, s
     return 0;
 }
 
-struct gguf_file *gguf_view_locate(const struct gguf_view *view, uint64_t offset, size_t n_bytes,
-                                   uint64_t *data_offset)
+struct gguf_source *gguf_view_locate(const struct gguf_view *view, uint64_t offset, size_t n_bytes,
+                                     uint64_t *data_offset)
 {
     if (offset >= view->n_bytes)
         return NULL;
     const struct extent *extent = find_extent(view, offset);
     uint64_t within = offset - extent->start;
-    if (extent->source != SOURCE_STORED || n_bytes > extent->n_bytes - within)
+    if (!is_stored(extent) || n_bytes > extent->n_bytes - within)
         return NULL;
     *data_offset = extent->data_offset + within;
-    return extent->file;
+    return extent->source;
 }

@@ -1,12 +1,12 @@
 /* A file that exists only as a list of extents: memory, zeros, stored bytes, and stored blocks that
- * are swapped or decoded as they are read. gguf/view/export.h and gguf/view/npy.h make views of a
- * model.
+ * pass through a transform as they are read. export.h and npy.h make views of a model.
  *
  * A view holds its snapshot. Once built it never changes, and any thread may read it. */
 #ifndef GGUF_VIEW_VIEW_H
 #define GGUF_VIEW_VIEW_H
 
 #include "gguf/snapshot.h"
+#include "gguf/view/transform.h"
 
 struct gguf_view;
 
@@ -14,10 +14,10 @@ uint64_t gguf_view_size(const struct gguf_view *view);
 /* All of the range, which must lie within the view, or an error. */
 int gguf_view_read(const struct gguf_view *view, uint64_t offset, void *bytes, size_t n_bytes,
                    struct gguf_error *err);
-/* If the whole range is unchanged bytes of one file, return that file and where they start in its
- * data, so that the caller can splice them. Otherwise return NULL. */
-struct gguf_file *gguf_view_locate(const struct gguf_view *view, uint64_t offset, size_t n_bytes,
-                                   uint64_t *data_offset);
+/* If the whole range is unchanged bytes of one source, return that source and where they start in
+ * its data, so that the caller can splice them. Otherwise return NULL. */
+struct gguf_source *gguf_view_locate(const struct gguf_view *view, uint64_t offset, size_t n_bytes,
+                                     uint64_t *data_offset);
 void gguf_view_free(struct gguf_view *view);
 
 /* Building. Each call appends; a failed allocation is remembered and reported by
@@ -34,8 +34,9 @@ void gguf_view_add_stored(struct gguf_view *view, size_t shard, uint64_t data_of
 /* A tensor's blocks in `order`. Its type must be known unless that is the stored order. */
 void gguf_view_add_tensor(struct gguf_view *view, const struct gguf_tensor *tensor,
                           enum gguf_order order);
-/* A tensor of a known type as floats in host order. */
-void gguf_view_add_floats(struct gguf_view *view, const struct gguf_tensor *tensor);
+/* The tensor's size must be a multiple of what the transform takes at a time. */
+void gguf_view_add_transformed(struct gguf_view *view, const struct gguf_tensor *tensor,
+                               struct gguf_transform transform);
 /* Hands the view to *out, or frees it. */
 int gguf_view_finish(struct gguf_view *view, struct gguf_view **out, struct gguf_error *err);
 

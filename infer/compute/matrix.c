@@ -104,9 +104,9 @@ static uint8_t *read_rows(struct infer_compute *compute, size_t thread,
         return NULL;
     size_t n_real = GGUF_MIN(n_rows, source->n_rows - first);
     struct gguf_error error;
-    int rc = gguf_snapshot_read(source->snapshot, source->tensor,
-                                (uint64_t)(source->first_row + first) * matrix->row_bytes, rows,
-                                n_real * matrix->row_bytes, &error);
+    int rc =
+        gguf_tensor_read(source->tensor, (uint64_t)(source->first_row + first) * matrix->row_bytes,
+                         rows, n_real * matrix->row_bytes, &error);
     if (rc < 0) {
         infer_compute_fail(compute, rc, &error);
         return NULL;

@@ -1,6 +1,6 @@
 /* Weight matrices of any tensor type and either byte order, in the layout that kernels want.
  *
- * Files are read with gguf_snapshot_read and never mapped, so a file that is cut or moved gives an
+ * Files are read with gguf_tensor_read and never mapped, so a file that is cut or moved gives an
  * error rather than a signal, and the process holds one copy of the weights. */
 #ifndef INFER_COMPUTE_MATRIX_H
 #define INFER_COMPUTE_MATRIX_H

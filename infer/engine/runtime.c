@@ -32,18 +32,7 @@ static bool has_keys_of(const struct gguf_snapshot *snapshot, const struct gguf_
 
 static bool compute_alike(const struct gguf_snapshot *a, const struct gguf_snapshot *b)
 {
-    if (a == b)
-        return true;
-    if (a->n_tensors != b->n_tensors)
-        return false;
-    for (size_t i = 0; i < a->n_tensors; i++) {
-        const struct gguf_tensor *left = &a->tensors[i];
-        const struct gguf_tensor *right = &b->tensors[i];
-        if (left->shard != right->shard || left->info.offset != right->info.offset ||
-            !gguf_str_equal(left->info.name, right->info.name))
-            return false;
-    }
-    return has_keys_of(a, b) && has_keys_of(b, a);
+    return a == b || (gguf_snapshot_same_tensors(a, b) && has_keys_of(a, b) && has_keys_of(b, a));
 }
 
 static bool compute_suits(const struct infer_compute *compute,

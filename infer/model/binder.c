@@ -82,8 +82,7 @@ const struct gguf_tensor *infer_binder_take(struct infer_binder *binder, const c
     if (!tensor || binder->rc < 0)
         return NULL;
     binder->is_taken[tensor - binder->snapshot->tensors] = true;
-    gguf_buf_printf(binder->recipe, "%s %zu %" PRIu64 "\n", name.text, tensor->shard,
-                    tensor->info.offset);
+    gguf_buf_printf(binder->recipe, "%s %" PRIx64 "\n", name.text, tensor->content_id);
     return tensor;
 }
 
@@ -108,8 +107,7 @@ float *infer_binder_floats(struct infer_binder *binder, const struct gguf_tensor
     if (!floats)
         return NULL;
     void *blocks = malloc(tensor->n_bytes);
-    binder->rc = blocks ? gguf_snapshot_read(binder->snapshot, tensor, 0, blocks, tensor->n_bytes,
-                                             binder->err)
+    binder->rc = blocks ? gguf_tensor_read(tensor, 0, blocks, tensor->n_bytes, binder->err)
                         : gguf_fail_memory(binder->err);
     if (binder->rc == 0) {
         size_t n_blocks = tensor->n_elements / tensor->type->block_elems;

@@ -183,10 +183,10 @@ static int act(struct gguf_store *store, const char *action, struct gguf_error *
 static void print_view(struct gguf_store *store)
 {
     struct gguf_snapshot *snapshot = gguf_store_snapshot(store);
-    struct gguf_file *file = snapshot->shards[0].file;
+    struct gguf_source *file = snapshot->shards[0].source;
     struct gguf_buf data = {0};
-    size_t n_bytes = gguf_file_data_size(file);
-    int rc = gguf_file_read(file, 0, gguf_buf_grow(&data, n_bytes), n_bytes, NULL);
+    size_t n_bytes = file->data_bytes;
+    int rc = gguf_source_read(file, 0, gguf_buf_grow(&data, n_bytes), n_bytes, NULL);
     printf("view %" PRIx64 " %" PRIx64 "\n", gguf_hash(snapshot->shards[0].header->raw, 0),
            rc < 0 ? 0 : gguf_hash(gguf_buf_str(&data), 0));
     gguf_buf_free(&data);

@@ -27,10 +27,10 @@ static uint64_t look(bool read_only, bool *is_interrupted)
     *is_interrupted = status.interruption.message[0];
     assert(!*is_interrupted || status.read_only_reason.message[0]);
     struct gguf_snapshot *snapshot = gguf_store_snapshot(store);
-    struct gguf_file *file = snapshot->shards[0].file;
+    struct gguf_source *file = snapshot->shards[0].source;
     struct gguf_buf data = {0};
-    size_t n_bytes = gguf_file_data_size(file);
-    int rc = gguf_file_read(file, 0, gguf_buf_grow(&data, n_bytes), n_bytes, NULL);
+    size_t n_bytes = file->data_bytes;
+    int rc = gguf_source_read(file, 0, gguf_buf_grow(&data, n_bytes), n_bytes, NULL);
     assert(rc == 0);
     uint64_t hash = gguf_hash(gguf_buf_str(&data), gguf_hash(snapshot->shards[0].header->raw, 0));
     gguf_buf_free(&data);

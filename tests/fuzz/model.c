@@ -3,21 +3,21 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "gguf/source.h"
+#include "gguf/source/local.h"
 #include "infer/model/model.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
 
 #define N_TOKENS 3
 
-static struct gguf_file *file;
+static struct gguf_source *file;
 static struct infer_compute *compute;
 
 static void set_up(void)
 {
-    int rc = gguf_file_open(&(const char *){"/proc/self/exe"}, 1, &file, NULL);
+    int rc = gguf_local_open_file("/proc/self/exe", &file, NULL);
     assert(rc == 0);
-    gguf_file_set_data_offset(file, 0);
+    gguf_source_set_data_offset(file, 0);
     rc = infer_compute_new(1, NULL, &compute, NULL);
     assert(rc == 0);
 }
@@ -61,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
 {
     if (!file)
         set_up();
-    struct gguf_shard shard = {.file = file};
+    struct gguf_shard shard = {.source = file};
     if (gguf_header_parse((struct gguf_str){(const char *)bytes, n_bytes}, &shard.header, NULL) < 0)
         return 0;
     struct gguf_snapshot *snapshot;

@@ -2,19 +2,19 @@
  * text. The input is a GGUF header, then the text. */
 #include <assert.h>
 
-#include "gguf/source.h"
+#include "gguf/source/local.h"
 #include "infer/token/table.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
 
 /* A snapshot needs a file, though a vocabulary never reads it. */
-static struct gguf_file *any_file(void)
+static struct gguf_source *any_file(void)
 {
-    static struct gguf_file *file;
+    static struct gguf_source *file;
     if (!file) {
-        int rc = gguf_file_open(&(const char *){"/proc/self/exe"}, 1, &file, NULL);
+        int rc = gguf_local_open_file("/proc/self/exe", &file, NULL);
         assert(rc == 0);
-        gguf_file_set_data_offset(file, 0);
+        gguf_source_set_data_offset(file, 0);
     }
     return file;
 }
@@ -58,7 +58,7 @@ static void use(const struct gguf_snapshot *snapshot, struct gguf_str text)
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
 {
     struct gguf_str input = {(const char *)bytes, n_bytes};
-    struct gguf_shard shard = {.file = any_file()};
+    struct gguf_shard shard = {.source = any_file()};
     if (gguf_header_parse(input, &shard.header, NULL) < 0)
         return 0;
     struct gguf_snapshot *snapshot;

@@ -121,7 +121,7 @@ static void test_only_unchanged_bytes_can_be_spliced(void **state)
     struct gguf_view *same, *swapped;
     assert_int_equal(gguf_export_model(snapshot, GGUF_BIG, &same, NULL), 0);
     assert_int_equal(gguf_export_model(snapshot, GGUF_LITTLE, &swapped, NULL), 0);
-    assert_ptr_equal(gguf_view_locate(same, start + 3, 300, &found), snapshot->shards[0].file);
+    assert_ptr_equal(gguf_view_locate(same, start + 3, 300, &found), snapshot->shards[0].source);
     assert_int_equal(found, 3);
     assert_null(gguf_view_locate(same, start - 1, 2, &found));
     assert_null(gguf_view_locate(same, gguf_view_size(same) - 1, 2, &found));
