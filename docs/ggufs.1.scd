@@ -15,7 +15,7 @@ ggufs - mount a GGUF model as a directory
 In a mounted model, metadata keys are text files that any editor can change,
 tensors are raw byte files, shards appear as one file, and a prompt written to
 a FIFO is answered on the CPU. _model_ is recognised by its content and may be
-any shard or piece of a set.
+any one shard of a set, or any one piece of a file that was cut.
 
 *ggufs* returns once the mount answers; with *-f* it stays in the foreground.
 *fusermount3 -u* _dir_ ends the mount. When a save returns, the change is on
@@ -33,7 +33,8 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 
 *put* _model_ _path_ [_value_]
 	Save _value_ or standard input as a key or as _metadata.json_. Like the next
-	three it is one undo step, and prints any finding that it causes.
+	three it is one undo step, and prints any error or warning of *check* that
+	it causes.
 
 *rm* _model_ _pattern_...
 	Remove keys, or under an overlay tensors. The last part of a _pattern_ is a
@@ -85,10 +86,11 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Edit without keeping what *undo* and *revert* need.
 
 *spare*=_bytes_
-	The least room to reserve whenever the header moves. The default is 1024.
+	The least room to reserve in the header whenever an edit moves the tensor
+	data. The default is 1024.
 
 *byteorder*=*host*|*file*|*little*|*big*
-	The order of _tensors/_ and _model.gguf_.
+	The byte order of _tensors/_ and _model.gguf_.
 
 *shard_size*=_size_
 	Fill _export/shards/_ with shards of 500M, 4G and so on.
