@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "fs/fuse/state.h"
+#include "fs/fuse/mount.h"
 
 int fs_fifos_open(struct fs_mount *mount, struct gguf_error *err);
 void fs_fifos_close(struct fs_mount *mount);

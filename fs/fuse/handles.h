@@ -2,7 +2,7 @@
 #ifndef FS_FUSE_HANDLES_H
 #define FS_FUSE_HANDLES_H
 
-#include "fs/fuse/state.h"
+#include "fs/fuse/mount.h"
 
 /* Only the fields of the inode's form are set. */
 struct fs_handle {

@@ -2,7 +2,7 @@
 #ifndef FS_FUSE_INODES_H
 #define FS_FUSE_INODES_H
 
-#include "fs/fuse/state.h"
+#include "fs/fuse/mount.h"
 
 int fs_inodes_open(struct fs_mount *mount, struct gguf_error *err);
 void fs_inodes_close(struct fs_mount *mount);

@@ -2,7 +2,7 @@
 #ifndef FS_FUSE_OPS_H
 #define FS_FUSE_OPS_H
 
-#include "fs/fuse/state.h"
+#include "fs/fuse/mount.h"
 
 /* status.c */
 void fs_op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
@@ -13,7 +13,7 @@ void fs_op_statfs(fuse_req_t req, fuse_ino_t id);
 struct fuse_entry_param fs_inode_describe(struct fs_mount *mount, struct fs_inode *inode,
                                           const struct fs_node *node);
 
-/* attributes.c */
+/* xattrs.c */
 void fs_op_listxattr(fuse_req_t req, fuse_ino_t id, size_t max_bytes);
 void fs_op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t max_bytes);
 void fs_op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "fs/fuse/state.h"
+#include "fs/fuse/mount.h"
 
 #define FS_MOUNT_TABLE "/proc/self/mountinfo"
 

@@ -42,7 +42,7 @@
 #ifndef FS_FUSE_SAVING_SAVING_H
 #define FS_FUSE_SAVING_SAVING_H
 
-#include "fs/fuse/state.h"
+#include "fs/fuse/mount.h"
 
 struct fs_draft;
 

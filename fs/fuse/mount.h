@@ -2,8 +2,8 @@
  *
  * Requests run on libfuse's workers, of which there are as many as are needed, so one that waits
  * for a commit holds up no other. `lock` is taken last, and held only for moments. */
-#ifndef FS_FUSE_STATE_H
-#define FS_FUSE_STATE_H
+#ifndef FS_FUSE_MOUNT_H
+#define FS_FUSE_MOUNT_H
 
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
