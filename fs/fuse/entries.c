@@ -1,11 +1,15 @@
 /* Making, renaming and removing names. */
+#include "fs/fuse/entries.h"
+
 #include <linux/fs.h>
 
 #include "fs/fuse/fifos.h"
 #include "fs/fuse/handles.h"
-#include "fs/fuse/inodes.h"
-#include "fs/fuse/ops.h"
+#include "fs/fuse/lookup.h"
+#include "fs/fuse/resolve.h"
+#include "fs/fuse/saving/rename.h"
 #include "fs/fuse/saving/saving.h"
+#include "fs/fuse/status.h"
 
 void fs_op_create(fuse_req_t req, fuse_ino_t dir_id, const char *name, mode_t mode,
                   struct fuse_file_info *file)
@@ -25,7 +29,7 @@ void fs_op_create(fuse_req_t req, fuse_ino_t dir_id, const char *name, mode_t mo
             return;
         fs_handle_unref(mount, fs_handle_of(file));
     }
-    fs_inode_unref(mount, inode, 1);
+    fs_mount_unref_inode(mount, inode, 1);
 }
 
 void fs_op_unlink(fuse_req_t req, fuse_ino_t dir_id, const char *name)
@@ -76,8 +80,8 @@ void fs_op_rmdir(fuse_req_t req, fuse_ino_t dir_id, const char *name)
         rc = fs_node_remove(&node, &err);
     if (rc == 0) {
         pthread_mutex_lock(&mount->lock);
-        fs_inode_unname(mount, fs_inode_find(mount, dir, name));
-        fs_saving_prune(mount);
+        fs_inode_unname(&mount->inodes, fs_inode_find(&mount->inodes, dir, name));
+        fs_inodes_prune(&mount->inodes);
         pthread_mutex_unlock(&mount->lock);
         fs_fifos_detach(mount, node.object);
     }

@@ -10,7 +10,6 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "fs/fuse/inodes.h"
 #include "fs/fuse/outside.h"
 #include "gguf/store/store.h"
 
@@ -153,8 +152,8 @@ static void drop(struct fs_mount *mount, struct fifo *fifo)
         unlink(path);
     }
     pthread_mutex_lock(&mount->lock);
-    fs_inode_unname(mount, fifo->inode);
-    fs_inode_unref_locked(mount, fifo->inode, 1);
+    fs_inode_unname(&mount->inodes, fifo->inode);
+    fs_inode_unref(&mount->inodes, fifo->inode, 1);
     pthread_mutex_unlock(&mount->lock);
     fs_node_release(&fifo->node);
     gguf_buf_free(&fifo->message);

@@ -3,8 +3,7 @@
 
 #include <stdlib.h>
 
-#include "fs/fuse/inodes.h"
-#include "fs/fuse/ops.h"
+#include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
 #include "gguf/source.h"
@@ -162,7 +161,7 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
     else if (handle->draft)
         rc = read_draft(req, handle->draft, offset, n_bytes, &err);
     else if (handle->stream)
-        fs_stream_read(req, handle, offset, n_bytes);
+        fs_stream_read(req, handle->stream, handle->reader, offset, n_bytes);
     else
         fuse_reply_buf(req, NULL, 0);
     if (rc < 0)

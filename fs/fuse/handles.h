@@ -2,6 +2,8 @@
 #ifndef FS_FUSE_HANDLES_H
 #define FS_FUSE_HANDLES_H
 
+#include <stdatomic.h>
+
 #include "fs/fuse/mount.h"
 
 /* Only the fields of the inode's form are set. */
@@ -28,5 +30,15 @@ void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle);
 
 /* Answer a read with as much of that range as `whole` has. */
 void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes);
+
+/* Directories are opened and released as files are. */
+void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
+void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
+                struct fuse_file_info *file);
+void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_bytes, off_t offset,
+                 struct fuse_file_info *file);
+void fs_op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
+void fs_op_fsync(fuse_req_t req, fuse_ino_t id, int only_data, struct fuse_file_info *file);
+void fs_op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
 
 #endif

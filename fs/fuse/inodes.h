@@ -1,44 +1,78 @@
-/* The table of inodes, and the way from an inode to its node. */
+/* The table of the names that the kernel knows. The caller holds the mount's lock. */
 #ifndef FS_FUSE_INODES_H
 #define FS_FUSE_INODES_H
 
-#include "fs/fuse/mount.h"
+#include <sys/queue.h>
 
-int fs_inodes_open(struct fs_mount *mount, struct gguf_error *err);
-void fs_inodes_close(struct fs_mount *mount);
+#include "fs/tree/walk.h"
 
-struct fs_inode *fs_inode_of(fuse_req_t req, fuse_ino_t id);
+/* A name that the kernel knows. It is resolved in the tree afresh for each request. */
+struct fs_inode {
+    /* These never change. */
+    uint64_t number;
+    enum fs_form form;
+    uint64_t version;    /* another version of the name is another inode */
+    struct fs_node held; /* bytes that follow the snapshot keep theirs; else {0} */
+
+    /* The mount's lock guards the rest. A directory keeps its parent and name. */
+    struct fs_inode *parent;
+    char *name;
+    uint64_t n_refs; /* the kernel's lookups, and ours */
+    bool is_named;   /* it has not been unlinked or replaced */
+    bool takes_writes;
+    bool edits_model; /* of a directory: some entry of it does */
+    bool is_attached; /* a FIFO that the daemon reads */
+    bool is_link;     /* a FIFO that is served as a symlink */
+    LIST_ENTRY(fs_inode) among_all;
+
+    bool is_measured;
+    uint64_t generation; /* of the snapshot that was measured */
+    uint64_t n_bytes;
+    uint64_t hash;
+    int64_t time;    /* in nanoseconds since 1970 */
+    bool is_touched; /* that is the time of a save which is yet to be measured */
+
+    /* An extra is a name that the tree lacks: a scratch file, or a key before its first save. */
+    bool is_extra;
+    LIST_ENTRY(fs_inode) among_extras;
+    struct fs_scratch *scratch; /* or NULL */
+    bool is_set_aside;          /* it became one by mv, and has not been looked up by that name */
+    size_t n_drafts;
+};
+
+struct fs_inodes {
+    struct fs_inode *root;
+    void *by_name; /* a tsearch tree, by parent and name */
+    uint64_t n_numbers;
+    LIST_HEAD(, fs_inode) all;
+    LIST_HEAD(, fs_inode) extras;
+    size_t n_extras;
+    /* A scratch file that was unlinked lives until its inode is freed. */
+    void (*free_scratch)(struct fs_scratch *scratch);
+};
+
+int fs_inodes_open(struct fs_inodes *table, struct fs_tree *tree, struct gguf_error *err);
+void fs_inodes_close(struct fs_inodes *table);
+
 uint64_t fs_node_version(const struct fs_node *node);
 
-/* The caller of these holds the mount's lock. */
-struct fs_inode *fs_inode_find(struct fs_mount *mount, struct fs_inode *dir, const char *name);
+struct fs_inode *fs_inode_find(struct fs_inodes *table, struct fs_inode *dir, const char *name);
 /* With one reference, in place of whatever had the name; NULL without memory. A NULL `node` makes
  * a text file that the tree does not have. */
-struct fs_inode *fs_inode_new(struct fs_mount *mount, struct fs_inode *dir, const char *name,
+struct fs_inode *fs_inode_new(struct fs_inodes *table, struct fs_inode *dir, const char *name,
                               const struct fs_node *node);
 /* Give it another name, in place of whatever had that. */
-void fs_inode_move(struct fs_mount *mount, struct fs_inode *inode, struct fs_inode *dir,
+void fs_inode_move(struct fs_inodes *table, struct fs_inode *inode, struct fs_inode *dir,
                    const char *name);
 /* Take its name away, which may free it. It accepts NULL. */
-void fs_inode_unname(struct fs_mount *mount, struct fs_inode *inode);
+void fs_inode_unname(struct fs_inodes *table, struct fs_inode *inode);
 /* An extra stays in the table while the kernel forgets it. */
-void fs_inode_set_extra(struct fs_mount *mount, struct fs_inode *inode, bool is_extra);
-void fs_inode_unref_locked(struct fs_mount *mount, struct fs_inode *inode, uint64_t n_refs);
+void fs_inode_set_extra(struct fs_inodes *table, struct fs_inode *inode, bool is_extra);
+void fs_inode_unref(struct fs_inodes *table, struct fs_inode *inode, uint64_t n_refs);
 /* Its text has changed just now. */
 void fs_inode_touch(struct fs_inode *inode);
+/* Unname the extras below directories that were removed. */
+void fs_inodes_prune(struct fs_inodes *table);
 void fs_inode_put_path(const struct fs_inode *inode, struct gguf_buf *path);
-
-/* These take the lock. */
-void fs_inode_unref(struct fs_mount *mount, struct fs_inode *inode, uint64_t n_refs);
-/* The node of `inode`, or of its entry `name` unless that is NULL, on the newest snapshot and after
- * all messages that were sent have been delivered. After a failure it is {0}. */
-int fs_inode_resolve(struct fs_mount *mount, const struct fs_inode *inode, const char *name,
-                     struct fs_node *node, struct gguf_error *err);
-/* Add the message, if there is one, to `errors` under the path. `name` may be NULL. */
-void fs_inode_report(struct fs_mount *mount, const struct fs_inode *inode, const char *name,
-                     const struct gguf_error *err);
-/* Answer a request with `rc`, having reported it if it is a failure. */
-void fs_reply_outcome(fuse_req_t req, const struct fs_inode *inode, const char *name, int rc,
-                      const struct gguf_error *err);
 
 #endif

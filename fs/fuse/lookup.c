@@ -2,13 +2,15 @@
  *
  * No entry is cached. Names come and go through ctl and metadata.json, model.gguf is a new inode
  * after each commit, and a message must be delivered before the next writer opens its FIFO. */
+#include "fs/fuse/lookup.h"
+
 #include <limits.h>
 
 #include "fs/fuse/fifos.h"
 #include "fs/fuse/handles.h"
-#include "fs/fuse/inodes.h"
-#include "fs/fuse/ops.h"
-#include "fs/fuse/saving/saving.h"
+#include "fs/fuse/resolve.h"
+#include "fs/fuse/saving/slot.h"
+#include "fs/fuse/status.h"
 
 /* Gives a reference. `node` is {0} if the tree lacks the name. */
 static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *name,
@@ -16,12 +18,12 @@ static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *n
 {
     int rc = 0;
     pthread_mutex_lock(&mount->lock);
-    struct fs_inode *inode = fs_inode_find(mount, dir, name);
-    if (!node->kind ? !inode || !inode->is_extra : fs_saving_hides(mount, dir, name))
+    struct fs_inode *inode = fs_inode_find(&mount->inodes, dir, name);
+    if (!node->kind ? !inode || !inode->is_extra : fs_slot_is_hidden(mount, dir, name))
         rc = -ENOENT;
     else if (!node->kind || (inode && !inode->scratch && inode->version == fs_node_version(node)))
         inode->n_refs++;
-    else if (!(inode = fs_inode_new(mount, dir, name, node)))
+    else if (!(inode = fs_inode_new(&mount->inodes, dir, name, node)))
         rc = -ENOMEM;
     if (rc == 0)
         inode->is_set_aside = false;
@@ -42,14 +44,14 @@ static void reply_entry(fuse_req_t req, struct fs_inode *inode,
 {
     struct fs_mount *mount = fs_mount_of(req);
     if (fuse_reply_entry(req, entry) != 0)
-        fs_inode_unref(mount, inode, 1);
+        fs_mount_unref_inode(mount, inode, 1);
 }
 
 void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
 {
     struct fs_mount *mount = fs_mount_of(req);
     struct fs_inode *dir = fs_inode_of(req, dir_id);
-    struct fs_inode *inode = dir == mount->root ? fs_fifos_find_alias(mount, name) : NULL;
+    struct fs_inode *inode = dir == mount->inodes.root ? fs_fifos_find_alias(mount, name) : NULL;
     if (inode) {
         struct fuse_entry_param entry = fs_inode_describe(mount, inode, NULL);
         reply_entry(req, inode, &entry);
@@ -62,7 +64,7 @@ void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
     if (rc == -ENOENT && !node.kind)
         rc = find(mount, dir, name, &node, &inode, &err);
     if (rc == 0 && inode->form == FS_FIFO && (rc = fs_fifos_attach(mount, inode, &node, &err)) < 0)
-        fs_inode_unref(mount, inode, 1);
+        fs_mount_unref_inode(mount, inode, 1);
     if (rc == 0) {
         struct fuse_entry_param entry = fs_inode_describe(mount, inode, node.kind ? &node : NULL);
         reply_entry(req, inode, &entry);
@@ -74,7 +76,7 @@ void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
 
 void fs_op_forget(fuse_req_t req, fuse_ino_t id, uint64_t n_lookups)
 {
-    fs_inode_unref(fs_mount_of(req), fs_inode_of(req, id), n_lookups);
+    fs_mount_unref_inode(fs_mount_of(req), fs_inode_of(req, id), n_lookups);
     fuse_reply_none(req);
 }
 
@@ -105,14 +107,14 @@ static void add_entries(fuse_req_t req, struct fs_inode *dir, const struct fs_li
     pthread_mutex_lock(&mount->lock);
     const char *name = listing->names.bytes;
     for (size_t i = 0; i < listing->forms.n_bytes; i++, name += strlen(name) + 1) {
-        const struct fs_inode *inode = fs_inode_find(mount, dir, name);
+        const struct fs_inode *inode = fs_inode_find(&mount->inodes, dir, name);
         char form = listing->forms.bytes[i];
         /* Whether a FIFO is a symlink is not known before its lookup. */
         mode_t type = form == FS_DIRECTORY ? S_IFDIR : form == FS_FIFO ? 0 : S_IFREG;
-        if (!(inode && inode->is_extra) && !fs_saving_hides(mount, dir, name))
+        if (!(inode && inode->is_extra) && !fs_slot_is_hidden(mount, dir, name))
             add_entry(req, entries, name, type);
     }
-    for (const struct fs_inode *extra = LIST_FIRST(&mount->extras); extra;
+    for (const struct fs_inode *extra = LIST_FIRST(&mount->inodes.extras); extra;
          extra = LIST_NEXT(extra, among_extras))
         if (extra->parent == dir)
             add_entry(req, entries, extra->name, S_IFREG);

@@ -9,11 +9,14 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "fs/fuse/entries.h"
 #include "fs/fuse/fifos.h"
-#include "fs/fuse/inodes.h"
-#include "fs/fuse/ops.h"
+#include "fs/fuse/handles.h"
+#include "fs/fuse/lookup.h"
 #include "fs/fuse/saving/saving.h"
+#include "fs/fuse/status.h"
 #include "fs/fuse/streams.h"
+#include "fs/fuse/xattrs.h"
 #include "fs/signals.h"
 #include "gguf/store/store.h"
 
@@ -40,6 +43,7 @@ static void start(void *context, struct fuse_conn_info *connection)
         session->plan->on_ready(session->plan->context);
 }
 
+/* fuse_lowlevel.h has the contracts of the handlers. */
 static const struct fuse_lowlevel_ops operations = {
     .init = start,
     .lookup = fs_op_lookup,
@@ -177,7 +181,7 @@ static int open_mount(struct fs_mount *mount, const struct fs_session_plan *plan
         fprintf(stderr, "ggufs: %s\n", status.read_only_reason.message);
     if (status.interruption.message[0])
         fprintf(stderr, "ggufs: %s\n", status.interruption.message);
-    rc = fs_inodes_open(mount, err);
+    rc = fs_inodes_open(&mount->inodes, mount->tree, err);
     if (rc == 0)
         rc = fs_saving_open(mount, err);
     return rc < 0 ? rc : fs_fifos_open(mount, err);
@@ -189,7 +193,7 @@ static void close_mount(struct fs_mount *mount)
     while (!LIST_EMPTY(&mount->handles))
         fs_handle_unref(mount, LIST_FIRST(&mount->handles));
     fs_saving_close(mount);
-    fs_inodes_close(mount);
+    fs_inodes_close(&mount->inodes);
     fs_tree_close(mount->tree);
     if (mount->disk_fd >= 0)
         close(mount->disk_fd);

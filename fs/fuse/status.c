@@ -1,12 +1,13 @@
 /* What stat and statfs say, and what chmod and truncate do. */
+#include "fs/fuse/status.h"
+
 #include <limits.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include "fs/fuse/handles.h"
-#include "fs/fuse/inodes.h"
-#include "fs/fuse/ops.h"
-#include "fs/fuse/saving/saving.h"
+#include "fs/fuse/resolve.h"
+#include "fs/fuse/saving/draft.h"
 #include "gguf/store/store.h"
 #include "gguf/view/view.h"
 

@@ -3,11 +3,12 @@
 
 #include <stdlib.h>
 
-/* The kernel keeps the handle until the read is answered. */
+/* The kernel keeps the file open, and so its reader, until the read is answered. */
 struct fs_parked {
     LIST_ENTRY(fs_parked) among_all;
     fuse_req_t req;
-    const struct fs_handle *handle;
+    const struct fs_stream *stream;
+    void *reader;
     uint64_t offset;
     size_t max_bytes;
     char bytes[];
@@ -17,9 +18,8 @@ struct fs_parked {
 static void attempt(struct fs_parked *read, bool is_ending)
 {
     struct gguf_error err = {""};
-    const struct fs_handle *handle = read->handle;
     ssize_t n_bytes =
-        handle->stream->read(handle->reader, read->offset, read->bytes, read->max_bytes, &err);
+        read->stream->read(read->reader, read->offset, read->bytes, read->max_bytes, &err);
     if (n_bytes == -EAGAIN && is_ending)
         n_bytes = -ENOTCONN;
     else if (n_bytes == -EAGAIN && fuse_req_interrupted(read->req))
@@ -42,7 +42,7 @@ static void on_interrupt(fuse_req_t req, void *tree)
     fs_tree_wake(tree);
 }
 
-void fs_stream_read(fuse_req_t req, const struct fs_handle *handle, uint64_t offset,
+void fs_stream_read(fuse_req_t req, const struct fs_stream *stream, void *reader, uint64_t offset,
                     size_t max_bytes)
 {
     struct fs_mount *mount = fs_mount_of(req);
@@ -51,8 +51,8 @@ void fs_stream_read(fuse_req_t req, const struct fs_handle *handle, uint64_t off
         fuse_reply_err(req, ENOMEM);
         return;
     }
-    *read =
-        (struct fs_parked){.req = req, .handle = handle, .offset = offset, .max_bytes = max_bytes};
+    *read = (struct fs_parked){
+        .req = req, .stream = stream, .reader = reader, .offset = offset, .max_bytes = max_bytes};
     fuse_req_interrupt_func(req, on_interrupt, mount->tree);
     pthread_mutex_lock(&mount->parked_lock);
     LIST_INSERT_HEAD(&mount->parked, read, among_all);

@@ -1,8 +1,9 @@
 /* Extended attributes. */
+#include "fs/fuse/xattrs.h"
+
 #include <sys/xattr.h>
 
-#include "fs/fuse/inodes.h"
-#include "fs/fuse/ops.h"
+#include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/saving.h"
 
 /* It is {0} for a file that the tree does not have. The caller releases it. */

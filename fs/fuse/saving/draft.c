@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "fs/fuse/inodes.h"
+#include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/scratch.h"
 #include "fs/tree/root.h"
 #include "gguf/store/store.h"
@@ -237,7 +237,7 @@ void fs_draft_free(struct fs_draft *draft)
     if (draft->writer.slot)
         fs_writer_leave(&draft->writer);
     draft->inode->n_drafts--;
-    fs_inode_unref_locked(mount, draft->inode, 1);
+    fs_inode_unref(&mount->inodes, draft->inode, 1);
     pthread_mutex_unlock(&mount->lock);
     fs_node_release(&draft->original);
     fs_buffer_unref(draft->buffer);
@@ -520,10 +520,8 @@ static struct fs_draft *find_closed(const struct fs_saving *saving)
     return NULL;
 }
 
-void fs_saving_end(struct fs_mount *mount, bool is_unmounted)
+void fs_drafts_finish_closed(struct fs_mount *mount)
 {
-    /* An unmount proves that every file was closed, and drops the kernel's queue. */
-    for (struct fs_draft *draft; is_unmounted && (draft = find_closed(mount->saving));)
+    for (struct fs_draft *draft; (draft = find_closed(mount->saving));)
         fs_draft_finish(draft);
-    fs_scratch_end(mount);
 }

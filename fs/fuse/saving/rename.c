@@ -4,7 +4,8 @@
  *   scratch to a file    saves the text there, as sed -i and rsync do
  *   a file to scratch    copies it and hides it for a moment, as vim's backup needs
  *   a file to a file     renames the key or the tensor */
-#include "fs/fuse/inodes.h"
+#include "fs/fuse/saving/rename.h"
+
 #include "fs/fuse/saving/scratch.h"
 
 struct move {
@@ -105,7 +106,7 @@ static int rename_resolved(struct move *move, struct gguf_error *err)
     pthread_mutex_lock(&mount->lock);
     if (new->absence == FS_REMOVED)
         move->class = FS_NAME_PLAIN;
-    move->inode = fs_inode_find(mount, old->dir, old->name);
+    move->inode = fs_inode_find(&mount->inodes, old->dir, old->name);
     if (move->inode)
         move->inode->n_refs++;
     bool is_scratch = move->inode && move->inode->scratch;
@@ -114,8 +115,8 @@ static int rename_resolved(struct move *move, struct gguf_error *err)
 
     pthread_mutex_lock(&mount->lock);
     if (rc == 0)
-        fs_inode_move(mount, move->inode, new->dir, new->name);
-    fs_inode_unref_locked(mount, move->inode, 1);
+        fs_inode_move(&mount->inodes, move->inode, new->dir, new->name);
+    fs_inode_unref(&mount->inodes, move->inode, 1);
     pthread_mutex_unlock(&mount->lock);
     return rc;
 }

@@ -1,9 +1,46 @@
 /* Creating and removing names, setting types, and ctl. */
-#include "fs/fuse/inodes.h"
-#include "fs/fuse/saving/draft.h"
+#include "fs/fuse/saving/saving.h"
+
+#include <stdlib.h>
+
 #include "fs/fuse/saving/scratch.h"
 #include "gguf/form.h"
 #include "gguf/store/store.h"
+
+int fs_saving_open(struct fs_mount *mount, struct gguf_error *err)
+{
+    struct fs_saving *saving = mount->saving = malloc(sizeof *saving);
+    if (!saving)
+        return gguf_fail_memory(err);
+    *saving = (struct fs_saving){.model_lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .infer_lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .buffers.lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .progress = PTHREAD_COND_INITIALIZER};
+    TAILQ_INIT(&saving->slots);
+    mount->inodes.free_scratch = fs_scratch_free;
+    return 0;
+}
+
+void fs_saving_end(struct fs_mount *mount, bool is_unmounted)
+{
+    /* An unmount proves that every file was closed, and drops the kernel's queue. */
+    if (is_unmounted)
+        fs_drafts_finish_closed(mount);
+    fs_scratch_end(mount);
+}
+
+void fs_saving_close(struct fs_mount *mount)
+{
+    if (!mount->saving)
+        return;
+    fs_slots_close(mount->saving);
+    for (struct fs_inode *inode = LIST_FIRST(&mount->inodes.all); inode;
+         inode = LIST_NEXT(inode, among_all)) {
+        fs_scratch_free(inode->scratch);
+        inode->scratch = NULL;
+    }
+    free(mount->saving);
+}
 
 /* ---- Creating ---- */
 
@@ -26,14 +63,14 @@ static int add_inode(const struct fs_spot *spot, enum fs_name_class class, int f
     int rc = file ? 0 : fs_scratch_check_room(mount, err);
     if (rc < 0)
         return rc;
-    if (!(*out = fs_inode_new(mount, slot->dir, slot->name, file)))
+    if (!(*out = fs_inode_new(&mount->inodes, slot->dir, slot->name, file)))
         return gguf_fail_memory(err);
     fs_inode_touch(*out);
     if (!fs_slot_reappear(slot, file) && !file && class != FS_NAME_PLAIN) {
         rc = fs_scratch_begin(mount, *out, empty, class == FS_NAME_DOUBTFUL, err);
         return rc < 0 ? rc : OF_SCRATCH;
     }
-    fs_inode_set_extra(mount, *out, !file);
+    fs_inode_set_extra(&mount->inodes, *out, !file);
     if (was_hidden) {
         slot->replaces_hidden = true;
         slot->is_emptied = flags & O_APPEND;
@@ -94,7 +131,7 @@ static int remove_at(struct fs_spot *spot, struct gguf_error *err)
     struct fs_mount *mount = slot->mount;
     struct fs_node *file = &spot->file;
     pthread_mutex_lock(&mount->lock);
-    const struct fs_inode *inode = fs_inode_find(mount, slot->dir, slot->name);
+    const struct fs_inode *inode = fs_inode_find(&mount->inodes, slot->dir, slot->name);
     bool is_extra = inode && inode->is_extra;
     /* After a refused save vim unlinks the file, and renames its backup into place. */
     bool only_hides = fs_node_is_editable(file) && (slot->replaces_hidden || !file->kind->remove);
@@ -121,7 +158,7 @@ static int remove_at(struct fs_spot *spot, struct gguf_error *err)
         fs_slot_overtake(slot, NULL);
         fs_slot_remember(slot, file, true);
     }
-    fs_inode_unname(mount, fs_inode_find(mount, slot->dir, slot->name));
+    fs_inode_unname(&mount->inodes, fs_inode_find(&mount->inodes, slot->dir, slot->name));
     pthread_mutex_unlock(&mount->lock);
     return 0;
 }

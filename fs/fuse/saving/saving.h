@@ -42,17 +42,13 @@
 #ifndef FS_FUSE_SAVING_SAVING_H
 #define FS_FUSE_SAVING_SAVING_H
 
-#include "fs/fuse/mount.h"
-
-struct fs_draft;
+#include "fs/fuse/saving/draft.h"
 
 int fs_saving_open(struct fs_mount *mount, struct gguf_error *err);
 /* No request is served any more: save what was only waiting, and say what is lost. */
 void fs_saving_end(struct fs_mount *mount, bool is_unmounted);
 /* After all drafts have been freed. It frees the inodes' scratch files too. */
 void fs_saving_close(struct fs_mount *mount);
-
-/* ---- Names ---- */
 
 /* `flags` and `mode` are those of open. Gives a reference to the inode, also after a failure
  * unless it is NULL. */
@@ -61,8 +57,6 @@ int fs_saving_create(struct fs_mount *mount, struct fs_inode *dir, const char *n
                      struct gguf_error *err);
 int fs_saving_remove(struct fs_mount *mount, struct fs_inode *dir, const char *name,
                      struct gguf_error *err);
-int fs_saving_rename(struct fs_mount *mount, struct fs_inode *dir, const char *name,
-                     struct fs_inode *new_dir, const char *new_name, struct gguf_error *err);
 /* Give lines to a control file. */
 int fs_saving_control(struct fs_mount *mount, struct fs_inode *inode, struct gguf_str lines,
                       struct gguf_error *err);
@@ -72,32 +66,5 @@ int fs_saving_set_type(struct fs_mount *mount, struct fs_inode *inode, struct gg
                        struct gguf_error *err);
 /* The type that waits for such a text; empty if none does. */
 struct gguf_quoted fs_saving_waiting_type(struct fs_mount *mount, const struct fs_inode *inode);
-
-/* The caller of these holds the mount's lock. */
-bool fs_saving_hides(struct fs_mount *mount, const struct fs_inode *dir, const char *name);
-/* Drop the scratch files below directories that were removed. */
-void fs_saving_prune(struct fs_mount *mount);
-void fs_scratch_free(struct fs_scratch *scratch);
-
-/* ---- Drafts. All saves of one draft in a row are one undo step. ---- */
-
-#define FS_DRAFT_END UINT64_MAX
-
-/* `flags` are those of open. -ESTALE has the kernel look the name up again. */
-int fs_draft_open(struct fs_mount *mount, struct fs_inode *inode, int flags, struct fs_draft **out,
-                  struct gguf_error *err);
-uint64_t fs_draft_size(struct fs_draft *draft);
-int fs_draft_read(struct fs_draft *draft, uint64_t offset, size_t max_bytes, struct gguf_buf *part,
-                  struct gguf_error *err);
-/* Once a write is refused, so is everything else until the text is cut. */
-int fs_draft_write(struct fs_draft *draft, uint64_t offset, struct gguf_str bytes,
-                   struct gguf_error *err);
-int fs_draft_resize(struct fs_draft *draft, uint64_t n_bytes, struct gguf_error *err);
-/* For flush; or for fsync, which is final and never taken back. */
-int fs_draft_save(struct fs_draft *draft, bool is_final, struct gguf_error *err);
-/* For the last close. A failure goes to `errors`. */
-void fs_draft_finish(struct fs_draft *draft);
-/* It saves nothing. */
-void fs_draft_free(struct fs_draft *draft);
 
 #endif

@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <syslog.h>
 
-#include "fs/fuse/inodes.h"
-
 enum {
     MAX_EXTRAS = 1024
 };
@@ -76,7 +74,7 @@ enum fs_name_class fs_name_classify(const struct fs_node *dir, const char *name,
 
 int fs_scratch_check_room(const struct fs_mount *mount, struct gguf_error *err)
 {
-    if (mount->n_extras < MAX_EXTRAS)
+    if (mount->inodes.n_extras < MAX_EXTRAS)
         return 0;
     return gguf_fail(err, -ENOSPC, "a mount holds at most %d scratch files; remove some",
                      MAX_EXTRAS);
@@ -90,7 +88,7 @@ int fs_scratch_begin(struct fs_mount *mount, struct fs_inode *inode, struct fs_b
     *inode->scratch = (struct fs_scratch){fs_buffer_ref(buffer), .may_be_key = may_be_key};
     inode->is_measured = false;
     inode->n_bytes = fs_buffer_text(buffer).n_bytes;
-    fs_inode_set_extra(mount, inode, true);
+    fs_inode_set_extra(&mount->inodes, inode, true);
     return 0;
 }
 
@@ -133,7 +131,7 @@ int fs_scratch_save(struct fs_inode *inode, struct fs_spot *spot, struct gguf_er
         fs_scratch_free(inode->scratch);
         inode->scratch = NULL;
         inode->edits_model = slot->edits_model;
-        fs_inode_set_extra(mount, inode, false);
+        fs_inode_set_extra(&mount->inodes, inode, false);
     }
     pthread_mutex_unlock(&mount->lock);
     return rc;
@@ -177,7 +175,7 @@ static const char *fate_of(const struct fs_scratch *scratch)
 void fs_scratch_report(struct fs_mount *mount)
 {
     pthread_mutex_lock(&mount->lock);
-    for (struct fs_inode *inode = LIST_FIRST(&mount->extras); inode;
+    for (struct fs_inode *inode = LIST_FIRST(&mount->inodes.extras); inode;
          inode = LIST_NEXT(inode, among_extras)) {
         struct fs_scratch *scratch = inode->scratch;
         if (!scratch || scratch->is_reported || inode->n_drafts || inode->name[0] == '.')
@@ -206,26 +204,14 @@ static void log_loss(struct fs_mount *mount, const struct fs_inode *inode, const
 
 void fs_scratch_end(struct fs_mount *mount)
 {
-    for (struct fs_inode *inode; (inode = LIST_FIRST(&mount->extras));) {
+    for (struct fs_inode *inode; (inode = LIST_FIRST(&mount->inodes.extras));) {
         struct gguf_error err = {"it was only a scratch file"};
         inode->n_refs++;
         bool is_saved =
             inode->scratch && inode->scratch->may_be_key && make_key(mount, inode, &err) == 0;
         if (!is_saved && inode->scratch && inode->name[0] != '.')
             log_loss(mount, inode, err.message);
-        fs_inode_set_extra(mount, inode, false);
-        fs_inode_unref(mount, inode, 1);
-    }
-}
-
-void fs_saving_prune(struct fs_mount *mount)
-{
-    for (struct fs_inode *inode = LIST_FIRST(&mount->extras), *next; inode; inode = next) {
-        next = LIST_NEXT(inode, among_extras);
-        const struct fs_inode *dir = inode->parent;
-        while (dir && dir->is_named)
-            dir = dir->parent;
-        if (dir)
-            fs_inode_unname(mount, inode);
+        fs_inode_set_extra(&mount->inodes, inode, false);
+        fs_mount_unref_inode(mount, inode, 1);
     }
 }

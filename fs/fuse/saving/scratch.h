@@ -6,7 +6,7 @@
 #ifndef FS_FUSE_SAVING_SCRATCH_H
 #define FS_FUSE_SAVING_SCRATCH_H
 
-#include "fs/fuse/saving/slot.h"
+#include "fs/fuse/saving/spot.h"
 
 enum fs_name_class {
     FS_NAME_PLAIN,
@@ -25,11 +25,12 @@ struct fs_scratch {
     bool is_reported; /* as left behind */
 };
 
-/* The caller of these two holds the mount's lock. */
+/* The caller of these three holds the mount's lock. */
 int fs_scratch_check_room(const struct fs_mount *mount, struct gguf_error *err);
 /* Make the inode a scratch file with this text, of which it takes a reference. */
 int fs_scratch_begin(struct fs_mount *mount, struct fs_inode *inode, struct fs_buffer *buffer,
                      bool may_be_key, struct gguf_error *err);
+void fs_scratch_free(struct fs_scratch *scratch);
 
 /* Within an edit: save its text at the spot, after which the inode is no scratch file. */
 int fs_scratch_save(struct fs_inode *inode, struct fs_spot *spot, struct gguf_error *err);

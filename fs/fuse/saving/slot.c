@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "fs/fuse/inodes.h"
-
 enum {
     MAX_IDLE_SLOTS = 4096,
     MAX_FORMER_KEYS = 16 /* each pins a header */
@@ -17,43 +15,22 @@ int64_t fs_now_ns(void)
     return now.tv_sec * GGUF_NANOSECONDS + now.tv_nsec;
 }
 
-int fs_saving_open(struct fs_mount *mount, struct gguf_error *err)
-{
-    struct fs_saving *saving = mount->saving = malloc(sizeof *saving);
-    if (!saving)
-        return gguf_fail_memory(err);
-    *saving = (struct fs_saving){.model_lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .infer_lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .buffers.lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .progress = PTHREAD_COND_INITIALIZER};
-    TAILQ_INIT(&saving->slots);
-    return 0;
-}
-
 static void destroy(struct fs_slot *slot)
 {
     TAILQ_REMOVE(&slot->mount->saving->slots, slot, among_all);
-    fs_inode_unref_locked(slot->mount, slot->dir, 1);
+    fs_inode_unref(&slot->mount->inodes, slot->dir, 1);
     fs_node_release(&slot->former);
     gguf_buf_free(&slot->guessed_text);
     free(slot->name);
     free(slot);
 }
 
-void fs_saving_close(struct fs_mount *mount)
+void fs_slots_close(struct fs_saving *saving)
 {
-    if (!mount->saving)
-        return;
-    for (struct fs_slot *slot = TAILQ_FIRST(&mount->saving->slots), *next; slot; slot = next) {
+    for (struct fs_slot *slot = TAILQ_FIRST(&saving->slots), *next; slot; slot = next) {
         next = TAILQ_NEXT(slot, among_all);
         destroy(slot);
     }
-    for (struct fs_inode *inode = LIST_FIRST(&mount->inodes); inode;
-         inode = LIST_NEXT(inode, among_all)) {
-        fs_scratch_free(inode->scratch);
-        inode->scratch = NULL;
-    }
-    free(mount->saving);
 }
 
 /* ---- Finding and forgetting ---- */
@@ -117,9 +94,9 @@ struct fs_slot *fs_slot_hold(struct fs_mount *mount, struct fs_inode *dir, const
 /* The name stops being new: the tree has it now, or nobody is left to make it. */
 static void end_newness(const struct fs_slot *slot)
 {
-    struct fs_inode *inode = fs_inode_find(slot->mount, slot->dir, slot->name);
+    struct fs_inode *inode = fs_inode_find(&slot->mount->inodes, slot->dir, slot->name);
     if (inode && !inode->scratch)
-        fs_inode_set_extra(slot->mount, inode, false);
+        fs_inode_set_extra(&slot->mount->inodes, inode, false);
 }
 
 void fs_slot_release(struct fs_slot *slot)
@@ -140,7 +117,7 @@ void fs_slot_hide(struct fs_slot *slot)
     slot->absent_since_ns = slot->mount->saving->last_hiding_ns = fs_now_ns();
 }
 
-bool fs_saving_hides(struct fs_mount *mount, const struct fs_inode *dir, const char *name)
+bool fs_slot_is_hidden(struct fs_mount *mount, const struct fs_inode *dir, const char *name)
 {
     int64_t past = fs_now_ns() - FS_PATIENCE_NS;
     if (mount->saving->last_hiding_ns <= past)
@@ -217,7 +194,7 @@ void fs_writer_set_state(struct fs_writer *writer, int state)
 /* metadata.json and ctl. */
 static bool stands_for_all_keys(const struct fs_slot *slot)
 {
-    return slot->dir == slot->mount->root;
+    return slot->dir == slot->mount->inodes.root;
 }
 
 static void overtake_one(struct fs_slot *slot, const struct fs_writer *winner)

@@ -3,8 +3,8 @@
 #ifndef FS_FUSE_SAVING_SLOT_H
 #define FS_FUSE_SAVING_SLOT_H
 
+#include "fs/fuse/mount.h"
 #include "fs/fuse/saving/buffer.h"
-#include "fs/fuse/saving/saving.h"
 
 /* How long a name stays hidden or removed, and how long a last close is waited for. */
 #define FS_PATIENCE_NS GGUF_NANOSECONDS
@@ -71,22 +71,6 @@ struct fs_slot {
     uint64_t undo_step; /* of the removal or the emptying, which the next save joins */
 };
 
-/* A slot with its nodes on the newest snapshot. */
-struct fs_spot {
-    struct fs_slot *slot; /* held */
-    struct fs_node dir;
-    struct fs_node file; /* {0} if the tree lacks it */
-};
-
-struct fs_save {
-    struct gguf_str text;
-    struct gguf_quoted type;
-    uint64_t undo_step;
-    bool is_new;                    /* as of a writer */
-    const struct fs_node *former;   /* may be NULL or {0} */
-    const struct fs_writer *writer; /* or NULL */
-};
-
 int64_t fs_now_ns(void);
 
 /* The caller of these holds the mount's lock. */
@@ -97,6 +81,7 @@ void fs_slot_release(struct fs_slot *slot);
 /* Rule 3. `writer`, which may be NULL, is who saved. */
 void fs_slot_overtake(struct fs_slot *slot, const struct fs_writer *writer);
 void fs_slot_hide(struct fs_slot *slot);
+bool fs_slot_is_hidden(struct fs_mount *mount, const struct fs_inode *dir, const char *name);
 /* `key` has just left the tree; with `may_return`, a refused save brings it back. */
 void fs_slot_remember(struct fs_slot *slot, const struct fs_node *key, bool may_return);
 /* End the absence, since the name is about to be written. Returns whether it was removed; its
@@ -106,6 +91,9 @@ void fs_writer_join(struct fs_writer *writer, struct fs_slot *slot);
 void fs_writer_leave(struct fs_writer *writer);
 void fs_writer_set_state(struct fs_writer *writer, int state);
 
+/* Free them all, once no request is served. */
+void fs_slots_close(struct fs_saving *saving);
+
 /* The rest take the lock. */
 
 /* Wait for the last close of truncated drafts: the slot's, or with NULL those of the whole model.
@@ -113,22 +101,5 @@ void fs_writer_set_state(struct fs_writer *writer, int state);
 void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot);
 void fs_edit_begin(struct fs_mount *mount, bool edits_model);
 void fs_edit_end(struct fs_mount *mount, bool edits_model);
-
-/* These three give a spot that is not yet resolved. Close it in any case. */
-int fs_spot_of_name(struct fs_mount *mount, struct fs_inode *dir, const char *name,
-                    struct fs_spot *out, struct gguf_error *err);
-int fs_spot_of_inode(struct fs_mount *mount, const struct fs_inode *inode, struct fs_spot *out,
-                     struct gguf_error *err);
-struct fs_spot fs_spot_of_writer(struct fs_mount *mount, const struct fs_writer *writer);
-int fs_spot_resolve(struct fs_spot *spot, struct gguf_error *err);
-void fs_spot_close(struct fs_spot *spot);
-
-/* Say why its directory takes no new file. */
-int fs_spot_check_directory(const struct fs_spot *spot, struct gguf_error *err);
-/* Refuse early what no further text could mend. */
-int fs_spot_check(struct fs_spot *spot, const struct fs_save *save, size_t n_checked,
-                  struct gguf_error *err);
-/* Within an edit. */
-int fs_spot_save(struct fs_spot *spot, const struct fs_save *save, struct gguf_error *err);
 
 #endif

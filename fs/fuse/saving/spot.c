@@ -1,6 +1,7 @@
 /* Where a name's slot meets the tree: checking and saving a text under that name. */
-#include "fs/fuse/inodes.h"
-#include "fs/fuse/saving/slot.h"
+#include "fs/fuse/saving/spot.h"
+
+#include "fs/fuse/resolve.h"
 #include "gguf/store/store.h"
 
 /* Longer than any number. A longer text is guessed to be a string, which loses nothing. */
@@ -111,7 +112,7 @@ int fs_spot_save(struct fs_spot *spot, const struct fs_save *save, struct gguf_e
         return rc;
 
     pthread_mutex_lock(&slot->mount->lock);
-    struct fs_inode *inode = fs_inode_find(slot->mount, slot->dir, slot->name);
+    struct fs_inode *inode = fs_inode_find(&slot->mount->inodes, slot->dir, slot->name);
     if (inode && !slot->edits_model) /* the model keeps its own times */
         fs_inode_touch(inode);
     fs_slot_overtake(slot, save->writer);
