@@ -19,7 +19,6 @@ struct fifo {
         *inode;          /* with a reference: a forgotten inode would come back as another pipe */
     struct fs_node node; /* with no snapshot */
     int fd;
-    bool is_link;
     bool is_skipping;  /* the rest of a message that was too long */
     uint64_t ended_in; /* the drain that saw the latest message end */
     struct gguf_buf message;
@@ -146,7 +145,7 @@ static void drop(struct fs_mount *mount, struct fifo *fifo)
     LIST_REMOVE(fifo, among_all);
     watch(mount->fifos, fifo, EPOLL_CTL_DEL);
     close(fifo->fd);
-    if (fifo->is_link) {
+    if (fifo->inode->attr.type == S_IFLNK) {
         char path[PATH_MAX];
         fs_fifos_link_path(mount, fifo->inode, path);
         unlink(path);
@@ -169,11 +168,11 @@ static int add(struct fs_mount *mount, struct fs_inode *inode, const struct fs_n
         return gguf_fail_memory(err);
     dev_t device = 0;
     int fd = fifos->mount_table ? open_true(mount, inode, &device) : -EPERM;
-    fifo->is_link = fd < 0;
+    bool is_link = fd < 0;
     if (fd == -EMFILE || fd == -ENFILE)
         gguf_error_set(err, "no descriptor is left for the FIFO; remove some conversations, or "
                             "raise ulimit -n and mount again");
-    else if (fifo->is_link)
+    else if (is_link)
         fd = open_linked(mount, inode, err);
     if (fd < 0) {
         free(fifo);
@@ -187,12 +186,11 @@ static int add(struct fs_mount *mount, struct fs_inode *inode, const struct fs_n
 
     pthread_mutex_lock(&fifos->lock);
     LIST_INSERT_HEAD(&fifos->all, fifo, among_all);
-    if (!fifo->is_link)
+    if (!is_link)
         fifos->device = device;
     pthread_mutex_lock(&mount->lock);
     inode->n_refs++;
-    inode->is_link = fifo->is_link;
-    inode->is_attached = true;
+    inode->attr.type = is_link ? S_IFLNK : S_IFIFO;
     bool has_gone = !inode->parent->is_named;
     pthread_mutex_unlock(&mount->lock);
     int rc = has_gone ? -ENOENT : 0;
@@ -209,7 +207,7 @@ static int add(struct fs_mount *mount, struct fs_inode *inode, const struct fs_n
 static bool is_attached(struct fs_mount *mount, const struct fs_inode *inode)
 {
     pthread_mutex_lock(&mount->lock);
-    bool result = inode->is_attached;
+    bool result = inode->attr.type != 0;
     pthread_mutex_unlock(&mount->lock);
     return result;
 }

@@ -72,6 +72,12 @@ void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle)
     free(handle);
 }
 
+void fs_handles_close(struct fs_mount *mount)
+{
+    while (!LIST_EMPTY(&mount->handles))
+        fs_handle_unref(mount, LIST_FIRST(&mount->handles));
+}
+
 void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
     struct fs_mount *mount = fs_mount_of(req);

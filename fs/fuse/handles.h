@@ -27,6 +27,8 @@ int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, struct fs_dra
                    struct fuse_file_info *file, struct gguf_error *err);
 /* The last closes it, and saves nothing. */
 void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle);
+/* Close those that the kernel never released, once no request is served. */
+void fs_handles_close(struct fs_mount *mount);
 
 /* Answer a read with as much of that range as `whole` has. */
 void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes);

@@ -3,7 +3,6 @@
 
 #include <search.h>
 #include <stdlib.h>
-#include <time.h>
 
 static int compare(const void *left, const void *right)
 {
@@ -20,17 +19,8 @@ uint64_t fs_node_version(const struct fs_node *node)
     return node->kind->bytes.version ? node->kind->bytes.version(node) : node->snapshot->generation;
 }
 
-static bool leads_to_edits(const struct fs_kind *kind)
-{
-    if (kind->form != FS_DIRECTORY)
-        return kind->edits_model;
-    for (const struct fs_row *row = kind->directory.rows; row && row->name; row++)
-        if (row->kind->edits_model)
-            return true;
-    return kind->directory.item_kind && kind->directory.item_kind->edits_model;
-}
-
-static struct fs_inode *allocate(struct fs_inodes *table, const struct fs_node *node)
+static struct fs_inode *allocate(struct fs_inodes *table, const struct fs_inode *dir,
+                                 const struct fs_node *node)
 {
     struct fs_inode *inode = malloc(sizeof *inode);
     if (!inode)
@@ -40,8 +30,7 @@ static struct fs_inode *allocate(struct fs_inodes *table, const struct fs_node *
         .form = node ? node->kind->form : FS_TEXT,
         .version = node ? fs_node_version(node) : 0,
         .n_refs = 1,
-        .takes_writes = !node || fs_kind_takes_writes(node->kind),
-        .edits_model = node && leads_to_edits(node->kind),
+        .attr = fs_attr_of(node, dir ? &dir->attr : NULL),
     };
     if (node && inode->form == FS_BYTES && !node->kind->bytes.version)
         inode->held = fs_node_copy(node);
@@ -64,7 +53,7 @@ static void destroy(struct fs_inodes *table, struct fs_inode *inode)
 int fs_inodes_open(struct fs_inodes *table, struct fs_tree *tree, struct gguf_error *err)
 {
     struct fs_node root = fs_node_root(tree);
-    table->root = allocate(table, &root);
+    table->root = allocate(table, NULL, &root);
     fs_node_release(&root);
     if (!table->root)
         return gguf_fail_memory(err);
@@ -151,23 +140,14 @@ void fs_inode_move(struct fs_inodes *table, struct fs_inode *inode, struct fs_in
 struct fs_inode *fs_inode_new(struct fs_inodes *table, struct fs_inode *dir, const char *name,
                               const struct fs_node *node)
 {
-    struct fs_inode *inode = allocate(table, node);
+    struct fs_inode *inode = allocate(table, dir, node);
     if (!inode)
         return NULL;
-    inode->edits_model |= !node && dir->edits_model;
     fs_inode_move(table, inode, dir, name);
     if (inode->is_named)
         return inode;
     fs_inode_unref(table, inode, 1);
     return NULL;
-}
-
-void fs_inode_touch(struct fs_inode *inode)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    inode->time = now.tv_sec * GGUF_NANOSECONDS + now.tv_nsec;
-    inode->is_touched = true;
 }
 
 void fs_inode_put_path(const struct fs_inode *inode, struct gguf_buf *path)

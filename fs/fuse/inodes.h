@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "fs/tree/walk.h"
+#include "fs/fuse/attr.h"
 
 /* A name that the kernel knows. It is resolved in the tree afresh for each request. */
 struct fs_inode {
@@ -17,27 +17,15 @@ struct fs_inode {
     /* The mount's lock guards the rest. A directory keeps its parent and name. */
     struct fs_inode *parent;
     char *name;
-    uint64_t n_refs; /* the kernel's lookups, and ours */
-    bool is_named;   /* it has not been unlinked or replaced */
-    bool takes_writes;
-    bool edits_model; /* of a directory: some entry of it does */
-    bool is_attached; /* a FIFO that the daemon reads */
-    bool is_link;     /* a FIFO that is served as a symlink */
-    LIST_ENTRY(fs_inode) among_all;
-
-    bool is_measured;
-    uint64_t generation; /* of the snapshot that was measured */
-    uint64_t n_bytes;
-    uint64_t hash;
-    int64_t time;    /* in nanoseconds since 1970 */
-    bool is_touched; /* that is the time of a save which is yet to be measured */
-
-    /* An extra is a name that the tree lacks: a scratch file, or a key before its first save. */
+    bool is_named; /* it has not been unlinked or replaced */
     bool is_extra;
-    LIST_ENTRY(fs_inode) among_extras;
-    struct fs_scratch *scratch; /* or NULL */
-    bool is_set_aside;          /* it became one by mv, and has not been looked up by that name */
-    size_t n_drafts;
+    uint64_t n_refs; /* the kernel's lookups, and ours */
+    size_t n_drafts; /* how many of ours are open text files */
+    LIST_ENTRY(fs_inode) among_all, among_extras;
+
+    /* These only live and die with it. */
+    struct fs_attr attr;
+    struct fs_scratch *scratch; /* or NULL; see saving/scratch.h */
 };
 
 struct fs_inodes {
@@ -69,8 +57,6 @@ void fs_inode_unname(struct fs_inodes *table, struct fs_inode *inode);
 /* An extra stays in the table while the kernel forgets it. */
 void fs_inode_set_extra(struct fs_inodes *table, struct fs_inode *inode, bool is_extra);
 void fs_inode_unref(struct fs_inodes *table, struct fs_inode *inode, uint64_t n_refs);
-/* Its text has changed just now. */
-void fs_inode_touch(struct fs_inode *inode);
 /* Unname the extras below directories that were removed. */
 void fs_inodes_prune(struct fs_inodes *table);
 void fs_inode_put_path(const struct fs_inode *inode, struct gguf_buf *path);

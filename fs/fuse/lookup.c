@@ -9,7 +9,7 @@
 #include "fs/fuse/fifos.h"
 #include "fs/fuse/handles.h"
 #include "fs/fuse/resolve.h"
-#include "fs/fuse/saving/slot.h"
+#include "fs/fuse/saving/scratch.h"
 #include "fs/fuse/status.h"
 
 /* Gives a reference. `node` is {0} if the tree lacks the name. */
@@ -25,8 +25,8 @@ static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *n
         inode->n_refs++;
     else if (!(inode = fs_inode_new(&mount->inodes, dir, name, node)))
         rc = -ENOMEM;
-    if (rc == 0)
-        inode->is_set_aside = false;
+    if (rc == 0 && inode->scratch)
+        inode->scratch->is_set_aside = false;
     pthread_mutex_unlock(&mount->lock);
     *out = inode;
     return rc;
@@ -108,11 +108,8 @@ static void add_entries(fuse_req_t req, struct fs_inode *dir, const struct fs_li
     const char *name = listing->names.bytes;
     for (size_t i = 0; i < listing->forms.n_bytes; i++, name += strlen(name) + 1) {
         const struct fs_inode *inode = fs_inode_find(&mount->inodes, dir, name);
-        char form = listing->forms.bytes[i];
-        /* Whether a FIFO is a symlink is not known before its lookup. */
-        mode_t type = form == FS_DIRECTORY ? S_IFDIR : form == FS_FIFO ? 0 : S_IFREG;
         if (!(inode && inode->is_extra) && !fs_slot_is_hidden(mount, dir, name))
-            add_entry(req, entries, name, type);
+            add_entry(req, entries, name, fs_form_type(listing->forms.bytes[i]));
     }
     for (const struct fs_inode *extra = LIST_FIRST(&mount->inodes.extras); extra;
          extra = LIST_NEXT(extra, among_extras))

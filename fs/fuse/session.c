@@ -190,8 +190,7 @@ static int open_mount(struct fs_mount *mount, const struct fs_session_plan *plan
 static void close_mount(struct fs_mount *mount)
 {
     fs_fifos_close(mount);
-    while (!LIST_EMPTY(&mount->handles))
-        fs_handle_unref(mount, LIST_FIRST(&mount->handles));
+    fs_handles_close(mount);
     fs_saving_close(mount);
     fs_inodes_close(&mount->inodes);
     fs_tree_close(mount->tree);

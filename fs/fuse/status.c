@@ -3,101 +3,44 @@
 
 #include <limits.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "fs/fuse/handles.h"
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/draft.h"
 #include "gguf/store/store.h"
-#include "gguf/view/view.h"
 
 /* For what never changes under one inode. */
 #define LONG_SECONDS 3600.0
 
-/* A file that cannot be made shows as empty; opening it says why. */
-static uint64_t size_of(const struct fs_node *node, uint64_t *hash)
-{
-    const struct fs_kind *kind = node->kind;
-    struct gguf_error ignored;
-    struct gguf_buf text = {0};
-    struct gguf_view *view;
-    uint64_t n_bytes = 0;
-    if (kind->form == FS_STREAM) {
-        n_bytes = *hash = kind->stream.size(node);
-    } else if (kind->form == FS_TEXT && kind->text.render(node, &text, &ignored) == 0) {
-        n_bytes = text.n_bytes;
-        *hash = XXH3_64bits(text.bytes, text.n_bytes);
-    } else if (kind->form == FS_BYTES && kind->bytes.size) {
-        n_bytes = kind->bytes.size(node);
-    } else if (kind->form == FS_BYTES && kind->bytes.open(node, &view, &ignored) == 0) {
-        n_bytes = gguf_view_size(view);
-        gguf_view_free(view);
-    }
-    gguf_buf_free(&text);
-    return n_bytes;
-}
-
-static bool is_current(const struct fs_inode *inode, const struct fs_node *node)
-{
-    if (!inode->is_measured || inode->form == FS_STREAM)
-        return false;
-    return inode->form != FS_TEXT ||
-           (node->kind->text.follows_snapshot && inode->generation == node->snapshot->generation);
-}
-
-/* A file's time moves only when its own text does, or an editor would warn whenever any other key
- * was saved. */
-static void date(struct fs_inode *inode, const struct fs_node *node, bool has_changed)
-{
-    const struct fs_kind *kind = node->kind;
-    bool follows_snapshot =
-        kind->form == FS_TEXT ? kind->text.follows_snapshot : kind->form != FS_STREAM;
-    if (kind->time)
-        inode->time = kind->time(node);
-    else if (follows_snapshot ? has_changed || kind->form == FS_DIRECTORY
-                              : !inode->is_measured && !inode->is_touched)
-        inode->time = node->snapshot->time;
-    else if (has_changed && !inode->is_touched) /* a log or an answer, which nobody saves */
-        fs_inode_touch(inode);
-    inode->is_touched = false;
-}
-
 /* The caller holds the lock, which is let go meanwhile. */
 static void measure(struct fs_mount *mount, struct fs_inode *inode, const struct fs_node *node)
 {
-    if (is_current(inode, node)) {
-        date(inode, node, false);
-        return;
+    uint64_t n_bytes = inode->attr.n_bytes, hash = inode->attr.hash;
+    if (!fs_attr_is_current(&inode->attr, node)) {
+        pthread_mutex_unlock(&mount->lock);
+        n_bytes = fs_attr_measure(node, &hash);
+        pthread_mutex_lock(&mount->lock);
     }
-    uint64_t hash = 0;
-    pthread_mutex_unlock(&mount->lock);
-    uint64_t n_bytes = size_of(node, &hash);
-    pthread_mutex_lock(&mount->lock);
-    if (inode->scratch)
-        return;
-    date(inode, node, !inode->is_measured || hash != inode->hash);
-    inode->is_measured = true;
-    inode->generation = node->snapshot->generation;
-    inode->n_bytes = n_bytes;
-    inode->hash = hash;
+    if (!inode->scratch)
+        fs_attr_update(&inode->attr, node, n_bytes, hash);
 }
 
 /* Other users, under allow_other, read and prompt if they may read the model, and edit if they may
  * write it. */
-static mode_t mode_of(const struct fs_mount *mount, const struct fs_inode *inode)
+static mode_t mode_of(const struct fs_mount *mount, const struct fs_attr *attr)
 {
     mode_t readers = S_IRUSR | (mount->model.st_mode & (S_IRGRP | S_IROTH));
     mode_t writers = mount->is_shared ? readers >> 1 : S_IWUSR;
-    if (inode->edits_model)
+    if (attr->edits_model)
         writers = mount->is_read_only ? 0 : writers & (S_IWUSR | mount->model.st_mode);
-    if (inode->form == FS_DIRECTORY)
+    if (attr->type == S_IFDIR)
         return S_IFDIR | S_IWUSR | readers | writers | readers >> 2;
-    if (inode->is_link)
+    if (attr->type == S_IFLNK)
         return S_IFLNK | ACCESSPERMS;
     /* Once the daemon reads a FIFO, anyone else who did would steal messages. */
-    if (inode->form == FS_FIFO)
-        return S_IFIFO | writers | (inode->is_attached ? 0 : S_IRUSR);
-    return S_IFREG | readers | (inode->takes_writes ? writers : 0);
+    if (attr->type != S_IFREG)
+        return S_IFIFO | writers | (attr->type == S_IFIFO ? 0 : S_IRUSR);
+    return S_IFREG | readers | (attr->takes_writes ? writers : 0);
 }
 
 static void set_size(struct stat *status, uint64_t n_bytes)
@@ -123,11 +66,11 @@ struct fuse_entry_param fs_inode_describe(struct fs_mount *mount, struct fs_inod
     pthread_mutex_lock(&mount->lock);
     if (node && !inode->scratch)
         measure(mount, inode, node);
-    entry.attr.st_mode = mode_of(mount, inode);
+    entry.attr.st_mode = mode_of(mount, &inode->attr);
     entry.attr.st_nlink = 1; /* for a directory, "unknown" */
     entry.attr.st_atim = entry.attr.st_mtim = entry.attr.st_ctim =
-        (struct timespec){inode->time / GGUF_NANOSECONDS, inode->time % GGUF_NANOSECONDS};
-    set_size(&entry.attr, inode->n_bytes);
+        (struct timespec){inode->attr.time / GGUF_NANOSECONDS, inode->attr.time % GGUF_NANOSECONDS};
+    set_size(&entry.attr, inode->attr.n_bytes);
     pthread_mutex_unlock(&mount->lock);
     return entry;
 }

@@ -197,7 +197,7 @@ int fs_draft_open(struct fs_mount *mount, struct fs_inode *inode, int flags, str
     pthread_mutex_lock(&mount->lock);
     bool is_scratch = inode->scratch != NULL;
     /* The caller found it under the key's name, and must not save into the key's backup. */
-    bool is_stale = is_scratch && inode->is_set_aside && draft->writes;
+    bool is_stale = is_scratch && inode->scratch->is_set_aside && draft->writes;
     pthread_mutex_unlock(&mount->lock);
     if (is_stale)
         return hand_over(draft, -ESTALE, out);
@@ -266,9 +266,9 @@ static int enter(struct fs_draft *draft, struct fs_buffer ***buffer, struct gguf
 static void leave(struct fs_draft *draft, struct fs_buffer **buffer, bool has_written)
 {
     if (buffer != &draft->buffer) {
-        draft->inode->n_bytes = fs_buffer_text(*buffer).n_bytes;
+        draft->inode->attr.n_bytes = fs_buffer_text(*buffer).n_bytes;
         if (has_written)
-            fs_inode_touch(draft->inode);
+            fs_attr_touch(&draft->inode->attr);
         pthread_mutex_unlock(&draft->mount->lock);
     }
     pthread_mutex_unlock(&draft->lock);
@@ -353,8 +353,8 @@ int fs_draft_write(struct fs_draft *draft, uint64_t offset, struct gguf_str byte
     struct fs_buffer **buffer;
     int rc = enter(draft, &buffer, err);
     if (rc == 0 && buffer != &draft->buffer)
-        rc = fs_buffer_write(buffer, offset == FS_DRAFT_END ? draft->inode->n_bytes : offset, bytes,
-                             err);
+        rc = fs_buffer_write(buffer, offset == FS_DRAFT_END ? draft->inode->attr.n_bytes : offset,
+                             bytes, err);
     else if (rc == 0 && (rc = draft->refusal) == 0)
         rc = draft->refusal = write_own(draft, offset, bytes, err);
     leave(draft, buffer, true);

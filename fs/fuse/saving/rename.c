@@ -52,7 +52,7 @@ static int set_aside(struct move *move, struct gguf_error *err)
         rc = fs_scratch_begin(mount, move->inode, buffer, false, err);
     if (rc == 0) {
         move->inode->scratch->type = fs_node_type(&move->source.file);
-        move->inode->is_set_aside = true;
+        move->inode->scratch->is_set_aside = true;
         fs_slot_hide(move->source.slot);
     }
     pthread_mutex_unlock(&mount->lock);

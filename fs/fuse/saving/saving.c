@@ -65,7 +65,7 @@ static int add_inode(const struct fs_spot *spot, enum fs_name_class class, int f
         return rc;
     if (!(*out = fs_inode_new(&mount->inodes, slot->dir, slot->name, file)))
         return gguf_fail_memory(err);
-    fs_inode_touch(*out);
+    fs_attr_touch(&(*out)->attr);
     if (!fs_slot_reappear(slot, file) && !file && class != FS_NAME_PLAIN) {
         rc = fs_scratch_begin(mount, *out, empty, class == FS_NAME_DOUBTFUL, err);
         return rc < 0 ? rc : OF_SCRATCH;

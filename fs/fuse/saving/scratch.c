@@ -86,8 +86,8 @@ int fs_scratch_begin(struct fs_mount *mount, struct fs_inode *inode, struct fs_b
     if (!(inode->scratch = malloc(sizeof *inode->scratch)))
         return gguf_fail_memory(err);
     *inode->scratch = (struct fs_scratch){fs_buffer_ref(buffer), .may_be_key = may_be_key};
-    inode->is_measured = false;
-    inode->n_bytes = fs_buffer_text(buffer).n_bytes;
+    inode->attr.is_measured = false;
+    inode->attr.n_bytes = fs_buffer_text(buffer).n_bytes;
     fs_inode_set_extra(&mount->inodes, inode, true);
     return 0;
 }
@@ -130,7 +130,7 @@ int fs_scratch_save(struct fs_inode *inode, struct fs_spot *spot, struct gguf_er
     if (rc == 0) {
         fs_scratch_free(inode->scratch);
         inode->scratch = NULL;
-        inode->edits_model = slot->edits_model;
+        inode->attr.edits_model = slot->edits_model;
         fs_inode_set_extra(&mount->inodes, inode, false);
     }
     pthread_mutex_unlock(&mount->lock);
@@ -157,7 +157,7 @@ int fs_scratch_settle(struct fs_mount *mount, struct fs_inode *inode, bool is_wh
     pthread_mutex_lock(&mount->lock);
     const struct fs_scratch *scratch = inode->scratch;
     bool is_due = scratch && inode->is_named && scratch->may_be_key && scratch->type.text[0] &&
-                  (is_whole || inode->n_bytes > 0);
+                  (is_whole || inode->attr.n_bytes > 0);
     pthread_mutex_unlock(&mount->lock);
     return is_due ? make_key(mount, inode, err) : 0;
 }

@@ -22,7 +22,8 @@ struct fs_scratch {
     struct fs_buffer *buffer;
     struct gguf_quoted type; /* empty if none was set */
     bool may_be_key;
-    bool is_reported; /* as left behind */
+    bool is_set_aside; /* it became one by mv, and has not been looked up by that name */
+    bool is_reported;  /* as left behind */
 };
 
 /* The caller of these three holds the mount's lock. */

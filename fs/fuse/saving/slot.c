@@ -83,7 +83,7 @@ struct fs_slot *fs_slot_hold(struct fs_mount *mount, struct fs_inode *dir, const
             free(copy);
             return NULL;
         }
-        *slot = (struct fs_slot){mount, dir, copy, dir->edits_model, .place = SIZE_MAX};
+        *slot = (struct fs_slot){mount, dir, copy, dir->attr.edits_model, .place = SIZE_MAX};
         dir->n_refs++;
     }
     TAILQ_INSERT_HEAD(&mount->saving->slots, slot, among_all);

@@ -114,7 +114,7 @@ int fs_spot_save(struct fs_spot *spot, const struct fs_save *save, struct gguf_e
     pthread_mutex_lock(&slot->mount->lock);
     struct fs_inode *inode = fs_inode_find(&slot->mount->inodes, slot->dir, slot->name);
     if (inode && !slot->edits_model) /* the model keeps its own times */
-        fs_inode_touch(inode);
+        fs_attr_touch(&inode->attr);
     fs_slot_overtake(slot, save->writer);
     slot->is_guessed = guesses;
     if (guesses && save->text.n_bytes <= MAX_GUESSED_BYTES)
