@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "fs/fuse/resolve.h"
+#include "fs/fuse/saving/flush.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
 #include "gguf/source.h"

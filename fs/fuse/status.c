@@ -6,7 +6,7 @@
 
 #include "fs/fuse/handles.h"
 #include "fs/fuse/resolve.h"
-#include "fs/fuse/saving/draft.h"
+#include "fs/fuse/saving/flush.h"
 #include "gguf/store/store.h"
 
 /* For what never changes under one inode. */

@@ -1,4 +1,4 @@
-/* Drafts: reading and writing them, and when they are saved or taken back. */
+/* Opening, reading and writing drafts. */
 #include "fs/fuse/saving/draft.h"
 
 #include <stdlib.h>
@@ -8,31 +8,12 @@
 #include "fs/tree/root.h"
 #include "gguf/store/store.h"
 
-struct fs_draft {
-    struct fs_writer writer; /* first, so that a slot leads to its drafts */
-    struct fs_mount *mount;
-    struct fs_inode *inode;
-    bool writes;
-
-    pthread_mutex_t lock;
-    struct fs_buffer *buffer; /* NULL while it works on its inode's scratch file */
-    bool edits_model;
-    size_t n_checked;
-    bool only_appends;
-    size_t n_saved;          /* while it only appends: the length of what the file has already */
-    struct fs_node original; /* what a provisional save replaced; {0} if it made the key */
-    uint64_t undo_step;
-    int refusal; /* of a write */
-    int outcome; /* of the latest save */
-};
-
 static struct gguf_str text_of(const struct fs_draft *draft)
 {
     return fs_buffer_text(draft->buffer);
 }
 
-/* A copy, since others change it. */
-static struct fs_writer writer_of(const struct fs_draft *draft)
+struct fs_writer fs_draft_writer(const struct fs_draft *draft)
 {
     pthread_mutex_lock(&draft->mount->lock);
     struct fs_writer writer = draft->writer;
@@ -295,9 +276,9 @@ int fs_draft_read(struct fs_draft *draft, uint64_t offset, size_t max_bytes, str
     return rc < 0 ? rc : gguf_buf_check(part, err);
 }
 
-static struct fs_save save_of(const struct fs_draft *draft)
+struct fs_save fs_draft_as_save(const struct fs_draft *draft)
 {
-    struct fs_writer writer = writer_of(draft);
+    struct fs_writer writer = fs_draft_writer(draft);
     return (struct fs_save){.text = text_of(draft),
                             .type = writer.type,
                             .undo_step = draft->undo_step,
@@ -306,9 +287,8 @@ static struct fs_save save_of(const struct fs_draft *draft)
                             .writer = &draft->writer};
 }
 
-/* Resolve the draft's name; if it appends, its text is then up to date. Close the spot anyway. */
-static int look(struct fs_draft *draft, bool is_saving, struct fs_spot *spot,
-                struct gguf_error *err)
+int fs_draft_resolve(struct fs_draft *draft, bool is_saving, struct fs_spot *spot,
+                     struct gguf_error *err)
 {
     pthread_mutex_lock(&draft->mount->lock);
     bool is_overtaken = draft->writer.is_overtaken;
@@ -330,7 +310,7 @@ static int write_own(struct fs_draft *draft, uint64_t offset, struct gguf_str by
     set_state(draft, FS_WRITTEN);
     draft->only_appends &= offset == FS_DRAFT_END;
     struct fs_spot spot;
-    int rc = look(draft, false, &spot, err);
+    int rc = fs_draft_resolve(draft, false, &spot, err);
     size_t n_before = text_of(draft).n_bytes;
     offset = offset == FS_DRAFT_END ? n_before : offset;
     if (offset < draft->n_checked)
@@ -339,7 +319,7 @@ static int write_own(struct fs_draft *draft, uint64_t offset, struct gguf_str by
         rc = fs_buffer_write(&draft->buffer, offset, bytes, err);
     /* Text that is patched in the middle, or has a gap, may pass through states that are wrong. */
     if (rc == 0 && offset <= n_before && offset + bytes.n_bytes >= n_before) {
-        struct fs_save save = save_of(draft);
+        struct fs_save save = fs_draft_as_save(draft);
         rc = fs_spot_check(&spot, &save, draft->n_checked, err);
         draft->n_checked = save.text.n_bytes;
     }
@@ -375,153 +355,4 @@ int fs_draft_resize(struct fs_draft *draft, uint64_t n_bytes, struct gguf_error 
     }
     leave(draft, buffer, true);
     return rc;
-}
-
-/* ---- Saving. The static functions run within an edit. ---- */
-
-static int restore(const struct fs_node *original, const struct fs_spot *spot,
-                   struct gguf_error *err)
-{
-    if (!original->kind)
-        return spot->file.kind ? fs_node_remove(&spot->file, err) : 0;
-    if (original->kind->text.copy)
-        return original->kind->text.copy(original, &spot->dir, err);
-    struct gguf_buf text = {0};
-    int rc = original->kind->text.render(original, &text, err);
-    if (rc == 0 && spot->file.kind)
-        rc = spot->file.kind->text.save(&spot->file, gguf_buf_str(&text), err);
-    gguf_buf_free(&text);
-    return rc;
-}
-
-/* Rule 2. */
-static void take_back(struct fs_draft *draft, struct fs_spot *spot)
-{
-    struct gguf_error err = {""};
-    spot->dir.undo_step = spot->file.undo_step = draft->undo_step;
-    spot->dir.type = spot->file.type = NULL;
-    if (restore(&draft->original, spot, &err) < 0) {
-        fs_inode_report(draft->mount, draft->inode, NULL, &err);
-        return;
-    }
-    pthread_mutex_lock(&draft->mount->lock);
-    draft->writer.is_provisional = false;
-    fs_slot_overtake(spot->slot, &draft->writer);
-    pthread_mutex_unlock(&draft->mount->lock);
-}
-
-static int save_at(struct fs_draft *draft, struct fs_spot *spot, bool is_final,
-                   struct gguf_error *err)
-{
-    struct fs_save save = save_of(draft);
-    int rc = fs_spot_save(spot, &save, err);
-    if (rc < 0)
-        return rc;
-    /* What was appended stays, since others may have appended after it. */
-    bool is_provisional = !is_final && !draft->only_appends;
-    if (!save.former || !is_provisional) {
-        fs_node_release(&draft->original);
-        if (is_provisional)
-            draft->original = fs_node_copy(&spot->file);
-        draft->original.type = NULL;
-    }
-    draft->n_saved = save.text.n_bytes;
-    pthread_mutex_lock(&draft->mount->lock);
-    draft->writer.is_provisional = is_provisional;
-    draft->writer.type.text[0] = '\0';
-    pthread_mutex_unlock(&draft->mount->lock);
-    return 0;
-}
-
-static int commit(struct fs_draft *draft, bool is_final, struct gguf_error *err)
-{
-    struct fs_spot spot;
-    int rc = look(draft, true, &spot, err);
-    struct fs_writer writer = writer_of(draft);
-    /* Creating a file is no reason to empty what another has saved there since. */
-    bool is_moot = writer.state == FS_TRUNCATED && writer.is_new && spot.file.kind;
-    if (draft->refusal < 0)
-        rc = draft->refusal;
-    else if (rc == 0 && !is_moot)
-        rc = save_at(draft, &spot, is_final, err);
-    if (rc < 0 && spot.dir.kind && writer.is_provisional)
-        take_back(draft, &spot);
-
-    pthread_mutex_lock(&draft->mount->lock);
-    if (writer.state == FS_TRUNCATED && !is_moot) {
-        spot.slot->is_emptied = true;
-        spot.slot->undo_step = draft->undo_step;
-    }
-    fs_writer_set_state(&draft->writer, FS_CLEAN);
-    pthread_mutex_unlock(&draft->mount->lock);
-    fs_spot_close(&spot);
-    return rc;
-}
-
-/* Returns the state that it had. */
-static int await_close_until(struct fs_draft *draft, int64_t deadline_ns)
-{
-    pthread_mutex_lock(&draft->mount->lock);
-    draft->writer.awaited_until_ns = deadline_ns;
-    int state = draft->writer.state;
-    pthread_mutex_unlock(&draft->mount->lock);
-    return state;
-}
-
-int fs_draft_save(struct fs_draft *draft, bool is_final, struct gguf_error *err)
-{
-    struct fs_mount *mount = draft->mount;
-    pthread_mutex_lock(&draft->lock);
-    if (!draft->buffer) {
-        draft->outcome = fs_scratch_settle(mount, draft->inode, false, err);
-    } else if (await_close_until(draft, fs_now_ns() + FS_PATIENCE_NS) == FS_WRITTEN) {
-        fs_edit_begin(mount, draft->edits_model);
-        draft->outcome = commit(draft, is_final, err);
-        fs_edit_end(mount, draft->edits_model);
-    } else if (is_final && draft->outcome == 0 && writer_of(draft).state == FS_CLEAN) {
-        pthread_mutex_lock(&mount->lock);
-        draft->writer.is_provisional = false;
-        pthread_mutex_unlock(&mount->lock);
-    }
-    int rc = draft->outcome;
-    pthread_mutex_unlock(&draft->lock);
-    return rc;
-}
-
-void fs_draft_finish(struct fs_draft *draft)
-{
-    struct fs_mount *mount = draft->mount;
-    struct gguf_error err = {""};
-    int rc = 0;
-    pthread_mutex_lock(&draft->lock);
-    if (!draft->buffer) {
-        rc = draft->writes ? fs_scratch_settle(mount, draft->inode, true, &err) : 0;
-    } else if (await_close_until(draft, INT64_MAX) != FS_CLEAN) {
-        fs_edit_begin(mount, draft->edits_model);
-        /* It may have been overtaken meanwhile. */
-        if (writer_of(draft).state != FS_CLEAN)
-            rc = commit(draft, true, &err);
-        fs_edit_end(mount, draft->edits_model);
-    }
-    pthread_mutex_unlock(&draft->lock);
-    if (rc < 0)
-        fs_inode_report(mount, draft->inode, NULL, &err);
-}
-
-/* One that was flushed and not written, so that only the news of its last close is missing. */
-static struct fs_draft *find_closed(const struct fs_saving *saving)
-{
-    for (struct fs_slot *slot = TAILQ_FIRST(&saving->slots); slot;
-         slot = TAILQ_NEXT(slot, among_all))
-        for (struct fs_writer *writer = LIST_FIRST(&slot->writers); writer;
-             writer = LIST_NEXT(writer, among_writers))
-            if (writer->state == FS_TRUNCATED && writer->awaited_until_ns > 0)
-                return (struct fs_draft *)writer;
-    return NULL;
-}
-
-void fs_drafts_finish_closed(struct fs_mount *mount)
-{
-    for (struct fs_draft *draft; (draft = find_closed(mount->saving));)
-        fs_draft_finish(draft);
 }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "fs/fuse/saving/flush.h"
 #include "fs/fuse/saving/scratch.h"
 #include "gguf/form.h"
 #include "gguf/store/store.h"
