@@ -24,7 +24,7 @@ void fs_op_create(fuse_req_t req, fuse_ino_t dir_id, const char *name, mode_t mo
     if (rc < 0) {
         fs_reply_outcome(req, dir, name, rc, &err);
     } else {
-        struct fuse_entry_param entry = fs_inode_describe(mount, inode, NULL);
+        struct fuse_entry_param entry = fs_inode_stat(mount, inode, NULL);
         if (fuse_reply_create(req, &entry, file) == 0)
             return;
         fs_handle_unref(mount, fs_handle_of(file));
@@ -36,7 +36,7 @@ void fs_op_unlink(fuse_req_t req, fuse_ino_t dir_id, const char *name)
 {
     struct fs_inode *dir = fs_inode_of(req, dir_id);
     struct gguf_error err = {""};
-    fs_reply_outcome(req, dir, name, fs_saving_remove(fs_mount_of(req), dir, name, &err), &err);
+    fs_reply_outcome(req, dir, name, fs_saving_unlink(fs_mount_of(req), dir, name, &err), &err);
 }
 
 void fs_op_rename(fuse_req_t req, fuse_ino_t dir_id, const char *name, fuse_ino_t new_dir_id,

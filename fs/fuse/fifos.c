@@ -15,8 +15,8 @@
 
 struct fifo {
     LIST_ENTRY(fifo) among_all;
-    struct fs_inode
-        *inode;          /* with a reference: a forgotten inode would come back as another pipe */
+    /* With a reference: a forgotten inode would come back as another pipe. */
+    struct fs_inode *inode;
     struct fs_node node; /* with no snapshot */
     int fd;
     bool is_skipping;  /* the rest of a message that was too long */
@@ -29,9 +29,9 @@ struct fs_fifos {
     /* Opened at the start: by the unmount no descriptor may be left. Without it, as without /proc,
      * nothing would tell us to let go of a true FIFO. */
     FILE *mount_table;
-    pthread_mutex_t attach_lock;           /* one at a time; taken before the others */
-    struct fs_inode *aliased;              /* under the mount's lock */
-    char link_folder[PATH_MAX - NAME_MAX]; /* made when it is first needed */
+    pthread_mutex_t attach_lock;        /* one at a time; taken before the others */
+    struct fs_inode *aliased;           /* under the mount's lock */
+    char link_dir[PATH_MAX - NAME_MAX]; /* made when it is first needed */
 
     pthread_mutex_t lock; /* guards the rest; taken before the mount's */
     LIST_HEAD(, fifo) all;
@@ -101,7 +101,7 @@ static void set_alias(struct fs_mount *mount, struct fs_inode *inode)
 static int open_true(struct fs_mount *mount, struct fs_inode *inode, dev_t *device)
 {
     struct gguf_buf path = {0};
-    gguf_buf_printf(&path, "%s/%s", mount->folder, alias_of(inode).text);
+    gguf_buf_printf(&path, "%s/%s", mount->mountpoint, alias_of(inode).text);
     set_alias(mount, inode);
     int fd = path.failed ? -ENOMEM : fs_outside_open(mount->fuse, path.bytes, device);
     set_alias(mount, NULL);
@@ -111,19 +111,19 @@ static int open_true(struct fs_mount *mount, struct fs_inode *inode, dev_t *devi
 
 void fs_fifos_link_path(struct fs_mount *mount, const struct fs_inode *inode, char path[PATH_MAX])
 {
-    snprintf(path, PATH_MAX, "%s/%" PRIu64, mount->fifos->link_folder, inode->number);
+    snprintf(path, PATH_MAX, "%s/%" PRIu64, mount->fifos->link_dir, inode->number);
 }
 
 static int open_linked(struct fs_mount *mount, const struct fs_inode *inode, struct gguf_error *err)
 {
     struct fs_fifos *fifos = mount->fifos;
-    if (!fifos->link_folder[0]) {
+    if (!fifos->link_dir[0]) {
         const char *parent = getenv("XDG_RUNTIME_DIR");
         if (!parent || parent[0] != '/' || access(parent, W_OK) != 0)
             parent = P_tmpdir;
-        snprintf(fifos->link_folder, sizeof fifos->link_folder, "%s/ggufs-XXXXXX", parent);
-        if (!mkdtemp(fifos->link_folder)) {
-            fifos->link_folder[0] = '\0';
+        snprintf(fifos->link_dir, sizeof fifos->link_dir, "%s/ggufs-XXXXXX", parent);
+        if (!mkdtemp(fifos->link_dir)) {
+            fifos->link_dir[0] = '\0';
             return gguf_fail_errno(err, "cannot make a directory for the FIFO in %s", parent);
         }
     }
@@ -261,8 +261,8 @@ void fs_fifos_close(struct fs_mount *mount)
     if (!fifos)
         return;
     drop_all(mount);
-    if (fifos->link_folder[0])
-        rmdir(fifos->link_folder);
+    if (fifos->link_dir[0])
+        rmdir(fifos->link_dir);
     if (fifos->mount_table)
         fclose(fifos->mount_table);
     close(fifos->epoll_fd);

@@ -183,9 +183,9 @@ void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_byte
     struct fs_draft *draft = fs_handle_of(file)->draft;
     struct gguf_str text = {bytes, n_bytes};
     struct gguf_error err = {""};
-    uint64_t place = file->flags & O_APPEND ? FS_DRAFT_END : (uint64_t)offset;
+    uint64_t start = file->flags & O_APPEND ? FS_DRAFT_END : (uint64_t)offset;
     /* Commands run in the write, because shells ignore a failed close. */
-    int rc = draft ? fs_draft_write(draft, place, text, &err)
+    int rc = draft ? fs_draft_write(draft, start, text, &err)
                    : fs_saving_control(fs_mount_of(req), inode, text, &err);
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
@@ -197,7 +197,7 @@ static void save(fuse_req_t req, fuse_ino_t id, const struct fuse_file_info *fil
 {
     struct fs_draft *draft = fs_handle_of(file)->draft;
     struct gguf_error err = {""};
-    int rc = draft ? fs_draft_save(draft, is_final, &err) : 0;
+    int rc = draft ? fs_draft_flush(draft, is_final, &err) : 0;
     fs_reply_outcome(req, fs_inode_of(req, id), NULL, rc, &err);
 }
 

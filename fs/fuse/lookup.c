@@ -53,7 +53,7 @@ void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
     struct fs_inode *dir = fs_inode_of(req, dir_id);
     struct fs_inode *inode = dir == mount->inodes.root ? fs_fifos_find_alias(mount, name) : NULL;
     if (inode) {
-        struct fuse_entry_param entry = fs_inode_describe(mount, inode, NULL);
+        struct fuse_entry_param entry = fs_inode_stat(mount, inode, NULL);
         reply_entry(req, inode, &entry);
         return;
     }
@@ -66,7 +66,7 @@ void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
     if (rc == 0 && inode->form == FS_FIFO && (rc = fs_fifos_attach(mount, inode, &node, &err)) < 0)
         fs_mount_unref_inode(mount, inode, 1);
     if (rc == 0) {
-        struct fuse_entry_param entry = fs_inode_describe(mount, inode, node.kind ? &node : NULL);
+        struct fuse_entry_param entry = fs_inode_stat(mount, inode, node.kind ? &node : NULL);
         reply_entry(req, inode, &entry);
     } else {
         fs_reply_outcome(req, dir, name, rc, &err);

@@ -17,11 +17,11 @@
 struct fs_mount {
     struct fs_tree *tree;
     struct fuse_session *fuse;
-    char *folder;      /* absolute */
+    char *mountpoint;  /* absolute */
     struct stat model; /* as it was mounted */
     int disk_fd;       /* names the file system that takes the edits */
     bool is_read_only;
-    bool is_shared; /* allow_other */
+    bool allows_other;
     struct fs_fifos *fifos;
     struct fs_saving *saving;
 

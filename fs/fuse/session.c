@@ -1,4 +1,4 @@
-/* The life of a mount: checking the place, mounting, the loop and its watcher, and the end. */
+/* The life of a mount: checking the mountpoint, mounting, the loop and its watcher, and the end. */
 #include "fs/fuse/session.h"
 
 #include <libgen.h>
@@ -32,7 +32,7 @@ struct session {
     atomic_bool is_ending;
 };
 
-static void start(void *context, struct fuse_conn_info *connection)
+static void init(void *context, struct fuse_conn_info *connection)
 {
     const struct session *session = context;
     connection->max_read = FS_MAX_READ_BYTES;
@@ -45,7 +45,7 @@ static void start(void *context, struct fuse_conn_info *connection)
 
 /* fuse_lowlevel.h has the contracts of the handlers. */
 static const struct fuse_lowlevel_ops operations = {
-    .init = start,
+    .init = init,
     .lookup = fs_op_lookup,
     .forget = fs_op_forget,
     .getattr = fs_op_getattr,
@@ -92,7 +92,7 @@ static const char *said_by_libfuse(void)
     return complaint.message + (has_prefix ? strlen("fuse: ") : 0);
 }
 
-static int find_folder(const char *given, char **absolute, struct gguf_error *err)
+static int find_mountpoint(const char *given, char **absolute, struct gguf_error *err)
 {
     struct statvfs disk;
     struct stat status;
@@ -173,7 +173,7 @@ static int open_mount(struct fs_mount *mount, const struct fs_session_plan *plan
     if (realpath(plan->options->overlay ? plan->options->overlay : plan->model_path, path))
         mount->disk_fd = open(dirname(path), O_PATH | O_CLOEXEC);
 
-    mount->is_shared = fs_options_find(plan->options, "allow_other") != NULL;
+    mount->allows_other = fs_options_find(plan->options, "allow_other") != NULL;
     struct gguf_store_status status;
     gguf_store_status(mount->tree->store, &status);
     mount->is_read_only = status.read_only_reason.message[0] != '\0';
@@ -196,7 +196,7 @@ static void close_mount(struct fs_mount *mount)
     fs_tree_close(mount->tree);
     if (mount->disk_fd >= 0)
         close(mount->disk_fd);
-    free(mount->folder);
+    free(mount->mountpoint);
 }
 
 /* Does what no request asks for. */
@@ -233,8 +233,8 @@ static int loop(struct session *session, struct gguf_error *err)
     pthread_t watcher;
     int rc = -pthread_create(&watcher, NULL, watch, session);
     if (rc == 0) {
-        rc =
-            fuse_session_loop_mt(session->mount.fuse, config); /* a signal's number is no failure */
+        /* A signal's number is no failure. */
+        rc = fuse_session_loop_mt(session->mount.fuse, config);
         session->is_ending = true;
         fs_tree_wake(session->mount.tree);
         pthread_join(watcher, NULL);
@@ -247,7 +247,7 @@ static int loop(struct session *session, struct gguf_error *err)
 static int serve(struct session *session, struct gguf_error *err)
 {
     int rc;
-    if (fuse_session_mount(session->mount.fuse, session->mount.folder) == 0) {
+    if (fuse_session_mount(session->mount.fuse, session->mount.mountpoint) == 0) {
         fuse_set_log_func(NULL);
         rc = loop(session, err);
         fuse_session_unmount(session->mount.fuse);
@@ -277,7 +277,7 @@ int fs_session_run(const struct fs_session_plan *plan, struct gguf_error *err)
     fuse_set_log_func(keep_complaint);
     int rc = new_fuse(&session, err);
     if (rc == 0)
-        rc = find_folder(plan->folder, &session.mount.folder, err);
+        rc = find_mountpoint(plan->folder, &session.mount.mountpoint, err);
     if (rc == 0)
         rc = check_device(err);
     signal(SIGPIPE, SIG_IGN);

@@ -30,7 +30,7 @@ static void measure(struct fs_mount *mount, struct fs_inode *inode, const struct
 static mode_t mode_of(const struct fs_mount *mount, const struct fs_attr *attr)
 {
     mode_t readers = S_IRUSR | (mount->model.st_mode & (S_IRGRP | S_IROTH));
-    mode_t writers = mount->is_shared ? readers >> 1 : S_IWUSR;
+    mode_t writers = mount->allows_other ? readers >> 1 : S_IWUSR;
     if (attr->edits_model)
         writers = mount->is_read_only ? 0 : writers & (S_IWUSR | mount->model.st_mode);
     if (attr->type == S_IFDIR)
@@ -50,8 +50,8 @@ static void set_size(struct stat *status, uint64_t n_bytes)
     status->st_blocks = (blkcnt_t)((n_bytes + 511) / 512);
 }
 
-struct fuse_entry_param fs_inode_describe(struct fs_mount *mount, struct fs_inode *inode,
-                                          const struct fs_node *node)
+struct fuse_entry_param fs_inode_stat(struct fs_mount *mount, struct fs_inode *inode,
+                                      const struct fs_node *node)
 {
     bool is_fixed = inode->form == FS_BYTES || inode->form == FS_DIRECTORY;
     struct fuse_entry_param entry = {
@@ -88,7 +88,7 @@ void fs_op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     /* Bytes were measured when they were found, and their name may since stand for others. */
     if (inode->form != FS_BYTES)
         fs_inode_resolve(mount, inode, NULL, &node, NULL);
-    struct fuse_entry_param entry = fs_inode_describe(mount, inode, node.kind ? &node : NULL);
+    struct fuse_entry_param entry = fs_inode_stat(mount, inode, node.kind ? &node : NULL);
     fs_node_release(&node);
     if (inode->form == FS_TEXT && draft_of(file))
         set_size(&entry.attr, fs_draft_size(draft_of(file)));
@@ -109,7 +109,7 @@ static int truncate_file(struct fs_mount *mount, struct fs_inode *inode, struct 
         return rc;
     rc = fs_draft_resize(draft, n_bytes, err);
     if (rc == 0)
-        rc = fs_draft_save(draft, true, err);
+        rc = fs_draft_flush(draft, true, err);
     fs_draft_free(draft);
     return rc;
 }

@@ -57,7 +57,7 @@ static int save_at(struct fs_draft *draft, struct fs_spot *spot, bool is_final,
     return 0;
 }
 
-static int commit(struct fs_draft *draft, bool is_final, struct gguf_error *err)
+static int save_or_take_back(struct fs_draft *draft, bool is_final, struct gguf_error *err)
 {
     struct fs_spot spot;
     int rc = fs_draft_resolve(draft, true, &spot, err);
@@ -92,16 +92,16 @@ static int await_close_until(struct fs_draft *draft, int64_t deadline_ns)
     return state;
 }
 
-int fs_draft_save(struct fs_draft *draft, bool is_final, struct gguf_error *err)
+int fs_draft_flush(struct fs_draft *draft, bool is_final, struct gguf_error *err)
 {
     struct fs_mount *mount = draft->mount;
     pthread_mutex_lock(&draft->lock);
     if (!draft->buffer) {
         draft->outcome = fs_scratch_settle(mount, draft->inode, false, err);
-    } else if (await_close_until(draft, fs_now_ns() + FS_PATIENCE_NS) == FS_WRITTEN) {
-        fs_edit_begin(mount, draft->edits_model);
-        draft->outcome = commit(draft, is_final, err);
-        fs_edit_end(mount, draft->edits_model);
+    } else if (await_close_until(draft, fs_now_ns() + FS_GRACE_NS) == FS_WRITTEN) {
+        fs_saving_lock(mount, draft->edits_model);
+        draft->outcome = save_or_take_back(draft, is_final, err);
+        fs_saving_unlock(mount, draft->edits_model);
     } else if (is_final && draft->outcome == 0 && fs_draft_writer(draft).state == FS_CLEAN) {
         pthread_mutex_lock(&mount->lock);
         draft->writer.is_provisional = false;
@@ -121,11 +121,11 @@ void fs_draft_finish(struct fs_draft *draft)
     if (!draft->buffer) {
         rc = draft->writes ? fs_scratch_settle(mount, draft->inode, true, &err) : 0;
     } else if (await_close_until(draft, INT64_MAX) != FS_CLEAN) {
-        fs_edit_begin(mount, draft->edits_model);
+        fs_saving_lock(mount, draft->edits_model);
         /* It may have been overtaken meanwhile. */
         if (fs_draft_writer(draft).state != FS_CLEAN)
-            rc = commit(draft, true, &err);
-        fs_edit_end(mount, draft->edits_model);
+            rc = save_or_take_back(draft, true, &err);
+        fs_saving_unlock(mount, draft->edits_model);
     }
     pthread_mutex_unlock(&draft->lock);
     if (rc < 0)

@@ -5,7 +5,7 @@
 #include "fs/fuse/saving/draft.h"
 
 /* For flush; or for fsync, which is final and never taken back. */
-int fs_draft_save(struct fs_draft *draft, bool is_final, struct gguf_error *err);
+int fs_draft_flush(struct fs_draft *draft, bool is_final, struct gguf_error *err);
 /* For the last close. A failure goes to `errors`. */
 void fs_draft_finish(struct fs_draft *draft);
 /* Finish the truncated drafts whose last close the kernel has yet to report. */

@@ -130,13 +130,13 @@ int fs_saving_rename(struct fs_mount *mount, struct fs_inode *dir, const char *n
         rc = fs_spot_of_name(mount, new_dir, new_name, &move.target, err);
     if (rc == 0) {
         fs_await_emptying(mount, move.source.slot);
-        fs_edit_begin(mount, move.target.slot->edits_model);
+        fs_saving_lock(mount, move.target.slot->edits_model);
         rc = fs_spot_resolve(&move.source, err);
         if (rc == 0)
             rc = fs_spot_resolve(&move.target, err);
         if (rc == 0)
             rc = rename_resolved(&move, err);
-        fs_edit_end(mount, move.target.slot->edits_model);
+        fs_saving_unlock(mount, move.target.slot->edits_model);
     }
     fs_spot_close(&move.source);
     fs_spot_close(&move.target);

@@ -126,7 +126,7 @@ int fs_saving_create(struct fs_mount *mount, struct fs_inode *dir, const char *n
 /* A key goes at once, because unmounting does not wait for the daemon. But install, and mv from
  * another disk, unlink a file in order to write it anew, so it is remembered; and a file that
  * cannot go, such as metadata.json, hides for that moment. */
-static int remove_at(struct fs_spot *spot, struct gguf_error *err)
+static int unlink_at(struct fs_spot *spot, struct gguf_error *err)
 {
     struct fs_slot *slot = spot->slot;
     struct fs_mount *mount = slot->mount;
@@ -164,18 +164,18 @@ static int remove_at(struct fs_spot *spot, struct gguf_error *err)
     return 0;
 }
 
-int fs_saving_remove(struct fs_mount *mount, struct fs_inode *dir, const char *name,
+int fs_saving_unlink(struct fs_mount *mount, struct fs_inode *dir, const char *name,
                      struct gguf_error *err)
 {
     struct fs_spot spot;
     int rc = fs_spot_of_name(mount, dir, name, &spot, err);
     if (rc < 0)
         return rc;
-    fs_edit_begin(mount, spot.slot->edits_model);
+    fs_saving_lock(mount, spot.slot->edits_model);
     rc = fs_spot_resolve(&spot, err);
     if (rc == 0)
-        rc = remove_at(&spot, err);
-    fs_edit_end(mount, spot.slot->edits_model);
+        rc = unlink_at(&spot, err);
+    fs_saving_unlock(mount, spot.slot->edits_model);
     fs_spot_close(&spot);
     return rc;
 }
@@ -251,11 +251,11 @@ int fs_saving_set_type(struct fs_mount *mount, struct fs_inode *inode, struct gg
     if (rc < 0)
         return rc;
     fs_await_emptying(mount, spot.slot);
-    fs_edit_begin(mount, spot.slot->edits_model);
+    fs_saving_lock(mount, spot.slot->edits_model);
     rc = fs_spot_resolve(&spot, err);
     if (rc == 0)
         rc = set_type_at(&spot, inode, type, err);
-    fs_edit_end(mount, spot.slot->edits_model);
+    fs_saving_unlock(mount, spot.slot->edits_model);
     fs_spot_close(&spot);
     pthread_mutex_lock(&mount->lock);
     bool is_closed = inode->n_drafts == 0;
@@ -289,7 +289,7 @@ int fs_saving_control(struct fs_mount *mount, struct fs_inode *inode, struct ggu
         return rc;
     if (spot.slot->edits_model)
         fs_await_emptying(mount, NULL);
-    fs_edit_begin(mount, spot.slot->edits_model);
+    fs_saving_lock(mount, spot.slot->edits_model);
     rc = fs_spot_resolve(&spot, err);
     if (rc == 0)
         rc = spot.file.kind ? fs_node_control(&spot.file, lines, err) : -ENOENT;
@@ -297,7 +297,7 @@ int fs_saving_control(struct fs_mount *mount, struct fs_inode *inode, struct ggu
     pthread_mutex_lock(&mount->lock);
     fs_slot_overtake(spot.slot, NULL);
     pthread_mutex_unlock(&mount->lock);
-    fs_edit_end(mount, spot.slot->edits_model);
+    fs_saving_unlock(mount, spot.slot->edits_model);
     fs_spot_close(&spot);
     return rc;
 }

@@ -38,7 +38,7 @@
  *      take back, and what they truncated no longer theirs to empty. metadata.json and ctl overtake
  *      the drafts of every key, and every key those of metadata.json.
  *
- * Locks are taken in the order: a draft's, one of the two edit locks, the mount's. */
+ * Locks are taken in the order: a draft's, one of the two save locks, the mount's. */
 #ifndef FS_FUSE_SAVING_SAVING_H
 #define FS_FUSE_SAVING_SAVING_H
 
@@ -55,7 +55,7 @@ void fs_saving_close(struct fs_mount *mount);
 int fs_saving_create(struct fs_mount *mount, struct fs_inode *dir, const char *name, int flags,
                      mode_t mode, struct fs_inode **inode, struct fs_draft **draft,
                      struct gguf_error *err);
-int fs_saving_remove(struct fs_mount *mount, struct fs_inode *dir, const char *name,
+int fs_saving_unlink(struct fs_mount *mount, struct fs_inode *dir, const char *name,
                      struct gguf_error *err);
 /* Give lines to a control file. */
 int fs_saving_control(struct fs_mount *mount, struct fs_inode *inode, struct gguf_str lines,

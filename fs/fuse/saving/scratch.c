@@ -140,14 +140,14 @@ int fs_scratch_save(struct fs_inode *inode, struct fs_spot *spot, struct gguf_er
 static int make_key(struct fs_mount *mount, struct fs_inode *inode, struct gguf_error *err)
 {
     struct fs_spot spot;
-    fs_edit_begin(mount, true);
+    fs_saving_lock(mount, true);
     int rc = fs_spot_of_inode(mount, inode, &spot, err);
     if (rc == 0)
         rc = fs_spot_resolve(&spot, err);
     if (rc == 0)
         rc = fs_scratch_save(inode, &spot, err);
     fs_spot_close(&spot);
-    fs_edit_end(mount, true);
+    fs_saving_unlock(mount, true);
     return rc;
 }
 
@@ -195,7 +195,7 @@ static void log_loss(struct fs_mount *mount, const struct fs_inode *inode, const
     struct gguf_buf path = {0};
     struct gguf_error line;
     fs_inode_put_path(inode, &path);
-    gguf_error_set(&line, "%s/%s was not saved: %s", mount->folder, gguf_buf_str(&path).bytes,
+    gguf_error_set(&line, "%s/%s was not saved: %s", mount->mountpoint, gguf_buf_str(&path).bytes,
                    reason);
     fs_tree_report(mount->tree, "%s", line.message);
     syslog(LOG_WARNING, "%s", line.message);

@@ -33,7 +33,7 @@ int fs_scratch_begin(struct fs_mount *mount, struct fs_inode *inode, struct fs_b
                      bool may_be_key, struct gguf_error *err);
 void fs_scratch_free(struct fs_scratch *scratch);
 
-/* Within an edit: save its text at the spot, after which the inode is no scratch file. */
+/* Under a save lock: save its text at the spot, after which the inode is no scratch file. */
 int fs_scratch_save(struct fs_inode *inode, struct fs_spot *spot, struct gguf_error *err);
 /* Make it a key if it may be one and has a type; unless `is_whole`, only if it has text too. */
 int fs_scratch_settle(struct fs_mount *mount, struct fs_inode *inode, bool is_whole,

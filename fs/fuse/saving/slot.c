@@ -46,7 +46,7 @@ static void forget_absence(struct fs_slot *slot)
 /* Removals are remembered while edits follow each other, however long `rm *; cp * .` takes. */
 static void expire(struct fs_saving *saving)
 {
-    int64_t past = fs_now_ns() - FS_PATIENCE_NS;
+    int64_t past = fs_now_ns() - FS_GRACE_NS;
     bool is_quiet = saving->n_editing == 0 && saving->last_edit_ns <= past;
     size_t n_idle = 0, n_former = 0;
     for (struct fs_slot *slot = TAILQ_FIRST(&saving->slots), *next; slot; slot = next) {
@@ -119,7 +119,7 @@ void fs_slot_hide(struct fs_slot *slot)
 
 bool fs_slot_is_hidden(struct fs_mount *mount, const struct fs_inode *dir, const char *name)
 {
-    int64_t past = fs_now_ns() - FS_PATIENCE_NS;
+    int64_t past = fs_now_ns() - FS_GRACE_NS;
     if (mount->saving->last_hiding_ns <= past)
         return false;
     const struct fs_slot *slot = fs_slot_find(mount, dir, name);
@@ -240,10 +240,10 @@ void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot)
 {
     pthread_mutex_lock(&mount->lock);
     /* A draft that keeps being flushed must not hold others up for ever. */
-    int64_t limit = fs_now_ns() + FS_PATIENCE_NS;
+    int64_t limit = fs_now_ns() + FS_GRACE_NS;
     for (;;) {
         int64_t deadline = find_deadline(mount->saving, slot);
-        deadline = deadline == INT64_MAX ? fs_now_ns() + FS_PATIENCE_NS : GGUF_MIN(deadline, limit);
+        deadline = deadline == INT64_MAX ? fs_now_ns() + FS_GRACE_NS : GGUF_MIN(deadline, limit);
         if (deadline <= fs_now_ns())
             break;
         struct timespec until = {deadline / GGUF_NANOSECONDS, deadline % GGUF_NANOSECONDS};
@@ -252,7 +252,7 @@ void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot)
     pthread_mutex_unlock(&mount->lock);
 }
 
-void fs_edit_begin(struct fs_mount *mount, bool edits_model)
+void fs_saving_lock(struct fs_mount *mount, bool edits_model)
 {
     struct fs_saving *saving = mount->saving;
     pthread_mutex_lock(&mount->lock);
@@ -262,7 +262,7 @@ void fs_edit_begin(struct fs_mount *mount, bool edits_model)
     pthread_mutex_lock(edits_model ? &saving->model_lock : &saving->infer_lock);
 }
 
-void fs_edit_end(struct fs_mount *mount, bool edits_model)
+void fs_saving_unlock(struct fs_mount *mount, bool edits_model)
 {
     struct fs_saving *saving = mount->saving;
     pthread_mutex_lock(&mount->lock);

@@ -7,10 +7,10 @@
 #include "fs/fuse/saving/buffer.h"
 
 /* How long a name stays hidden or removed, and how long a last close is waited for. */
-#define FS_PATIENCE_NS GGUF_NANOSECONDS
+#define FS_GRACE_NS GGUF_NANOSECONDS
 
 struct fs_saving {
-    /* The edit locks, held from resolving a node to saving it. A commit can take long, so the
+    /* The save locks, held from resolving a node to saving it. A commit can take long, so the
      * files of infer/ have their own. */
     pthread_mutex_t model_lock, infer_lock;
     struct fs_buffers buffers;
@@ -99,7 +99,8 @@ void fs_slots_close(struct fs_saving *saving);
 /* Wait for the last close of truncated drafts: the slot's, or with NULL those of the whole model.
  */
 void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot);
-void fs_edit_begin(struct fs_mount *mount, bool edits_model);
-void fs_edit_end(struct fs_mount *mount, bool edits_model);
+/* Take one of the two save locks. */
+void fs_saving_lock(struct fs_mount *mount, bool edits_model);
+void fs_saving_unlock(struct fs_mount *mount, bool edits_model);
 
 #endif

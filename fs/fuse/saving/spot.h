@@ -34,7 +34,7 @@ int fs_spot_check_directory(const struct fs_spot *spot, struct gguf_error *err);
 /* Refuse early what no further text could mend. */
 int fs_spot_check(struct fs_spot *spot, const struct fs_save *save, size_t n_checked,
                   struct gguf_error *err);
-/* Within an edit. */
+/* Under a save lock. */
 int fs_spot_save(struct fs_spot *spot, const struct fs_save *save, struct gguf_error *err);
 
 #endif
