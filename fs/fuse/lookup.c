@@ -32,6 +32,15 @@ static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *n
     return rc;
 }
 
+static bool is_extra(struct fs_mount *mount, struct fs_inode *dir, const char *name)
+{
+    pthread_mutex_lock(&mount->lock);
+    const struct fs_inode *inode = fs_inode_find(&mount->inodes, dir, name);
+    bool result = inode && inode->is_extra;
+    pthread_mutex_unlock(&mount->lock);
+    return result;
+}
+
 static int find(struct fs_mount *mount, struct fs_inode *dir, const char *name,
                 struct fs_node *node, struct fs_inode **out, struct gguf_error *err)
 {
@@ -59,9 +68,10 @@ void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
     }
     struct gguf_error err = {""};
     struct fs_node node = {0};
+    bool was_extra = is_extra(mount, dir, name);
     int rc = strlen(name) > NAME_MAX ? -ENAMETOOLONG : find(mount, dir, name, &node, &inode, &err);
     /* A new key may have had its first save between the look at the tree and at the extras. */
-    if (rc == -ENOENT && !node.kind)
+    if (rc == -ENOENT && !node.kind && was_extra)
         rc = find(mount, dir, name, &node, &inode, &err);
     if (rc == 0 && inode->form == FS_FIFO && (rc = fs_fifos_attach(mount, inode, &node, &err)) < 0)
         fs_mount_unref_inode(mount, inode, 1);
