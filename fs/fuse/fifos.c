@@ -1,7 +1,12 @@
-/* The kernel serves a FIFO by itself and tells FUSE nothing, so the daemon must open it as any
- * reader would; outside.c does that. Where it cannot, the name is a symlink to a FIFO in a private
- * directory. Either way a message ends when its last writer closes, and every request drains the
- * pipes first, so that the next writer cannot join a message and no reader gets a stale answer. */
+/* The kernel serves a FIFO by itself: FUSE hears of its lookup, and of no open, read or write. So
+ * the daemon must open it as any reader would, which ATTACHES it; outside.c does that at the first
+ * lookup. Where it cannot, the name is a symlink to a FIFO in a private directory.
+ *
+ * A pipe has no bounds between messages, except that a read gives 0 once its last writer has
+ * closed. That lasts only until the next writer opens it. So every request that resolves a path
+ * first DRAINS the pipes: it reads what they have, and delivers each message that has ended. Two
+ * echos in a row then stay two messages, and `echo > prompt; cat response` never gets the answer
+ * before. The session's watcher drains too, for a message that no request follows. */
 #include "fs/fuse/fifos.h"
 
 #include <inttypes.h>
@@ -63,6 +68,7 @@ int fs_fifos_descriptor(const struct fs_mount *mount)
     return mount->fifos->epoll_fd;
 }
 
+/* By edge, since a pipe whose writer has left would be ready for ever. */
 static int watch(struct fs_fifos *fifos, struct fifo *fifo, int operation)
 {
     struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.ptr = fifo};

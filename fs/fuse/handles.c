@@ -1,4 +1,16 @@
-/* Opening, reading and writing, for each form of file. */
+/* A handle is what one open() stands for: the kernel gives it back as `fh` with each request, sends
+ * FLUSH at every close of a duplicate, and RELEASE some time after the last. What it holds is fixed
+ * at the open, by the form of the file:
+ *
+ *   bytes       a view of one snapshot   reads are spliced from the model's file where they can be
+ *   text        a draft                  see saving/saving.h
+ *   stream      a reader                 see streams.c
+ *   directory   its listing              see lookup.c
+ *   control     nothing                  each write runs its lines
+ *
+ * Only bytes go through the page cache, since they never change under one inode. The rest is
+ * direct_io: two handles of one key have different texts, and each write must reach us while the
+ * writer can still be told that it failed. */
 #include "fs/fuse/handles.h"
 
 #include <stdlib.h>
@@ -97,7 +109,9 @@ void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_
     fuse_reply_buf(req, whole.bytes + offset, GGUF_MIN(max_bytes, whole.n_bytes - offset));
 }
 
-/* This and the next answer the request unless they fail. */
+/* This and the next answer the request unless they fail. FUSE's passthrough would spare us the
+ * request, but it needs root and maps only whole files. A splice from a file that was cut would
+ * look like the end of the tensor, so pinning checks the file first. */
 static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t offset,
                        size_t n_bytes, struct gguf_error *err)
 {

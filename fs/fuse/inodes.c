@@ -1,4 +1,22 @@
-/* Inodes. The kernel's id of one is its address. */
+/* The kernel does not ask for paths. It looks up one name in a directory, gets an id, and uses
+ * that in later requests. The tree is the opposite: it has only paths, and a node is good for one
+ * snapshot. So an inode here is a parent and a name, from which each request finds the node afresh.
+ * It has three numbers:
+ *
+ *   id        what requests carry, FUSE's nodeid: its address, or FUSE_ROOT_ID
+ *   number    st_ino, and FUSE's generation, since an address may be used again and this never is
+ *   version   which bytes a binary file stands for; 0 for any other file
+ *
+ * The kernel caches pages by inode. When the bytes under a name change, as those of model.gguf do
+ * at each commit, the name gets a new inode. An old mapping keeps its bytes, a new open sees the
+ * new ones, and we never ask the kernel to invalidate its cache, which can deadlock with a request.
+ *
+ * Each reply that names an inode adds one to its lookup count, and FORGET takes those away.
+ * Children, drafts, slots and FIFOs add to the same count, so an inode may outlive both its name
+ * and the kernel's memory of it.
+ *
+ * An EXTRA is a name that the tree lacks: a scratch file, or a key before its first save. No lookup
+ * could find it again, so the table holds a reference for as long as it is one. */
 #include "fs/fuse/inodes.h"
 
 #include <search.h>
@@ -61,14 +79,15 @@ int fs_inodes_open(struct fs_inodes *table, struct fs_tree *tree, struct gguf_er
     return 0;
 }
 
-static void keep(void *inode)
+/* tdestroy has taken it out of the tree. */
+static void mark_unnamed(void *inode)
 {
     ((struct fs_inode *)inode)->is_named = false;
 }
 
 void fs_inodes_close(struct fs_inodes *table)
 {
-    tdestroy(table->by_name, keep);
+    tdestroy(table->by_name, mark_unnamed);
     for (struct fs_inode *inode = LIST_FIRST(&table->all), *next; inode; inode = next) {
         next = LIST_NEXT(inode, among_all);
         destroy(table, inode);

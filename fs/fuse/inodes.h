@@ -6,15 +6,14 @@
 
 #include "fs/fuse/attr.h"
 
-/* A name that the kernel knows. It is resolved in the tree afresh for each request. */
 struct fs_inode {
     /* These never change. */
     uint64_t number;
     enum fs_form form;
-    uint64_t version;    /* another version of the name is another inode */
+    uint64_t version;
     struct fs_node held; /* bytes that follow the snapshot keep theirs; else {0} */
 
-    /* The mount's lock guards the rest. A directory keeps its parent and name. */
+    /* A directory keeps its parent and name. */
     struct fs_inode *parent;
     char *name;
     bool is_named; /* it has not been unlinked or replaced */
@@ -54,8 +53,9 @@ void fs_inode_move(struct fs_inodes *table, struct fs_inode *inode, struct fs_in
                    const char *name);
 /* Take its name away, which may free it. It accepts NULL. */
 void fs_inode_unname(struct fs_inodes *table, struct fs_inode *inode);
-/* An extra stays in the table while the kernel forgets it. */
+/* Clearing it may free the inode. */
 void fs_inode_set_extra(struct fs_inodes *table, struct fs_inode *inode, bool is_extra);
+/* It accepts NULL. */
 void fs_inode_unref(struct fs_inodes *table, struct fs_inode *inode, uint64_t n_refs);
 /* Unname the extras below directories that were removed. */
 void fs_inodes_prune(struct fs_inodes *table);

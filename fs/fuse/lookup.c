@@ -1,7 +1,10 @@
-/* Finding and listing names: the tree's, less those that are hidden, and the extras.
+/* A directory shows the tree's names, less those that a save in progress hides, and with the extras
+ * that only the table of inodes has. LOOKUP applies that rule to one name and READDIR to all.
  *
- * No entry is cached. Names come and go through ctl and metadata.json, model.gguf is a new inode
- * after each commit, and a message must be delivered before the next writer opens its FIFO. */
+ * The kernel may cache no entry, so each step of each path comes here. Names come and go through
+ * ctl and metadata.json without its knowledge, and model.gguf is a new inode after each commit.
+ * Above all, opening a FIFO sends no OPEN, so its lookup is our chance to end the last writer's
+ * message before the next writer adds to it. */
 #include "fs/fuse/lookup.h"
 
 #include <limits.h>
@@ -90,6 +93,7 @@ void fs_op_forget(fuse_req_t req, fuse_ino_t id, uint64_t n_lookups)
     fuse_reply_none(req);
 }
 
+/* A FIFO that is a symlink: whoever follows it is about to write. */
 void fs_op_readlink(fuse_req_t req, fuse_ino_t id)
 {
     char path[PATH_MAX];

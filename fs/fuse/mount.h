@@ -1,7 +1,8 @@
 /* What the parts of a mount share.
  *
  * Requests run on libfuse's workers, of which there are as many as are needed, so one that waits
- * for a commit holds up no other. `lock` is taken last, and held only for moments. */
+ * for a commit holds up no other. `lock` is held only for moments, and is taken after the locks of
+ * fifos.c and saving/, except that of the buffers. */
 #ifndef FS_FUSE_MOUNT_H
 #define FS_FUSE_MOUNT_H
 
@@ -27,8 +28,9 @@ struct fs_mount {
 
     pthread_mutex_t lock;
     struct fs_inodes inodes;
-    LIST_HEAD(, fs_handle) handles;
+    LIST_HEAD(, fs_handle) handles; /* of handles.c */
 
+    /* Of streams.c. */
     pthread_mutex_t parked_lock;
     LIST_HEAD(, fs_parked) parked;
 };

@@ -1,6 +1,13 @@
-/* A descriptor that the daemon opened in its own mount would make unmounting fail, and kill -9
- * during the open would leave a process waiting for itself. So a short-lived child opens it, in a
- * mount namespace of its own, and passes it back: it pins only that copy of the mount. */
+/* The daemon must hold a FIFO of its own mount open, and cannot simply open it. The descriptor
+ * would keep the mount busy, so that unmounting fails; and after kill -9 during the open, the
+ * process would wait for ever for an answer from itself.
+ *
+ * So a short-lived child opens it, in a mount namespace of its own, and passes the descriptor back
+ * with SCM_RIGHTS. A user without privileges needs a user namespace for that too. The pipe is the
+ * same, but the descriptor pins only the child's copy of the mount.
+ *
+ * That copy keeps the session alive after the unmount, of which FUSE therefore says nothing. The
+ * daemon has to see in the table of mounts that its own has gone, and close the descriptors. */
 #include "fs/fuse/outside.h"
 
 #include <errno.h>

@@ -1,4 +1,13 @@
-/* The life of a mount: checking the mountpoint, mounting, the loop and its watcher, and the end. */
+/* A session is FUSE's word for one connection to the kernel, from the mount to the unmount. All
+ * that can be refused is tried before mounting, so that a failure leaves no mount behind.
+ *
+ * Two kinds of thread then serve it. libfuse's WORKERS each take a request and run its handler. One
+ * WATCHER does what no request asks for: it answers parked reads, drains the FIFOs, and lets go of
+ * them when the mount has gone.
+ *
+ * An unmount does not wait for the daemon, and drops the requests that the kernel had queued. So
+ * after the loop the daemon saves what was still waiting, and closes the handles that were never
+ * released. */
 #include "fs/fuse/session.h"
 
 #include <libgen.h>
@@ -199,7 +208,6 @@ static void close_mount(struct fs_mount *mount)
     free(mount->mountpoint);
 }
 
-/* Does what no request asks for. */
 static void *watch(void *context)
 {
     struct session *session = context;

@@ -9,7 +9,8 @@
 #include "fs/fuse/saving/flush.h"
 #include "gguf/store/store.h"
 
-/* For what never changes under one inode. */
+/* How long the kernel may cache attributes that never change under one inode. It caches no others,
+ * since a text changes without its knowledge. */
 #define LONG_SECONDS 3600.0
 
 /* The caller holds the lock, which is let go meanwhile. */
@@ -37,7 +38,7 @@ static mode_t mode_of(const struct fs_mount *mount, const struct fs_attr *attr)
         return S_IFDIR | S_IWUSR | readers | writers | readers >> 2;
     if (attr->type == S_IFLNK)
         return S_IFLNK | ACCESSPERMS;
-    /* Once the daemon reads a FIFO, anyone else who did would steal messages. */
+    /* Attaching needs to read a FIFO. After that, anyone else who did would steal messages. */
     if (attr->type != S_IFREG)
         return S_IFIFO | writers | (attr->type == S_IFIFO ? 0 : S_IRUSR);
     return S_IFREG | readers | (attr->takes_writes ? writers : 0);
@@ -53,6 +54,8 @@ static void set_size(struct stat *status, uint64_t n_bytes)
 struct fuse_entry_param fs_inode_stat(struct fs_mount *mount, struct fs_inode *inode,
                                       const struct fs_node *node)
 {
+    /* Programs such as cat size their reads by st_blksize. */
+    blksize_t block_bytes = inode->form == FS_BYTES ? FS_MAX_READ_BYTES : 1 << 16;
     bool is_fixed = inode->form == FS_BYTES || inode->form == FS_DIRECTORY;
     struct fuse_entry_param entry = {
         .ino = (uintptr_t)inode,
@@ -61,7 +64,7 @@ struct fuse_entry_param fs_inode_stat(struct fs_mount *mount, struct fs_inode *i
         .attr = {.st_ino = inode->number,
                  .st_uid = geteuid() == 0 ? mount->model.st_uid : geteuid(),
                  .st_gid = mount->model.st_gid,
-                 .st_blksize = inode->form == FS_BYTES ? FS_MAX_READ_BYTES : 1 << 16},
+                 .st_blksize = block_bytes},
     };
     pthread_mutex_lock(&mount->lock);
     if (node && !inode->scratch)

@@ -1,4 +1,10 @@
-/* Parked reads. */
+/* A stream, such as `response`, is a regular file that grows. A read at its end, while more is to
+ * come, is PARKED: the worker returns without a reply, and the session's watcher tries the read
+ * again each time that the tree wakes it.
+ *
+ * A FIFO would seem to fit better, but it would hand a new reader what is left of an old answer.
+ * The file is seekable and has its true size because head and tail -f need that, and it ends at
+ * once when no job runs, or cp -r and grep -r would hang on it. */
 #include "fs/fuse/streams.h"
 
 #include <stdlib.h>
@@ -35,7 +41,8 @@ static void attempt(struct fs_parked *read, bool is_ending)
     free(read);
 }
 
-/* libfuse holds the request's lock, so the answer is left to the next retry. */
+/* Even SIGKILL does not end a reader until its read is answered. libfuse holds the request's lock
+ * here, so that is left to the next retry. */
 static void on_interrupt(fuse_req_t req, void *tree)
 {
     (void)req;

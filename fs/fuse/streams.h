@@ -1,4 +1,4 @@
-/* Reads of a file that is still growing. They are parked, so that no worker waits for a token. */
+/* Reads of a file that is still growing. No worker waits for a token. */
 #ifndef FS_FUSE_STREAMS_H
 #define FS_FUSE_STREAMS_H
 

@@ -25,7 +25,7 @@ bool fs_node_is_editable(const struct fs_node *node);
 const struct fs_attribute *fs_node_attribute(const struct fs_node *node, const char *name);
 /* Its user.gguf.type; empty if it has none. */
 struct gguf_quoted fs_node_type(const struct fs_node *node);
-/* Say early why writing a file of this kind would fail. */
+/* Say at the open why writing a file of this kind would fail: shells ignore a failed close. */
 int fs_tree_check_writable(struct fs_tree *tree, const struct fs_kind *kind,
                            struct gguf_error *err);
 

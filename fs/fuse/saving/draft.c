@@ -1,4 +1,10 @@
-/* Opening, reading and writing drafts. */
+/* A draft works on one of two texts. Usually it has its own, made at the open, so that nobody sees
+ * half a save. A draft of a scratch file has none and works on that file's, which all who open it
+ * share, as on a disk. If the scratch file is renamed onto a key meanwhile, the draft goes on as a
+ * clean one of the key, so that its close does not save a second time.
+ *
+ * A shell ignores a failed close, so the text is checked at each write, from `n_checked` on. A
+ * refusal sticks, or the close would save a text that lacks a part. */
 #include "fs/fuse/saving/draft.h"
 
 #include <stdlib.h>

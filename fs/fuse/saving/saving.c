@@ -1,4 +1,4 @@
-/* Creating and removing names, setting types, and ctl. */
+/* The start and end of saving; creating and removing names, setting types, and ctl. */
 #include "fs/fuse/saving/saving.h"
 
 #include <stdlib.h>

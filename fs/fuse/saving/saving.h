@@ -2,8 +2,23 @@
  * that may change a text file or a name goes through it.
  *
  * A program does not "save a key". It truncates and writes, or renames a temporary file onto it, or
- * moves it aside or removes it and writes it anew, and several programs may do so at once. So a
- * NAME is in one of these states:
+ * moves it aside or removes it and writes it anew. For a key K, the daemon sees:
+ *
+ *   echo >             open(O_TRUNC), flush, writes, flush, release
+ *   : >                the same without the writes
+ *   cp, tee, nano      open(O_TRUNC), write, perhaps fsync, flush
+ *   VS Code            open(O_RDWR), ftruncate, write, fsync, flush
+ *   vim                create .K.swp and 4913; rename K to K~; create K, write, fsync; unlink K~.
+ *                      After a failure it unlinks K, and renames K~ back
+ *   Emacs              symlink .#K; rename K to K~; create K; later open K to write nothing
+ *   sed -i, rsync      create a random name with O_RDWR | O_EXCL, and rename it onto K
+ *   patch              the same, as K.oXXXXXX with O_WRONLY | O_EXCL
+ *   gedit              the same, but it renames the file while it is still open
+ *   install            unlink K; create it with O_EXCL, write, chmod, flush
+ *
+ * Taken literally, one save by vim would be a dozen commits, two of which add the keys 4913 and K~.
+ * Each must be one undo step that keeps K's type and place, and several programs may save at once.
+ * So a NAME is in one of these states:
  *
  *   state     the tree   lookup   comes from                 ends with
  *   file      has it     finds    a save
@@ -30,8 +45,7 @@
  * The promise is that saves take effect one at a time, and that none that was acknowledged is lost
  * except to a later one that replaces it. Three rules keep it:
  *
- *   1. A draft that only appends adds to the text as it is when it is saved, not when it was
- * opened.
+ *   1. A draft that only appends adds to the text as it is at the save, not at the open.
  *   2. Every close of a duplicate flushes, perhaps half a text. Such a save is provisional: if the
  *      rest is refused, the draft takes it back.
  *   3. A save OVERTAKES the other drafts of its name. What they saved is then no longer theirs to

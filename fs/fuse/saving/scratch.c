@@ -1,4 +1,7 @@
-/* Telling scratch files from keys, and what becomes of them. */
+/* A program does not say that a file is temporary, so that is guessed from its name and from how it
+ * is opened. A wrong guess either way does harm: vim's backup would become a key of the model, or a
+ * user's new key would be lost. Hence the doubtful class, which puts the choice off, and the line
+ * in `errors` for a file that is left behind, so that `echo x > nodot` is not lost in silence. */
 #include "fs/fuse/saving/scratch.h"
 
 #include <fnmatch.h>

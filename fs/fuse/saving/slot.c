@@ -1,4 +1,10 @@
-/* Finding slots, what they remember and for how long, and the rule of overtaking. */
+/* Inodes cannot carry a save that takes several calls: `rm K; cp new K` ends one inode and makes
+ * another. A slot goes by the directory and the name instead. It is made when a request needs it,
+ * and stays while it is held or has something to remember, as a removed key's tombstone has its
+ * type and place.
+ *
+ * No timer ends a grace period. The times are compared with the clock when a slot is taken or a
+ * save begins, which is also when idle slots are freed. */
 #include "fs/fuse/saving/slot.h"
 
 #include <stdlib.h>

@@ -96,8 +96,7 @@ void fs_slots_close(struct fs_saving *saving);
 
 /* The rest take the lock. */
 
-/* Wait for the last close of truncated drafts: the slot's, or with NULL those of the whole model.
- */
+/* Wait for the last close of truncated drafts: the slot's, or with NULL the whole model's. */
 void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot);
 /* Take one of the two save locks. */
 void fs_saving_lock(struct fs_mount *mount, bool edits_model);
