@@ -1,11 +1,13 @@
 /* Inference, as the rest of ggufs sees it: messages in, answers out.
  *
- * An engine is one thread that serves the jobs of its conversations. Each job carries the snapshot
- * that it runs on, so an edit takes effect with the next message and never within an answer.
+ * An engine turns each request into a job, whose answer is read as it grows. A conversation is one
+ * client of that: it remembers messages, and makes a request of each turn. A request carries the
+ * snapshot that it runs on, so an edit takes effect with the next one and never within an answer.
  * Any thread may call any function. None waits for a token unless it says so. */
 #ifndef INFER_INFER_H
 #define INFER_INFER_H
 
+#include <jansson.h>
 #include <sys/types.h>
 
 #include "gguf/check/findings.h"
@@ -16,7 +18,7 @@
 #define INFER_MAX_TREE_BYTES ((size_t)64 << 20)    /* for the JSON values of a conversation */
 #define INFER_MAX_CORPUS_BYTES ((size_t)256 << 20) /* to tokenize or to score */
 #define INFER_MAX_OPTION_BYTES ((size_t)1 << 20)
-#define INFER_MAX_CONVERSATIONS 65 /* the first, and 64 more */
+#define INFER_MAX_SEQUENCES 65 /* jobs that run at once, and caches that are kept */
 #define INFER_MAX_QUEUED_JOBS 4096
 #define INFER_MAX_QUEUED_BYTES ((size_t)64 << 20)
 
@@ -51,15 +53,10 @@ int infer_options_set(struct infer_options *options, size_t index, struct gguf_s
 
 struct infer_engine;
 
-/* Either may be NULL. They are called on any thread, and must neither wait nor call back. */
-struct infer_listener {
-    void (*progressed)(void *context); /* an answer has grown or ended */
-    void (*failed)(void *context, const char *conversation, const char *message);
-    void *context;
-};
-
-/* Loads nothing and starts no thread: the first job does. */
-int infer_engine_new(const struct infer_listener *listener, struct infer_engine **out,
+/* Loads nothing and starts no thread: the first job does. `progressed`, which may be NULL, says
+ * that an answer has grown or ended. It is called on any thread, and must neither wait nor call
+ * back. */
+int infer_engine_new(void (*progressed)(void *context), void *context, struct infer_engine **out,
                      struct gguf_error *err);
 /* Cancels every job and interrupts the current step. Unref the conversations first. */
 void infer_engine_free(struct infer_engine *engine);
@@ -67,18 +64,54 @@ void infer_engine_free(struct infer_engine *engine);
  * happened on return. */
 void infer_engine_unload(struct infer_engine *engine);
 
+/* ---- Requests and their jobs ---- */
+
+struct infer_request {
+    json_t *transcript; /* {"messages": [...], other template variables} */
+    struct infer_options *options;
+    struct gguf_snapshot *snapshot;
+};
+
+/* The transcript of one message from the user, as a writer sent it: it loses a byte-order mark and
+ * one final line end. No bytes at all are refused. */
+int infer_transcript_of_message(struct gguf_str sent, json_t **out, struct gguf_error *err);
+
+struct infer_job;
+
+/* Queue a job, or fail with -EBUSY if the queue is full. The transcript is taken over in any case;
+ * the rest stays the caller's. Jobs start in the order in which they came. */
+int infer_submit(struct infer_engine *engine, const struct infer_request *request,
+                 struct infer_job **out, struct gguf_error *err);
+/* End it now, with its text so far, unless it has ended. */
+void infer_job_cancel(struct infer_job *job);
+/* The job runs on. Do this before the engine is freed. */
+void infer_job_unref(struct infer_job *job);
+
+/* The answer is valid UTF-8, grows by whole characters and ends with one newline. */
+uint64_t infer_job_size(struct infer_job *job);
+/* The count, 0 at the end, -EAGAIN if more is to come, or past its text the job's failure. */
+ssize_t infer_job_read(struct infer_job *job, uint64_t offset, void *bytes, size_t n_bytes,
+                       struct gguf_error *err);
+/* Wait until a read at `offset` would not give -EAGAIN. */
+void infer_job_wait(struct infer_job *job, uint64_t offset);
+/* Whether the answer was cut short by the end of the context. */
+bool infer_job_filled_context(struct infer_job *job);
+
 /* ---- Conversations: options, messages, a cache, and jobs that run one after another ---- */
 
 struct infer_conversation;
 
-/* Copies the name, which is only for the listener, and the options. */
+/* Told of each job that fails, on any thread. It must neither wait nor call back. */
+typedef void infer_failure_fn(void *context, const char *conversation, const char *message);
+
+/* Copies the name, which is only for `failed`, and the options. */
 int infer_conversation_new(struct infer_engine *engine, const char *name,
-                           const struct infer_options *options, struct infer_conversation **out,
-                           struct gguf_error *err);
+                           const struct infer_options *options, infer_failure_fn *failed,
+                           void *context, struct infer_conversation **out, struct gguf_error *err);
 /* An empty conversation with a copy of another's options. */
 int infer_conversation_fork(struct infer_conversation *parent, const char *name,
                             struct infer_conversation **out, struct gguf_error *err);
-/* Cancel its jobs, refuse new ones and free its cache. The references stay valid. */
+/* Cancel its jobs, refuse new ones and free its cache, as the last unref would. */
 void infer_conversation_close(struct infer_conversation *conversation);
 struct infer_conversation *infer_conversation_ref(struct infer_conversation *conversation);
 void infer_conversation_unref(struct infer_conversation *conversation);
@@ -105,16 +138,14 @@ void infer_conversation_cancel(struct infer_conversation *conversation);
 /* Cancel, and forget the messages and the cache. The options stay. */
 void infer_conversation_reset(struct infer_conversation *conversation);
 
-/* ---- Jobs ---- */
-
 enum infer_message_kind {
     INFER_PROMPT, /* stands alone */
     INFER_CHAT,   /* the next user turn */
 };
 
-/* Queue a job, which becomes the latest at once. The message loses a byte-order mark and one final
- * line end. One that is refused, as one of no bytes is, gives a job that has failed, so that nobody
- * takes the previous answer for its own; this call fails only for lack of memory. */
+/* Queue a job, which becomes the latest at once. A message that is refused gives a job that has
+ * failed, so that nobody takes the previous answer for its own; this call fails only for lack of
+ * memory. */
 int infer_conversation_send(struct infer_conversation *conversation, enum infer_message_kind kind,
                             struct gguf_str message, struct gguf_snapshot *snapshot,
                             struct gguf_error *err);
@@ -122,21 +153,8 @@ int infer_conversation_send(struct infer_conversation *conversation, enum infer_
 int infer_conversation_put_stats(struct infer_conversation *conversation, struct gguf_buf *out,
                                  struct gguf_error *err);
 
-struct infer_job;
-
-/* The latest job, for the caller to unref before the engine is freed, or NULL. */
+/* The latest job, for the caller to unref, or NULL. */
 struct infer_job *infer_conversation_latest(struct infer_conversation *conversation);
-void infer_job_unref(struct infer_job *job);
-
-/* The answer is valid UTF-8, grows by whole characters and ends with one newline. */
-uint64_t infer_job_size(struct infer_job *job);
-/* The count, 0 at the end, -EAGAIN if more is to come, or past its text the job's failure. */
-ssize_t infer_job_read(struct infer_job *job, uint64_t offset, void *bytes, size_t n_bytes,
-                       struct gguf_error *err);
-/* Wait until a read at `offset` would not give -EAGAIN. */
-void infer_job_wait(struct infer_job *job, uint64_t offset);
-/* Whether the answer was cut short by the end of the context. */
-bool infer_job_filled_context(struct infer_job *job);
 
 /* ---- Without an engine: these work on the calling thread ---- */
 

@@ -30,25 +30,21 @@ static int read_message(const struct fs_call *call, struct gguf_buf *message,
 
 static int answer(struct fs_subject *subject, struct gguf_error *err)
 {
-    struct infer_engine *engine = NULL;
-    struct infer_conversation *conversation = NULL;
+    struct infer_request request = {.options = subject->options, .snapshot = subject->snapshot};
+    struct infer_job *job = NULL;
     int rc = read_message(subject->call, &subject->input, err);
     if (rc == 0)
-        rc = infer_engine_new(&(struct infer_listener){0}, &engine, err);
+        rc = infer_transcript_of_message(gguf_buf_str(&subject->input), &request.transcript, err);
     if (rc == 0)
-        rc = infer_conversation_new(engine, "", subject->options, &conversation, err);
+        rc = infer_submit(subject->engine, &request, &job, err);
     if (rc == 0)
-        rc = infer_conversation_send(conversation, INFER_PROMPT, gguf_buf_str(&subject->input),
-                                     subject->snapshot, err);
-    if (rc == 0) {
-        struct infer_job *job = infer_conversation_latest(conversation);
         rc = follow(job, err);
-        if (rc == 0 && infer_job_filled_context(job))
-            fputs("ggufs: the answer ends because the context is full\n", stderr);
-        infer_job_unref(job);
-    }
-    infer_conversation_unref(conversation);
-    infer_engine_free(engine);
+    if (rc == 0 && infer_job_filled_context(job))
+        fputs("ggufs: the answer ends because the context is full\n", stderr);
+    /* As when the output was closed early. */
+    if (job)
+        infer_job_cancel(job);
+    infer_job_unref(job);
     return rc;
 }
 

@@ -21,6 +21,7 @@ int fs_with_subject(const struct fs_call *call,
     if (rc < 0)
         goto out;
     subject.snapshot = gguf_store_snapshot(tree->store);
+    subject.engine = tree->engine;
     rc = work(&subject, err);
     if (rc == 0)
         rc = gguf_buf_check(&subject.output, err);

@@ -8,7 +8,8 @@
 struct fs_subject {
     const struct fs_call *call;
     struct gguf_snapshot *snapshot;
-    const struct infer_options *options;
+    struct infer_options *options;
+    struct infer_engine *engine;
     struct gguf_buf input;  /* empty, for the work to use */
     struct gguf_buf output; /* printed if the work succeeds */
 };

@@ -14,10 +14,9 @@ struct named_conversation {
 };
 
 struct fs_infer {
-    struct infer_engine *engine;
     struct infer_conversation *first;
-    pthread_mutex_t lock; /* guards `named` */
-    struct named_conversation named[INFER_MAX_CONVERSATIONS - 1];
+    pthread_mutex_t lock;                                     /* guards `named` */
+    struct named_conversation named[INFER_MAX_SEQUENCES - 1]; /* so that each keeps its cache */
 };
 
 static struct infer_conversation *conversation_of(const struct fs_node *node)
@@ -113,7 +112,7 @@ static int control(const struct fs_node *node, struct gguf_str line, struct gguf
     else if (is_word(line, "reset"))
         infer_conversation_reset(conversation_of(node));
     else if (is_word(line, "unload"))
-        infer_engine_unload(node->tree->infer->engine);
+        infer_engine_unload(node->tree->engine);
     else
         return gguf_fail(err, -EINVAL, "there is no command %s; write cancel, reset or unload",
                          gguf_quote(line).text);
@@ -257,13 +256,18 @@ static int add_conversation(struct fs_infer *infer, const char *name, struct ggu
     if (find_place(infer, name))
         return gguf_fail(err, -EEXIST, "the conversation %s exists; choose another name",
                          gguf_quote(gguf_str_of(name)).text);
+    struct named_conversation *place = find_place(infer, NULL);
+    if (!place)
+        return gguf_fail(err, -EMLINK,
+                         "there are already %zu separate conversations; rmdir one first",
+                         GGUF_COUNT(infer->named));
     struct named_conversation named = {.name = strdup(name)};
     int rc = named.name ? infer_conversation_fork(infer->first, name, &named.conversation, err)
                         : gguf_fail_memory(err);
     if (rc < 0)
         free(named.name);
-    else /* The engine has as many seats as there are places here. */
-        *find_place(infer, NULL) = named;
+    else
+        *place = named;
     return rc;
 }
 
@@ -303,11 +307,6 @@ int fs_infer_options(const struct fs_options *given, struct infer_options **out,
     return rc;
 }
 
-static void wake_readers(void *tree)
-{
-    fs_tree_wake(tree);
-}
-
 static void report_failure(void *tree, const char *conversation, const char *message)
 {
     fs_tree_report(tree, "infer%s%s: %s", *conversation ? "/conversations/" : "", conversation,
@@ -322,12 +321,10 @@ int fs_infer_open(struct fs_tree *tree, struct gguf_error *err)
     *infer = (struct fs_infer){.lock = PTHREAD_MUTEX_INITIALIZER};
     tree->infer = infer;
     struct infer_options *options = NULL;
-    struct infer_listener listener = {wake_readers, report_failure, tree};
     int rc = fs_infer_options(tree->options, &options, err);
     if (rc == 0)
-        rc = infer_engine_new(&listener, &infer->engine, err);
-    if (rc == 0)
-        rc = infer_conversation_new(infer->engine, "", options, &infer->first, err);
+        rc = infer_conversation_new(tree->engine, "", options, report_failure, tree, &infer->first,
+                                    err);
     infer_options_free(options);
     if (rc < 0)
         fs_infer_close(tree);
@@ -343,7 +340,6 @@ void fs_infer_close(struct fs_tree *tree)
         if (infer->named[i].name)
             end_conversation(&infer->named[i]);
     infer_conversation_unref(infer->first);
-    infer_engine_free(infer->engine);
     free(infer);
     tree->infer = NULL;
 }

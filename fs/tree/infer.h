@@ -10,7 +10,7 @@ extern const struct fs_kind fs_infer_kind;
 
 /* Set tree->infer. This checks the inference options, and loads nothing. */
 int fs_infer_open(struct fs_tree *tree, struct gguf_error *err);
-/* Cancel every job and stop the engine. tree->infer may be NULL. */
+/* End the conversations and their jobs. tree->infer may be NULL. */
 void fs_infer_close(struct fs_tree *tree);
 
 /* The inference options among those of -o, for the caller to free. */

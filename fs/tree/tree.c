@@ -12,6 +12,7 @@
 #include "fs/tree/infer.h"
 #include "fs/tree/names.h"
 #include "gguf/store/store.h"
+#include "infer/infer.h"
 
 enum {
     MAX_ERRORS = 64
@@ -79,6 +80,11 @@ static bool show_progress(void *context, const struct gguf_progress *progress)
     return !fs_signals_are_waiting();
 }
 
+static void wake_readers(void *tree)
+{
+    fs_tree_wake(tree);
+}
+
 static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_error *err)
 {
     tree->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -101,6 +107,8 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
         .on_progress = show_progress,
     };
     int rc = gguf_store_open(model_path, &store_options, &tree->store, err);
+    if (rc == 0)
+        rc = infer_engine_new(wake_readers, tree, &tree->engine, err);
     return rc < 0 ? rc : fs_infer_open(tree, err);
 }
 
@@ -123,8 +131,8 @@ void fs_tree_close(struct fs_tree *tree)
 {
     if (!tree)
         return;
-    if (tree->infer)
-        fs_infer_close(tree);
+    fs_infer_close(tree);
+    infer_engine_free(tree->engine);
     gguf_store_close(tree->store);
     fs_names_free(tree->names);
     free(tree->errors);

@@ -9,10 +9,12 @@ struct fs_errors;
 struct fs_infer;
 struct fs_names;
 struct gguf_store;
+struct infer_engine;
 
 struct fs_tree {
     const struct fs_options *options;
     struct gguf_store *store;
+    struct infer_engine *engine;
     struct fs_infer *infer; /* the state behind infer/ */
     struct fs_errors *errors;
     struct fs_names *names;

@@ -49,13 +49,13 @@ int infer_lexicon_new(const struct gguf_snapshot *snapshot, struct infer_lexicon
 
 struct infer_lexicon *infer_lexicon_ref(struct infer_lexicon *lexicon)
 {
-    lexicon->n_refs++;
+    atomic_fetch_add(&lexicon->n_refs, 1);
     return lexicon;
 }
 
 void infer_lexicon_unref(struct infer_lexicon *lexicon)
 {
-    if (!lexicon || --lexicon->n_refs > 0)
+    if (!lexicon || atomic_fetch_sub(&lexicon->n_refs, 1) > 1)
         return;
     infer_vocab_free(lexicon->vocab);
     infer_tokens_free(&lexicon->end_tokens);

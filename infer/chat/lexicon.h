@@ -1,13 +1,15 @@
 /* The vocabulary of one snapshot of a model that we can run, shared by the jobs that use it.
- * For one thread at a time. */
+ * Immutable and counted. */
 #ifndef INFER_CHAT_LEXICON_H
 #define INFER_CHAT_LEXICON_H
+
+#include <stdatomic.h>
 
 #include "infer/model/model.h"
 #include "infer/token/vocab.h"
 
 struct infer_lexicon {
-    size_t n_refs;
+    atomic_size_t n_refs;
     uint64_t generation; /* of the snapshot */
     struct infer_model_facts facts;
     struct infer_vocab *vocab;

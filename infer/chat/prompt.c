@@ -161,18 +161,15 @@ static int join(const json_t *transcript, struct gguf_buf *text, struct gguf_err
 }
 
 static int tokenize_plain(const struct infer_vocab *vocab, const struct infer_settings *settings,
-                          const json_t *earlier, struct gguf_str message,
-                          struct infer_tokens *tokens, struct gguf_error *err)
+                          const json_t *transcript, struct infer_tokens *tokens,
+                          struct gguf_error *err)
 {
     struct gguf_buf text = {0};
     if (!settings->raw && settings->system.n_bytes > 0) {
         gguf_buf_put(&text, settings->system);
         gguf_buf_putc(&text, '\n');
     }
-    int rc = join(earlier, &text, err);
-    gguf_buf_put(&text, message);
-    if (rc == 0)
-        rc = gguf_buf_check(&text, err);
+    int rc = join(transcript, &text, err);
     struct infer_text_range all = {0, text.n_bytes};
     if (rc == 0)
         rc = infer_tokenize(vocab, gguf_buf_str(&text), &all, settings->raw ? 0 : 1, tokens, err);
@@ -181,12 +178,10 @@ static int tokenize_plain(const struct infer_vocab *vocab, const struct infer_se
 }
 
 static int tokenize_chat(const struct gguf_snapshot *snapshot, const struct infer_vocab *vocab,
-                         const struct infer_settings *settings, const json_t *earlier,
-                         struct gguf_str message, struct infer_tokens *tokens,
-                         struct gguf_error *err)
+                         const struct infer_settings *settings, const json_t *transcript,
+                         struct infer_tokens *tokens, struct gguf_error *err)
 {
-    json_t *asked = infer_transcript_append(earlier, "user", message);
-    json_t *whole = asked ? infer_transcript_with_system(asked, settings->system) : NULL;
+    json_t *whole = infer_transcript_with_system(transcript, settings->system);
     struct infer_rendering rendering = {0};
     int rc = whole ? render(snapshot, whole, true, &rendering, err) : gguf_fail_memory(err);
     /* A sound template may leave nothing of one message, such as a blank one. */
@@ -197,23 +192,22 @@ static int tokenize_chat(const struct gguf_snapshot *snapshot, const struct infe
                             rendering.n_quoted, tokens, err);
     infer_rendering_free(&rendering);
     json_decref(whole);
-    json_decref(asked);
     return rc;
 }
 
 int infer_prompt_build(const struct gguf_snapshot *snapshot, const struct infer_vocab *vocab,
-                       const struct infer_settings *settings, const json_t *earlier,
-                       struct gguf_str message, struct infer_tokens *tokens, struct gguf_error *err)
+                       const struct infer_settings *settings, const json_t *transcript,
+                       struct infer_tokens *tokens, struct gguf_error *err)
 {
     const struct infer_vocab_info *info = infer_vocab_info(vocab);
     int rc = info->add_bos ? infer_tokens_add(tokens, info->bos, err) : 0;
     if (rc < 0)
         return rc;
     struct gguf_str source;
-    if (!settings->raw && find_template(snapshot, earlier, &source))
-        rc = tokenize_chat(snapshot, vocab, settings, earlier, message, tokens, err);
+    if (!settings->raw && find_template(snapshot, transcript, &source))
+        rc = tokenize_chat(snapshot, vocab, settings, transcript, tokens, err);
     else
-        rc = tokenize_plain(vocab, settings, earlier, message, tokens, err);
+        rc = tokenize_plain(vocab, settings, transcript, tokens, err);
     if (rc < 0)
         return rc;
     if (info->add_bos && tokens->n_ids > 1 && tokens->ids[1] == info->bos)

@@ -2,7 +2,9 @@
 #include "infer/chat/transcript.h"
 
 #include "gguf/text/json_text.h"
+#include "gguf/text/lines.h"
 #include "infer/infer.h"
+#include "infer/sample/answer.h"
 
 #define EXAMPLE "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}]}"
 
@@ -158,10 +160,49 @@ static json_t *insert(const json_t *transcript, size_t position, const char *rol
     return NULL;
 }
 
-json_t *infer_transcript_append(const json_t *transcript, const char *role, struct gguf_str content)
+static json_t *append(const json_t *transcript, const char *role, struct gguf_str content)
 {
     return insert(transcript, json_array_size(json_object_get(transcript, "messages")), role,
                   content);
+}
+
+int infer_transcript_of_message(struct gguf_str sent, json_t **out, struct gguf_error *err)
+{
+    /* What a command that failed leaves. A lone line end is how to ask for text from nothing. */
+    if (sent.n_bytes == 0)
+        return gguf_fail(err, -ENODATA,
+                         "the message is empty; check the command that was to write it, and send "
+                         "some text");
+    if (sent.n_bytes > INFER_MAX_MESSAGE_BYTES)
+        return gguf_fail(err, -EFBIG, "the message is longer than %zu MiB; send a shorter one",
+                         INFER_MAX_MESSAGE_BYTES >> 20);
+    sent = gguf_line_chomp(infer_skip_mark(sent));
+    size_t n_valid = infer_valid_utf8_bytes(sent);
+    if (n_valid < sent.n_bytes)
+        return gguf_fail(err, -EILSEQ,
+                         "the message is not UTF-8 at byte %zu; convert it with iconv -t UTF-8",
+                         n_valid + 1);
+    *out = append(NULL, "user", sent);
+    return *out ? 0 : gguf_fail_memory(err);
+}
+
+json_t *infer_transcript_join(const json_t *earlier, const json_t *later)
+{
+    json_t *copy = branch(earlier);
+    if (json_array_extend(json_object_get(copy, "messages"), json_object_get(later, "messages")) ==
+        0)
+        return copy;
+    json_decref(copy);
+    return NULL;
+}
+
+size_t infer_transcript_text_bytes(const json_t *transcript)
+{
+    const json_t *messages = json_object_get(transcript, "messages");
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        n_bytes += json_string_length(json_object_get(json_array_get(messages, i), "content"));
+    return n_bytes;
 }
 
 /* The text of a channel's first message, which may have been cut short; or nothing. */
@@ -181,8 +222,8 @@ json_t *infer_transcript_append_answer(const json_t *transcript, struct gguf_str
     static const char analysis[] = "<|channel|>analysis<|message|>";
     static const char final[] = "<|channel|>final<|message|>";
     if (!gguf_str_starts(answer, analysis) && !gguf_str_starts(answer, final))
-        return infer_transcript_append(transcript, "assistant", answer);
-    json_t *longer = infer_transcript_append(transcript, "assistant", channel_text(answer, final));
+        return append(transcript, "assistant", answer);
+    json_t *longer = append(transcript, "assistant", channel_text(answer, final));
     json_t *messages = json_object_get(longer, "messages");
     struct gguf_str thinking = channel_text(answer, analysis);
     if (json_object_set_new(json_array_get(messages, json_array_size(messages) - 1), "thinking",

@@ -15,10 +15,14 @@ int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf
 /* Refuse a draft of that which no further text would mend, in time linear in the final length. */
 int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_error *err);
 
+/* The length of the contents that are plain text. */
+size_t infer_transcript_text_bytes(const json_t *transcript);
+
 /* These give a new transcript, or NULL if out of memory. A NULL transcript has no messages, and
- * `content` is valid UTF-8. */
-json_t *infer_transcript_append(const json_t *transcript, const char *role,
-                                struct gguf_str content);
+ * text is valid UTF-8. */
+
+/* The variables of the earlier one, and the messages of both. */
+json_t *infer_transcript_join(const json_t *earlier, const json_t *later);
 /* gpt-oss answers in channels, and its template refuses to see them in a message: they become
  * "thinking" and "content". Any other answer is the content as it is. */
 json_t *infer_transcript_append_answer(const json_t *transcript, struct gguf_str answer);

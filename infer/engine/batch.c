@@ -9,7 +9,7 @@ enum {
     SHARED_STEP_TOKENS = INFER_BLAS_TOKENS - 1
 };
 
-_Static_assert(SHARED_STEP_TOKENS > INFER_MAX_CONVERSATIONS, "prompts must get a share");
+_Static_assert(SHARED_STEP_TOKENS > INFER_MAX_SEQUENCES, "prompts must get a share");
 _Static_assert(INFER_MAX_DRAFT <= INFER_MAX_TENTATIVE, "wrong guesses must be taken back exactly");
 
 static size_t count_pending(const struct infer_generation *generation)
@@ -69,7 +69,7 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
 {
     /* Several jobs already use the arithmetic that guesses would. */
     size_t n_guesses = n_running == 1 && count_pending(running[0]) == 1 ? guess(running[0]) : 0;
-    struct infer_segment segments[INFER_MAX_CONVERSATIONS] = {0};
+    struct infer_segment segments[INFER_MAX_SEQUENCES] = {0};
     share_out(running, n_running, segments);
     segments[0].n_tokens += n_guesses;
     segments[0].n_logits += n_guesses;

@@ -1,8 +1,7 @@
-/* Generating answers, several in one forward pass. This is the engine's thread's own state. */
+/* Generating answers, several in one forward pass. This is the scheduler's own state. */
 #ifndef INFER_ENGINE_BATCH_H
 #define INFER_ENGINE_BATCH_H
 
-#include "infer/chat/lexicon.h"
 #include "infer/engine/cache.h"
 #include "infer/engine/state.h"
 #include "infer/sample/answer.h"
@@ -18,7 +17,7 @@ struct infer_generation {
     struct gguf_error error;
 
     struct infer_settings settings;
-    struct infer_lexicon *lexicon;
+    const struct infer_lexicon *lexicon;
     struct infer_cache *cache; /* its tokens are the prompt and the answer so far */
     struct infer_sampler *sampler;
     struct infer_answer answer;
@@ -26,15 +25,18 @@ struct infer_generation {
     double phase_start; /* of the prompt, then of decoding */
 };
 
-/* Whether the request can start while others are running. It does no slow work. */
-bool infer_generation_can_join(const struct infer_runtime *runtime,
-                               const struct infer_request *request);
-/* Load what is needed and build the prompt; a failure is an outcome. The request and the cache
- * must outlive the generation. *lexicon is the latest one, or NULL, and is replaced if it is of
- * another snapshot. `earlier` is the transcript so far, or NULL. */
+/* One of the token sequences that a forward pass can serve side by side. */
+struct infer_sequence {
+    struct infer_cache cache;
+    struct infer_job *job; /* borrowed; NULL unless one runs */
+    struct infer_generation generation;
+};
+
+/* Load what is needed; a failure is an outcome. The generation is {0} but for its stats. `prepared`
+ * gives up its prompt, and like the cache it must outlive the generation. */
 void infer_generation_start(struct infer_generation *generation, struct infer_runtime *runtime,
-                            struct infer_lexicon **lexicon, struct infer_cache *cache,
-                            const struct infer_request *request, const json_t *earlier);
+                            struct infer_cache *cache, struct gguf_snapshot *snapshot,
+                            struct infer_prepared *prepared);
 /* How many more tokens the answer may have. */
 size_t infer_generation_room(const struct infer_generation *generation);
 /* Go on from logits[1 + n_guesses][n_vocab], which follow the last of the cache's tokens and each

@@ -1,11 +1,35 @@
-/* Conversations: their options, their messages and their queues of jobs. */
+/* A conversation is a client of the engine, under the engine's lock.
+ *
+ * A turn needs the answer to the one before. So each is admitted when it is sent, which fixes its
+ * options, its snapshot and its place, but is released only when that one has ended. Only then does
+ * it get the messages so far. */
 #include <stdlib.h>
 
-#include "gguf/text/lines.h"
 #include "infer/chat/transcript.h"
 #include "infer/engine/queue.h"
-#include "infer/options.h"
-#include "infer/sample/answer.h"
+
+struct turn {
+    struct infer_job job;
+    struct infer_conversation *conversation; /* until the job ends */
+    enum infer_message_kind kind;
+    size_t message_bytes;
+    TAILQ_ENTRY(turn) link;
+};
+
+struct infer_conversation {
+    atomic_size_t n_refs;
+    struct infer_engine *engine;
+    char *name;
+    infer_failure_fn *failed;
+    void *context;
+    bool is_closed;
+    struct infer_options *options;
+    json_t *transcript;            /* or NULL */
+    size_t transcript_bytes;       /* roughly */
+    TAILQ_HEAD(turns, turn) turns; /* that have not ended; only the first is released */
+    struct infer_job *latest;      /* a reference, or NULL */
+    uint64_t n_sent;
+};
 
 struct infer_conversation *infer_conversation_ref(struct infer_conversation *conversation)
 {
@@ -17,42 +41,32 @@ void infer_conversation_unref(struct infer_conversation *conversation)
 {
     if (!conversation || atomic_fetch_sub(&conversation->n_refs, 1) > 1)
         return;
+    infer_conversation_close(conversation);
     infer_job_unref(conversation->latest);
-    json_decref(conversation->transcript);
     infer_options_free(conversation->options);
     free(conversation->name);
     free(conversation);
 }
 
-static int take_seat(struct infer_conversation *conversation, struct gguf_error *err)
-{
-    struct infer_seat *seats = conversation->engine->seats;
-    for (size_t i = 0; i < INFER_MAX_CONVERSATIONS; i++) {
-        if (!seats[i].conversation) {
-            seats[i].conversation = infer_conversation_ref(conversation);
-            conversation->seat = i;
-            return 0;
-        }
-    }
-    return gguf_fail(err, -EMLINK, "there are already %d separate conversations; rmdir one first",
-                     INFER_MAX_CONVERSATIONS - 1);
-}
-
 int infer_conversation_new(struct infer_engine *engine, const char *name,
-                           const struct infer_options *options, struct infer_conversation **out,
-                           struct gguf_error *err)
+                           const struct infer_options *options, infer_failure_fn *failed,
+                           void *context, struct infer_conversation **out, struct gguf_error *err)
 {
     struct infer_conversation *conversation = malloc(sizeof *conversation);
     if (!conversation)
         return gguf_fail_memory(err);
-    *conversation =
-        (struct infer_conversation){.n_refs = 1, .engine = engine, .name = strdup(name)};
+    *conversation = (struct infer_conversation){
+        .n_refs = 1,
+        .engine = engine,
+        .name = strdup(name),
+        .failed = failed,
+        .context = context,
+        .turns = TAILQ_HEAD_INITIALIZER(conversation->turns),
+    };
     /* The options may be another conversation's. */
     pthread_mutex_lock(&engine->lock);
     int rc = conversation->name ? infer_options_copy(options, &conversation->options, err)
                                 : gguf_fail_memory(err);
-    if (rc == 0)
-        rc = take_seat(conversation, err);
     pthread_mutex_unlock(&engine->lock);
     if (rc < 0)
         infer_conversation_unref(conversation);
@@ -64,13 +78,15 @@ int infer_conversation_new(struct infer_engine *engine, const char *name,
 int infer_conversation_fork(struct infer_conversation *parent, const char *name,
                             struct infer_conversation **out, struct gguf_error *err)
 {
-    return infer_conversation_new(parent->engine, name, parent->options, out, err);
+    return infer_conversation_new(parent->engine, name, parent->options, parent->failed,
+                                  parent->context, out, err);
 }
 
+/* From the last, so that none is released on the way. */
 static void cancel_jobs(struct infer_conversation *conversation)
 {
-    while (conversation->first)
-        infer_job_end(conversation->first, INFER_CANCELLED);
+    while (!TAILQ_EMPTY(&conversation->turns))
+        infer_job_end(&TAILQ_LAST(&conversation->turns, turns)->job, INFER_CANCELLED);
 }
 
 static void forget(struct infer_conversation *conversation)
@@ -79,9 +95,7 @@ static void forget(struct infer_conversation *conversation)
     json_decref(conversation->transcript);
     conversation->transcript = NULL;
     conversation->transcript_bytes = 0;
-    if (!conversation->is_closed)
-        conversation->engine->seats[conversation->seat].must_forget = true;
-    pthread_cond_signal(&conversation->engine->has_work);
+    infer_engine_forget(conversation->engine, conversation);
 }
 
 void infer_conversation_cancel(struct infer_conversation *conversation)
@@ -100,16 +114,10 @@ void infer_conversation_reset(struct infer_conversation *conversation)
 
 void infer_conversation_close(struct infer_conversation *conversation)
 {
-    struct infer_engine *engine = conversation->engine;
-    pthread_mutex_lock(&engine->lock);
-    bool was_open = !conversation->is_closed;
+    pthread_mutex_lock(&conversation->engine->lock);
     forget(conversation);
-    if (was_open)
-        engine->seats[conversation->seat].conversation = NULL;
     conversation->is_closed = true;
-    pthread_mutex_unlock(&engine->lock);
-    if (was_open)
-        infer_conversation_unref(conversation);
+    pthread_mutex_unlock(&conversation->engine->lock);
 }
 
 int infer_conversation_set_option(struct infer_conversation *conversation, size_t index,
@@ -146,8 +154,9 @@ int infer_conversation_put_json(struct infer_conversation *conversation, struct 
 static int check_no_turn_waits(const struct infer_conversation *conversation,
                                struct gguf_error *err)
 {
-    for (const struct infer_job *job = conversation->first; job; job = job->next)
-        if (job->request.kind == INFER_CHAT)
+    const struct turn *turn;
+    TAILQ_FOREACH (turn, &conversation->turns, link)
+        if (turn->kind == INFER_CHAT)
             return gguf_fail(err, -EBUSY,
                              "the conversation is waiting for an answer; read response to its "
                              "end, or write cancel to ctl, and save again");
@@ -183,79 +192,97 @@ int infer_conversation_set_json(struct infer_conversation *conversation, struct 
     return rc;
 }
 
-/* Take what a writer sent, less a byte-order mark and one final line end. */
-static int take_message(struct gguf_str sent, struct gguf_buf *message, struct gguf_error *err)
+static void release(struct turn *turn)
 {
-    /* What a command that failed leaves. A lone line end is how to ask for text from nothing. */
-    if (sent.n_bytes == 0)
-        return gguf_fail(err, -ENODATA,
-                         "the message is empty; check the command that was to write it, and send "
-                         "some text");
-    if (sent.n_bytes > INFER_MAX_MESSAGE_BYTES)
-        return gguf_fail(err, -EFBIG, "the message is longer than %zu MiB; send a shorter one",
-                         INFER_MAX_MESSAGE_BYTES >> 20);
-    sent = gguf_line_chomp(infer_skip_mark(sent));
-    size_t n_valid = infer_valid_utf8_bytes(sent);
-    if (n_valid < sent.n_bytes)
-        return gguf_fail(err, -EILSEQ,
-                         "the message is not UTF-8 at byte %zu; convert it with iconv -t UTF-8",
-                         n_valid + 1);
-    gguf_buf_put(message, sent);
-    return gguf_buf_check(message, err);
+    json_t **transcript = &turn->job.request.transcript;
+    if (turn->kind == INFER_CHAT) {
+        json_t *message = *transcript;
+        *transcript = infer_transcript_join(turn->conversation->transcript, message);
+        json_decref(message);
+    }
+    struct gguf_error err;
+    if (*transcript)
+        infer_queue_release(&turn->job);
+    else
+        infer_job_fail(&turn->job, gguf_fail_memory(&err), &err);
 }
 
-static int enqueue(struct infer_job *job, struct gguf_error *err)
+/* Add the message and its answer, unless it failed or was cancelled before any text. */
+static void record(struct turn *turn)
 {
-    struct infer_conversation *conversation = job->conversation;
-    struct infer_engine *engine = job->engine;
-    size_t message_bytes = job->request.message.n_bytes;
-    job->n_queued_bytes = message_bytes + infer_options_bytes(conversation->options);
+    struct infer_job *job = &turn->job;
+    if (job->code == -E2BIG && job->stats.n_prompt > job->prepared.context)
+        gguf_error_set(&job->error,
+                       "the conversation is %zu tokens but the context holds %zu; shorten "
+                       "conversation.json, write reset to ctl, or raise the option context",
+                       job->stats.n_prompt, job->prepared.context);
+    if (job->outcome == INFER_FAILED)
+        return;
+    struct gguf_str answer = {job->text.bytes, job->text.n_bytes - strlen("\n")};
+    if (job->outcome == INFER_CANCELLED && answer.n_bytes == 0)
+        return;
+    json_t *answered = infer_transcript_append_answer(job->request.transcript, answer);
+    if (!answered) {
+        job->outcome = INFER_FAILED;
+        job->code = gguf_fail_memory(&job->error);
+        return;
+    }
+    json_decref(turn->conversation->transcript);
+    turn->conversation->transcript = answered;
+    turn->conversation->transcript_bytes += turn->message_bytes + answer.n_bytes;
+}
+
+static void end_turn(struct infer_job *job)
+{
+    struct turn *turn = (struct turn *)job;
+    struct infer_conversation *conversation = turn->conversation;
+    if (turn->kind == INFER_CHAT)
+        record(turn);
+    if (job->code < 0)
+        conversation->failed(conversation->context, conversation->name, job->error.message);
+    bool was_first = turn == TAILQ_FIRST(&conversation->turns);
+    TAILQ_REMOVE(&conversation->turns, turn, link);
+    if (was_first && !TAILQ_EMPTY(&conversation->turns))
+        release(TAILQ_FIRST(&conversation->turns));
+}
+
+static int admit(struct turn *turn, struct gguf_snapshot *snapshot, struct gguf_error *err)
+{
+    const struct infer_conversation *conversation = turn->conversation;
+    turn->message_bytes = infer_transcript_text_bytes(turn->job.request.transcript);
     if (conversation->is_closed)
         return gguf_fail(err, -ENOENT, "the conversation was removed; make it again with mkdir");
-    int rc = infer_queue_check_room(job, err);
-    if (rc < 0)
-        return rc;
-    if (job->request.kind == INFER_CHAT &&
-        conversation->transcript_bytes + message_bytes > INFER_MAX_MESSAGE_BYTES)
+    if (turn->kind == INFER_CHAT &&
+        conversation->transcript_bytes + turn->message_bytes > INFER_MAX_MESSAGE_BYTES)
         return gguf_fail(err, -EFBIG, "the conversation is longer than %zu MiB; write reset to ctl",
                          INFER_MAX_MESSAGE_BYTES >> 20);
-    rc = infer_options_copy(conversation->options, &job->request.options, err);
-    if (rc == 0)
-        rc = infer_engine_rouse(engine, err);
-    if (rc < 0)
-        return rc;
-    *(conversation->last ? &conversation->last->next : &conversation->first) = infer_job_ref(job);
-    conversation->last = job;
-    job->arrival = engine->n_arrivals++;
-    engine->n_queued_jobs++;
-    engine->n_queued_bytes += job->n_queued_bytes;
-    return 0;
+    return infer_queue_admit(&turn->job, conversation->options, snapshot, err);
 }
 
 int infer_conversation_send(struct infer_conversation *conversation, enum infer_message_kind kind,
                             struct gguf_str message, struct gguf_snapshot *snapshot,
                             struct gguf_error *err)
 {
-    struct infer_job *job = malloc(sizeof *job);
-    if (!job)
+    struct turn *turn = infer_job_new(conversation->engine, sizeof *turn);
+    if (!turn)
         return gguf_fail_memory(err);
-    *job = (struct infer_job){
-        .n_refs = 1,
-        .engine = conversation->engine,
-        .conversation = conversation,
-        .request = {.kind = kind, .snapshot = gguf_snapshot_ref(snapshot)},
-    };
+    turn->job.cache_owner = turn->conversation = conversation;
+    turn->job.on_end = end_turn;
+    turn->kind = kind;
     struct gguf_error refusal;
-    int rc = take_message(message, &job->request.message, &refusal);
+    int rc = infer_transcript_of_message(message, &turn->job.request.transcript, &refusal);
 
     pthread_mutex_lock(&conversation->engine->lock);
     struct infer_job *previous = conversation->latest;
-    conversation->latest = job;
-    job->number = ++conversation->n_sent;
+    conversation->latest = &turn->job;
+    conversation->n_sent++;
+    TAILQ_INSERT_TAIL(&conversation->turns, turn, link);
     if (rc == 0)
-        rc = enqueue(job, &refusal);
+        rc = admit(turn, snapshot, &refusal);
     if (rc < 0)
-        infer_job_fail(job, rc, &refusal);
+        infer_job_fail(&turn->job, rc, &refusal);
+    else if (turn == TAILQ_FIRST(&conversation->turns))
+        release(turn);
     pthread_mutex_unlock(&conversation->engine->lock);
     infer_job_unref(previous);
     return 0;
@@ -274,9 +301,10 @@ int infer_conversation_put_stats(struct infer_conversation *conversation, struct
 {
     struct infer_engine *engine = conversation->engine;
     pthread_mutex_lock(&engine->lock);
-    json_t *stats = infer_job_describe(conversation->latest);
-    int rc = json_object_set_new(stats, "pending_jobs", json_integer(engine->n_queued_jobs)) |
-             json_object_set_new(stats, "loaded", json_boolean(engine->is_loaded));
+    json_t *stats = json_pack("{sI}", "job", (json_int_t)conversation->n_sent);
+    int rc = infer_job_describe(conversation->latest, stats);
+    rc |= json_object_set_new(stats, "pending_jobs", json_integer(engine->n_pending));
+    rc |= json_object_set_new(stats, "loaded", json_boolean(engine->is_loaded));
     pthread_mutex_unlock(&engine->lock);
     rc = infer_put_json(rc == 0 ? stats : NULL, JSON_REAL_PRECISION(6), out, err);
     json_decref(stats);

@@ -2,16 +2,7 @@
 #include <math.h>
 #include <sys/random.h>
 
-#include "infer/chat/prompt.h"
 #include "infer/engine/batch.h"
-
-bool infer_generation_can_join(const struct infer_runtime *runtime,
-                               const struct infer_request *request)
-{
-    struct infer_settings settings;
-    infer_options_resolve(request->options, request->snapshot, &settings);
-    return infer_runtime_suits(runtime, request->snapshot, &settings);
-}
 
 void infer_generation_fail(struct infer_generation *generation, int code,
                            const struct gguf_error *error)
@@ -30,58 +21,16 @@ static int choose_seed(struct infer_generation *generation, struct gguf_error *e
     return 0;
 }
 
-static int check_fit(const struct infer_request *request, size_t n_tokens, size_t context,
-                     struct gguf_error *err)
-{
-    if (n_tokens <= context)
-        return 0;
-    if (request->kind == INFER_CHAT)
-        return gguf_fail(err, -E2BIG,
-                         "the conversation is %zu tokens but the context holds %zu; shorten "
-                         "conversation.json, write reset to ctl, or raise the option context",
-                         n_tokens, context);
-    return gguf_fail(err, -E2BIG,
-                     "the prompt is %zu tokens but the context holds %zu; shorten it or raise the "
-                     "option context",
-                     n_tokens, context);
-}
-
-static int bind_lexicon(struct infer_generation *generation, struct infer_lexicon **latest,
-                        const struct gguf_snapshot *snapshot, struct gguf_error *err)
-{
-    if (!*latest || (*latest)->generation != snapshot->generation) {
-        infer_lexicon_unref(*latest);
-        *latest = NULL;
-        int rc = infer_lexicon_new(snapshot, latest, err);
-        if (rc < 0)
-            return rc;
-    }
-    generation->lexicon = infer_lexicon_ref(*latest);
-    return 0;
-}
-
-/* The weights come last, so that a prompt is refused without waiting for them. */
-static int prepare(struct infer_generation *generation, struct infer_runtime *runtime,
-                   const struct infer_request *request, const json_t *earlier,
-                   struct gguf_error *err)
+static int load(struct infer_generation *generation, struct infer_runtime *runtime,
+                struct gguf_snapshot *snapshot, struct infer_prepared *prepared,
+                struct gguf_error *err)
 {
     const struct infer_settings *settings = &generation->settings;
-    const struct infer_lexicon *lexicon = generation->lexicon;
     struct infer_stats *stats = &generation->stats;
-    size_t context = GGUF_MIN((size_t)settings->context, lexicon->facts.max_positions);
-    struct infer_tokens prompt = {0};
-    int rc = infer_prompt_build(request->snapshot, lexicon->vocab, settings, earlier,
-                                gguf_buf_str(&request->message), &prompt, err);
-    stats->n_prompt = prompt.n_ids;
+    int rc = infer_runtime_bind(runtime, snapshot, settings, &stats->has_packed, err);
     if (rc == 0)
-        rc = check_fit(request, prompt.n_ids, context, err);
-    if (rc == 0)
-        rc = infer_lexicon_check(lexicon, &prompt, err);
-    if (rc == 0)
-        rc = infer_runtime_bind(runtime, request->snapshot, settings, &stats->has_packed, err);
-    if (rc == 0)
-        rc = infer_cache_take(generation->cache, runtime, context, &prompt, err);
-    infer_tokens_free(&prompt);
+        rc =
+            infer_cache_take(generation->cache, runtime, prepared->context, &prepared->prompt, err);
     if (rc == 0)
         rc = choose_seed(generation, err);
     if (rc < 0)
@@ -93,26 +42,25 @@ static int prepare(struct infer_generation *generation, struct infer_runtime *ru
 }
 
 void infer_generation_start(struct infer_generation *generation, struct infer_runtime *runtime,
-                            struct infer_lexicon **lexicon, struct infer_cache *cache,
-                            const struct infer_request *request, const json_t *earlier)
+                            struct infer_cache *cache, struct gguf_snapshot *snapshot,
+                            struct infer_prepared *prepared)
 {
     double start = infer_now();
-    *generation = (struct infer_generation){.outcome = INFER_RUNNING, .cache = cache};
-    infer_options_resolve(request->options, request->snapshot, &generation->settings);
-    generation->answer.stops = generation->settings.stop;
+    generation->outcome = INFER_RUNNING;
+    generation->cache = cache;
+    generation->settings = prepared->settings;
+    generation->lexicon = prepared->lexicon;
+    generation->answer.stops = prepared->settings.stop;
     struct gguf_error err;
-    int rc = bind_lexicon(generation, lexicon, request->snapshot, &err);
-    if (rc == 0)
-        rc = prepare(generation, runtime, request, earlier, &err);
+    int rc = load(generation, runtime, snapshot, prepared, &err);
     if (rc < 0)
         infer_generation_fail(generation, rc, &err);
     generation->phase_start = infer_now();
-    generation->stats.load_seconds = generation->phase_start - start;
+    generation->stats.load_seconds += generation->phase_start - start;
 }
 
 void infer_generation_free(struct infer_generation *generation)
 {
-    infer_lexicon_unref(generation->lexicon);
     infer_sampler_free(generation->sampler);
     gguf_buf_free(&generation->answer.held);
     gguf_buf_free(&generation->text);

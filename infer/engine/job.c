@@ -1,8 +1,15 @@
 /* A job as its readers see it, and how it ends. */
 #include <stdlib.h>
 
-#include "infer/chat/transcript.h"
-#include "infer/engine/state.h"
+#include "infer/engine/queue.h"
+
+void *infer_job_new(struct infer_engine *engine, size_t n_bytes)
+{
+    struct infer_job *job = calloc(1, n_bytes);
+    if (job)
+        *job = (struct infer_job){.n_refs = 1, .engine = engine};
+    return job;
+}
 
 struct infer_job *infer_job_ref(struct infer_job *job)
 {
@@ -10,22 +17,38 @@ struct infer_job *infer_job_ref(struct infer_job *job)
     return job;
 }
 
-void infer_request_drop(struct infer_request *request)
-{
-    gguf_buf_free(&request->message);
-    infer_options_free(request->options);
-    gguf_snapshot_unref(request->snapshot);
-    request->options = NULL;
-    request->snapshot = NULL;
-}
-
 void infer_job_unref(struct infer_job *job)
 {
     if (!job || atomic_fetch_sub(&job->n_refs, 1) > 1)
         return;
-    infer_request_drop(&job->request);
     gguf_buf_free(&job->text);
     free(job);
+}
+
+/* A reader may keep a job for long, and must not keep an old snapshot with it. */
+static void drop_request(struct infer_request request, struct infer_prepared prepared)
+{
+    infer_tokens_free(&prepared.prompt);
+    infer_lexicon_unref(prepared.lexicon);
+    json_decref(request.transcript);
+    infer_options_free(request.options);
+    gguf_snapshot_unref(request.snapshot);
+}
+
+void infer_job_borrow(struct infer_job *job)
+{
+    infer_job_ref(job)->is_borrowed = true;
+}
+
+void infer_job_give_back(struct infer_job *job)
+{
+    job->is_borrowed = false;
+    if (infer_job_has_ended(job)) {
+        pthread_mutex_unlock(&job->engine->lock);
+        drop_request(job->request, job->prepared);
+        pthread_mutex_lock(&job->engine->lock);
+    }
+    infer_job_unref(job);
 }
 
 void infer_job_announce(struct infer_job *job)
@@ -36,68 +59,42 @@ void infer_job_announce(struct infer_job *job)
     job->is_awaited = false;
     struct infer_engine *engine = job->engine;
     pthread_cond_broadcast(&engine->has_progressed);
-    if (engine->listener.progressed)
-        engine->listener.progressed(engine->listener.context);
-}
-
-static int record_turn(const struct infer_job *job, struct gguf_error *err)
-{
-    struct infer_conversation *conversation = job->conversation;
-    struct gguf_str message = gguf_buf_str(&job->request.message);
-    json_t *asked = infer_transcript_append(conversation->transcript, "user", message);
-    json_t *answered =
-        asked ? infer_transcript_append_answer(asked, gguf_buf_str(&job->text)) : NULL;
-    json_decref(asked);
-    if (!answered)
-        return gguf_fail_memory(err);
-    json_decref(conversation->transcript);
-    conversation->transcript = answered;
-    conversation->transcript_bytes += message.n_bytes + job->text.n_bytes;
-    return 0;
-}
-
-/* Returns whether it was in the queue, whose reference is then the caller's. */
-static bool leave_queue(struct infer_job *job)
-{
-    struct infer_conversation *conversation = job->conversation;
-    if (conversation->first != job)
-        return false;
-    conversation->first = job->next;
-    if (!job->next)
-        conversation->last = NULL;
-    job->engine->n_queued_jobs--;
-    job->engine->n_queued_bytes -= job->n_queued_bytes;
-    return true;
+    if (engine->progressed)
+        engine->progressed(engine->context);
 }
 
 void infer_job_end(struct infer_job *job, enum infer_outcome outcome)
 {
-    const struct infer_listener *listener = &job->engine->listener;
-    bool has_answer = outcome != INFER_CANCELLED || job->text.n_bytes > 0;
-    if (outcome != INFER_FAILED && has_answer && job->request.kind == INFER_CHAT)
-        job->code = record_turn(job, &job->error);
+    if (infer_job_has_ended(job))
+        return;
     if (job->code == 0) {
         gguf_buf_putc(&job->text, '\n');
         job->code = gguf_buf_check(&job->text, &job->error);
     }
-    if (job->code < 0 && listener->failed)
-        listener->failed(listener->context, job->conversation->name, job->error.message);
-    /* The engine's thread drops the request of a job that it runs. */
-    if (job->outcome == INFER_QUEUED)
-        infer_request_drop(&job->request);
     job->outcome = job->code < 0 ? INFER_FAILED : outcome;
-    bool was_queued = leave_queue(job);
-    job->conversation = NULL;
+    if (job->on_end)
+        job->on_end(job);
+    if (!job->is_borrowed)
+        drop_request(job->request, job->prepared);
     infer_job_announce(job);
-    if (was_queued)
-        infer_job_unref(job);
+    infer_queue_remove(job);
 }
 
 void infer_job_fail(struct infer_job *job, int code, const struct gguf_error *error)
 {
+    if (infer_job_has_ended(job))
+        return;
     job->code = code;
     job->error = *error;
     infer_job_end(job, INFER_FAILED);
+}
+
+void infer_job_cancel(struct infer_job *job)
+{
+    struct infer_engine *engine = job->engine;
+    pthread_mutex_lock(&engine->lock);
+    infer_job_end(job, INFER_CANCELLED);
+    pthread_mutex_unlock(&engine->lock);
 }
 
 uint64_t infer_job_size(struct infer_job *job)
@@ -150,7 +147,7 @@ static double rate(size_t n_tokens, double seconds)
     return seconds > 0 ? (double)n_tokens / seconds : 0;
 }
 
-json_t *infer_job_describe(const struct infer_job *job)
+int infer_job_describe(const struct infer_job *job, json_t *object)
 {
     static const struct {
         const char *state;
@@ -189,15 +186,11 @@ json_t *infer_job_describe(const struct infer_job *job)
         {"seed", json_integer(stats->seed)},
         {"threads", json_integer(stats->n_threads)},
     };
-    json_t *object =
-        json_pack("{sI ss ss? ss? ss?}", "job", (json_int_t)job->number, "state", state,
-                  "stop_reason", names[job->outcome].stop_reason, "error",
-                  job->code < 0 ? job->error.message : NULL, "kernels", stats->kernels);
-    int rc = 0;
+    int rc = json_object_update_new(
+        object, json_pack("{ss ss? ss? ss?}", "state", state, "stop_reason",
+                          names[job->outcome].stop_reason, "error",
+                          job->code < 0 ? job->error.message : NULL, "kernels", stats->kernels));
     for (size_t i = 0; i < GGUF_COUNT(figures); i++)
         rc |= json_object_set_new(object, figures[i].name, figures[i].value);
-    if (rc == 0)
-        return object;
-    json_decref(object);
-    return NULL;
+    return rc;
 }

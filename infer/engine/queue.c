@@ -1,8 +1,10 @@
-/* A job holds its message, its options and a snapshot. The snapshot costs nothing while it is the
+/* A job holds its messages, its options and a snapshot. The snapshot costs nothing while it is the
  * newest, but after an edit a whole header stays in memory for the jobs that wait with it. */
 #include "infer/engine/queue.h"
 
 #include <stdlib.h>
+
+#include "infer/chat/transcript.h"
 
 /* Roughly. A key or a tensor is described in the header, in the snapshot and in an index. */
 static size_t weigh(const struct gguf_snapshot *snapshot)
@@ -19,54 +21,132 @@ static size_t weigh(const struct gguf_snapshot *snapshot)
     return n_bytes;
 }
 
-struct pin {
+struct held {
     uint64_t generation;
     size_t n_bytes;
 };
 
-static int compare_pins(const void *a, const void *b)
+static int compare_held(const void *a, const void *b)
 {
-    uint64_t left = ((const struct pin *)a)->generation;
-    uint64_t right = ((const struct pin *)b)->generation;
+    uint64_t left = ((const struct held *)a)->generation;
+    uint64_t right = ((const struct held *)b)->generation;
     return (left > right) - (left < right);
 }
 
 /* What waiting jobs hold of other snapshots than the newest, each counted once. */
-static size_t weigh_pinned(const struct infer_engine *engine, const struct gguf_snapshot *newest)
+static size_t weigh_held(const struct infer_engine *engine, const struct gguf_snapshot *newest)
 {
-    struct pin pins[INFER_MAX_QUEUED_JOBS];
-    size_t n_pins = 0, n_bytes = 0;
-    for (size_t seat = 0; seat < INFER_MAX_CONVERSATIONS; seat++) {
-        const struct infer_conversation *conversation = engine->seats[seat].conversation;
-        const struct infer_job *job = conversation ? conversation->first : NULL;
-        for (const struct gguf_snapshot *last = NULL; job; job = job->next) {
-            const struct gguf_snapshot *held = job->request.snapshot;
-            if (job->outcome == INFER_QUEUED && held != newest && held != last) {
-                pins[n_pins++] = (struct pin){held->generation, weigh(held)};
-                last = held;
-            }
+    struct held held[INFER_MAX_QUEUED_JOBS];
+    size_t n_held = 0, n_bytes = 0;
+    const struct gguf_snapshot *last = NULL;
+    const struct infer_job *job;
+    TAILQ_FOREACH (job, &engine->pending, in_pending) {
+        const struct gguf_snapshot *snapshot = job->request.snapshot;
+        if (job->outcome == INFER_QUEUED && snapshot != newest && snapshot != last) {
+            held[n_held++] = (struct held){snapshot->generation, weigh(snapshot)};
+            last = snapshot;
         }
     }
-    qsort(pins, n_pins, sizeof *pins, compare_pins);
-    for (size_t i = 0; i < n_pins; i++)
-        if (i == 0 || pins[i].generation != pins[i - 1].generation)
-            n_bytes += pins[i].n_bytes;
+    qsort(held, n_held, sizeof *held, compare_held);
+    for (size_t i = 0; i < n_held; i++)
+        if (i == 0 || held[i].generation != held[i - 1].generation)
+            n_bytes += held[i].n_bytes;
     return n_bytes;
 }
 
-int infer_queue_check_room(const struct infer_job *job, struct gguf_error *err)
+static int check_room(const struct infer_engine *engine, size_t job_bytes,
+                      const struct gguf_snapshot *snapshot, struct gguf_error *err)
 {
-    const struct infer_engine *engine = job->engine;
-    size_t n_bytes = engine->n_queued_bytes + job->n_queued_bytes;
-    if (engine->n_queued_jobs >= INFER_MAX_QUEUED_JOBS || n_bytes > INFER_MAX_QUEUED_BYTES)
+    size_t n_bytes = engine->n_queued_bytes + job_bytes;
+    if (engine->n_pending >= INFER_MAX_QUEUED_JOBS || n_bytes > INFER_MAX_QUEUED_BYTES)
         return gguf_fail(err, -EBUSY,
                          "the queue is full (%d messages or %zu MiB); wait for some answers, or "
                          "write cancel to ctl",
                          INFER_MAX_QUEUED_JOBS, INFER_MAX_QUEUED_BYTES >> 20);
-    if (n_bytes + weigh_pinned(engine, job->request.snapshot) > INFER_MAX_QUEUED_BYTES)
+    if (n_bytes + weigh_held(engine, snapshot) > INFER_MAX_QUEUED_BYTES)
         return gguf_fail(err, -EBUSY,
                          "the queue is full (%zu MiB), since messages sent before an edit keep the "
                          "old keys in memory; wait for some answers, or write cancel to ctl",
                          INFER_MAX_QUEUED_BYTES >> 20);
     return 0;
+}
+
+int infer_queue_admit(struct infer_job *job, const struct infer_options *options,
+                      struct gguf_snapshot *snapshot, struct gguf_error *err)
+{
+    struct infer_engine *engine = job->engine;
+    job->n_queued_bytes =
+        infer_transcript_text_bytes(job->request.transcript) + infer_options_bytes(options);
+    int rc = check_room(engine, job->n_queued_bytes, snapshot, err);
+    if (rc == 0)
+        rc = infer_engine_start(engine, err);
+    if (rc == 0)
+        rc = infer_options_copy(options, &job->request.options, err);
+    if (rc < 0)
+        return rc;
+    job->request.snapshot = gguf_snapshot_ref(snapshot);
+    job->arrival = engine->n_arrivals++;
+    infer_job_ref(job)->is_pending = true;
+    TAILQ_INSERT_TAIL(&engine->pending, job, in_pending);
+    engine->n_pending++;
+    engine->n_queued_bytes += job->n_queued_bytes;
+    return 0;
+}
+
+void infer_queue_release(struct infer_job *job)
+{
+    struct infer_jobs *queue = &job->engine->queue;
+    struct infer_job *earlier = TAILQ_LAST(queue, infer_jobs);
+    while (earlier && earlier->arrival > job->arrival)
+        earlier = TAILQ_PREV(earlier, infer_jobs, in_queue);
+    if (earlier)
+        TAILQ_INSERT_AFTER(queue, earlier, job, in_queue);
+    else
+        TAILQ_INSERT_HEAD(queue, job, in_queue);
+    job->is_in_queue = true;
+    pthread_cond_broadcast(&job->engine->has_work);
+}
+
+void infer_queue_take(struct infer_job *job)
+{
+    TAILQ_REMOVE(&job->engine->queue, job, in_queue);
+    job->is_in_queue = false;
+    pthread_cond_broadcast(&job->engine->has_work);
+}
+
+void infer_queue_remove(struct infer_job *job)
+{
+    struct infer_engine *engine = job->engine;
+    if (job->is_in_queue)
+        infer_queue_take(job);
+    if (!job->is_pending)
+        return;
+    TAILQ_REMOVE(&engine->pending, job, in_pending);
+    job->is_pending = false;
+    engine->n_pending--;
+    engine->n_queued_bytes -= job->n_queued_bytes;
+    infer_job_unref(job);
+}
+
+int infer_submit(struct infer_engine *engine, const struct infer_request *request,
+                 struct infer_job **out, struct gguf_error *err)
+{
+    struct infer_job *job = infer_job_new(engine, sizeof *job);
+    if (!job) {
+        json_decref(request->transcript);
+        return gguf_fail_memory(err);
+    }
+    job->request.transcript = request->transcript;
+    pthread_mutex_lock(&engine->lock);
+    int rc = infer_queue_admit(job, request->options, request->snapshot, err);
+    if (rc == 0)
+        infer_queue_release(job);
+    else
+        infer_job_end(job, INFER_FAILED);
+    pthread_mutex_unlock(&engine->lock);
+    if (rc < 0)
+        infer_job_unref(job);
+    else
+        *out = job;
+    return rc;
 }

@@ -18,7 +18,7 @@ struct infer_runtime {
     struct infer_compute *compute;
     struct infer_model *model;
     struct gguf_snapshot *snapshot; /* whose keys the model has */
-    uint64_t epoch;                 /* changes whenever the model's pasts become worthless */
+    uint64_t epoch;                 /* changes whenever sequence states become worthless */
     size_t n_vocab;
     float *logits; /* [max_logits][n_vocab], from the latest step */
     size_t max_logits;
@@ -34,7 +34,7 @@ int infer_runtime_bind(struct infer_runtime *runtime, struct gguf_snapshot *snap
 /* infer_model_step, into runtime->logits. */
 int infer_runtime_step(struct infer_runtime *runtime, const struct infer_segment *segments,
                        size_t n_segments, struct gguf_error *err);
-/* Add any number of tokens to a past, with logits after the last if `wants_logits`. */
+/* Add any number of tokens to a sequence, with logits after the last if `wants_logits`. */
 int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_state *state,
                        const int32_t *tokens, size_t n_tokens, bool wants_logits,
                        struct gguf_error *err);

@@ -1,16 +1,22 @@
-/* What callers and the engine's thread share. The engine's one lock guards every field that is not
- * marked otherwise, and nobody computes while holding it.
+/* What callers and the engine's two threads share.
  *
- * Whoever ends a job does so at once, under the lock, be it the engine or a caller that cancels.
- * The engine's thread keeps a reference to each job that it runs and finds out after its step. */
+ * A job's client admits it, and releases it into the queue when its turn has come. Then its
+ * messages are made into tokens (prepare.c). Last, the scheduler gives it a sequence and runs it
+ * with the others, a step at a time (scheduler.c).
+ *
+ * The engine's one lock guards every field that is not marked otherwise, and nobody computes while
+ * holding it. Whoever ends a job does so at once, under the lock, be it a thread of the engine or a
+ * caller that cancels. A thread that is working on that job has a reference, and finds out when it
+ * next takes the lock. */
 #ifndef INFER_ENGINE_STATE_H
 #define INFER_ENGINE_STATE_H
 
-#include <jansson.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 
-#include "infer/infer.h"
+#include "infer/chat/lexicon.h"
+#include "infer/options.h"
 
 enum infer_outcome {
     INFER_QUEUED,
@@ -42,23 +48,35 @@ struct infer_stats {
     const char *kernels; /* static; NULL until the job starts */
 };
 
-/* Constant, and needs no lock, from when it is sent until it is dropped. */
-struct infer_request {
-    enum infer_message_kind kind;
-    struct gguf_buf message;
-    struct infer_options *options;
-    struct gguf_snapshot *snapshot;
+/* A request as the model needs it. */
+struct infer_prepared {
+    struct infer_settings settings; /* borrows from the request's options */
+    struct infer_lexicon *lexicon;
+    struct infer_tokens prompt;
+    size_t context; /* the most tokens that prompt and answer may have together */
 };
 
 struct infer_job {
     atomic_size_t n_refs;
     struct infer_engine *engine;
-    struct infer_conversation *conversation; /* until the job ends */
-    struct infer_job *next;                  /* in the conversation's queue */
-    uint64_t number;                         /* within the conversation, from 1 */
-    uint64_t arrival;                        /* within the engine */
-    struct infer_request request;
+    /* A client may set these before it admits the job. Jobs of one owner share a cache, so they
+     * must be released one at a time. The hook runs under the lock once the outcome is set, and may
+     * still change that to a failure. */
+    const void *cache_owner;
+    void (*on_end)(struct infer_job *job);
+
+    TAILQ_ENTRY(infer_job) in_pending, in_queue;
+    bool is_pending;  /* admitted, and not ended */
+    bool is_in_queue; /* released, and not started */
+    bool is_prepared;
+    uint64_t arrival;
     size_t n_queued_bytes;
+
+    /* The thread that has borrowed the job uses these two without the lock. They are dropped once
+     * the job has ended and nobody has it. */
+    bool is_borrowed;
+    struct infer_request request;
+    struct infer_prepared prepared;
 
     enum infer_outcome outcome;
     struct gguf_buf text;
@@ -68,43 +86,32 @@ struct infer_job {
     struct gguf_error error;
 };
 
-struct infer_conversation {
-    atomic_size_t n_refs;
-    struct infer_engine *engine;
-    char *name;
-    size_t seat;
-    bool is_closed;
-    struct infer_options *options;
-    json_t *transcript;      /* or NULL */
-    size_t transcript_bytes; /* roughly */
-    /* The queue holds a reference to each job that has not ended; only the first can be running. */
-    struct infer_job *first;
-    struct infer_job *last;
-    struct infer_job *latest; /* a reference, or NULL */
-    uint64_t n_sent;
-};
-
-/* The engine's thread has a cache for each seat. */
-struct infer_seat {
-    struct infer_conversation *conversation; /* a reference; NULL if the seat is free */
-    bool must_forget;                        /* the cache is to be freed before the next job */
-};
+TAILQ_HEAD(infer_jobs, infer_job);
 
 struct infer_engine {
-    struct infer_listener listener; /* constant */
+    void (*progressed)(void *context); /* constant */
+    void *context;
     pthread_mutex_t lock;
-    pthread_cond_t has_work;
+    pthread_cond_t has_work;       /* for either thread */
     pthread_cond_t has_progressed; /* a job has, or an unload is done */
-    pthread_t thread;
-    bool has_thread;
+    pthread_t threads[2];
+    size_t n_threads;
     atomic_bool is_stopping;
+
+    struct infer_jobs pending, queue; /* both by arrival; `pending` holds the references */
+    uint64_t n_arrivals;
+    size_t n_pending;
+    size_t n_queued_bytes;
+
+    bool is_preparing;
+    struct infer_lexicon *lexicon; /* the latest, or NULL; owned by the thread that is preparing */
+
+    /* Whose cache each sequence keeps between jobs. The scheduler frees those of nobody. */
+    const void *cache_owners[INFER_MAX_SEQUENCES];
+    struct infer_sequence *sequences; /* [INFER_MAX_SEQUENCES], the scheduler's own */
+    bool is_loaded;
     bool must_unload;
     uint64_t unload_arrival; /* the jobs before this one come first */
-    bool is_loaded;
-    uint64_t n_arrivals;
-    size_t n_queued_jobs;
-    size_t n_queued_bytes;
-    struct infer_seat seats[INFER_MAX_CONVERSATIONS];
 };
 
 static inline bool infer_job_has_ended(const struct infer_job *job)
@@ -112,20 +119,33 @@ static inline bool infer_job_has_ended(const struct infer_job *job)
     return job->outcome > INFER_RUNNING;
 }
 
+/* A job at the start of n_bytes of zeros, so that a client can keep more behind it; or NULL. */
+void *infer_job_new(struct infer_engine *engine, size_t n_bytes);
 struct infer_job *infer_job_ref(struct infer_job *job);
-void infer_request_drop(struct infer_request *request);
+
+/* The engine's threads. */
+void *infer_preparer_run(void *engine);
+void *infer_scheduler_run(void *engine);
 
 /* The rest need the lock. */
 
-/* Have the thread look for work, starting it if need be. */
-int infer_engine_rouse(struct infer_engine *engine, struct gguf_error *err);
+/* Start the threads that one more job needs. */
+int infer_engine_start(struct infer_engine *engine, struct gguf_error *err);
+/* Have this owner's cache freed. */
+void infer_engine_forget(struct infer_engine *engine, const void *cache_owner);
+/* Prepare one job, letting go of the lock meanwhile. Returns false if none needs that, or if the
+ * other thread is at it. */
+bool infer_prepare_next(struct infer_engine *engine);
 
+/* A thread of the engine takes a job to work on it without the lock, and gives it back. */
+void infer_job_borrow(struct infer_job *job);
+void infer_job_give_back(struct infer_job *job);
 /* Tell those who wait that the job has more text, or has ended. */
 void infer_job_announce(struct infer_job *job);
-/* End a job that is first in its queue, or in none, and add its turn to the conversation. */
+/* These do nothing to a job that has ended. */
 void infer_job_end(struct infer_job *job, enum infer_outcome outcome);
 void infer_job_fail(struct infer_job *job, int code, const struct gguf_error *error);
-/* `job` may be NULL. The result is NULL if memory runs out. */
-json_t *infer_job_describe(const struct infer_job *job);
+/* Add the state and the figures to a JSON object; -1 if memory runs out. `job` may be NULL. */
+int infer_job_describe(const struct infer_job *job, json_t *object);
 
 #endif
