@@ -2,31 +2,31 @@
 #include "infer/model/arch.h"
 
 #define LLAMA .positions = INFER_ROPE_ADJACENT, .activation = INFER_SILU
-#define QWEN3 .activation = INFER_SILU, .has_head_norms = true
+#define QWEN3 .activation = INFER_SILU, .has_qk_norms = true
 #define QWEN35                                                                                     \
     QWEN3, .ffn_norm = "post_attention_norm", .gates_attention = true, .has_delta_net = true,      \
            .has_rope_sections = true
 #define GEMMA                                                                                      \
     .activation = INFER_GELU, .scales_embedding = true, .has_post_norms = true,                    \
-    .has_logit_cap = true
-#define GEMMA3 GEMMA, .has_head_norms = true, .has_local_rope = true, .window_period = 6
+    .has_logit_softcap = true
+#define GEMMA3 GEMMA, .has_qk_norms = true, .has_local_rope = true, .window_period = 6
 
 static const struct infer_arch architectures[] = {
     {"llama", LLAMA, .rotates_whole_heads = true},
     {"mistral3", LLAMA, .has_temperature = true},
     {"granite", LLAMA, .has_multipliers = true},
-    {"smollm3", LLAMA, .rope_gap = 4},
+    {"smollm3", LLAMA, .no_rope_period = 4},
     {"qwen2", .activation = INFER_SILU},
     {"qwen3", QWEN3},
     {"qwen3moe", QWEN3},
     {"qwen35", QWEN35},
     {"qwen35moe", QWEN35, .has_shared_expert = true},
     {"gemma2", GEMMA, .window_period = 2, .default_window = 4096, .wide_scale_layers = 46,
-     .default_score_cap = 50, .default_logit_cap = 30},
+     .default_score_softcap = 50, .default_logit_softcap = 30},
     {"gemma3", GEMMA3, .wide_scale_layers = 62},
     {"gemma4", GEMMA3, .normalizes_values = true, .has_local_heads = true, .has_layer_inputs = true,
      .adds_experts = true},
-    {"phi3", .activation = INFER_SILU, .gating = INFER_GATE_IN_UP},
+    {"phi3", .activation = INFER_SILU, .gating = INFER_GATE_FUSED},
     {"gpt2", .positions = INFER_LEARNED_POSITIONS, .activation = INFER_GELU,
      .gating = INFER_UNGATED, .uses_layer_norm = true},
     {"gpt-oss", .activation = INFER_CLAMPED_SWIGLU, .ffn_norm = "post_attention_norm",

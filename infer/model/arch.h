@@ -11,8 +11,8 @@ enum infer_positions {
 };
 
 enum infer_gating {
-    INFER_GATE_APART,
-    INFER_GATE_IN_UP, /* ffn_up holds the gate's rows, then its own */
+    INFER_GATE_SEPARATE,
+    INFER_GATE_FUSED, /* ffn_up holds the gate's rows, then its own */
     INFER_UNGATED,
 };
 
@@ -21,24 +21,24 @@ struct infer_arch {
     enum infer_positions positions;
     enum infer_activation activation;
     enum infer_gating gating;
-    const char *ffn_norm; /* the tensor before the network, if that is not ffn_norm */
+    const char *ffn_norm; /* the tensor before the FFN, if that is not ffn_norm */
 
     /* Sliding windows: every window_period-th layer is global; 0 ignores the window's keys. */
     size_t window_period;
     size_t default_window;
-    size_t rope_gap; /* every rope_gap-th layer is not rotated */
+    size_t no_rope_period; /* every no_rope_period-th layer is not rotated */
     /* The model of this many layers scales scores by width / heads rather than by head size. */
     size_t wide_scale_layers;
-    float default_score_cap; /* 0 ignores the key */
-    float default_logit_cap;
+    float default_score_softcap; /* 0 ignores the key */
+    float default_logit_softcap;
 
     bool uses_layer_norm;
     bool rotates_whole_heads;
     bool scales_embedding;  /* by the square root of the width */
-    bool has_head_norms;    /* on queries and keys */
+    bool has_qk_norms;      /* on queries and keys */
     bool normalizes_values; /* and scores are not scaled, since the norms' weights do that */
     bool has_post_norms;    /* on each branch, before it is added */
-    bool has_logit_cap;
+    bool has_logit_softcap;
     bool has_local_rope;    /* windowed layers have a base of their own and no scaling */
     bool has_local_heads;   /* and a head size; later layers may share caches */
     bool has_multipliers;   /* keys scale the embedding, scores, branches and logits */

@@ -12,10 +12,10 @@ struct heads {
     size_t keys, values, gated, stride;
 };
 
-static void normalize_heads(const struct infer_step *step, struct infer_gains gains, float *heads,
-                            size_t n_heads, size_t d_head)
+static void normalize_heads(const struct infer_step *step, struct infer_norm_weights weights,
+                            float *heads, size_t n_heads, size_t d_head)
 {
-    struct infer_norm norm = infer_step_norm(step, gains);
+    struct infer_norm norm = infer_step_norm(step, weights);
     for (size_t i = 0; i < n_heads; i++)
         infer_normalize(step->compute, &norm, heads + i * d_head, heads + i * d_head, d_head);
 }
@@ -34,17 +34,18 @@ static void prepare_row(const struct infer_step *step, const void *context, size
                d_head * sizeof(float));
     if (!heads->weights->value.matrix)
         memcpy(values, keys, n_stored * d_head * sizeof(float));
-    if (hp->arch->has_head_norms) {
+    if (hp->arch->has_qk_norms) {
         normalize_heads(step, heads->weights->query_norm, queries, shape->n_heads, d_head);
         normalize_heads(step, heads->weights->key_norm, keys, n_stored, d_head);
     }
     if (hp->arch->normalizes_values)
-        normalize_heads(step, (struct infer_gains){0}, values, n_stored, d_head);
+        normalize_heads(step, (struct infer_norm_weights){0}, values, n_stored, d_head);
     if (!shape->rotates)
         return;
 
-    const struct infer_rope_keys *rope = &hp->ropes[shape->reach];
-    const float *angles = step->angles[shape->reach] + step->rows[row].origin * 2 * rope->n_pairs;
+    const struct infer_rope_keys *rope = &hp->ropes[shape->attention_type];
+    const float *angles =
+        step->angles[shape->attention_type] + step->rows[row].origin * 2 * rope->n_pairs;
     struct infer_rotation rotation = {angles, angles + rope->n_pairs, rope->n_pairs,
                                       hp->arch->positions == INFER_ROPE_ADJACENT};
     infer_rotate(step->compute, &rotation, queries, shape->n_heads + n_stored, d_head);
@@ -61,7 +62,7 @@ static void gate_row(const struct infer_step *step, const void *context, size_t 
     size_t d_head = heads->shape->d_head;
     const float *gates = step->hidden + row * heads->stride + heads->gated + d_head;
     for (size_t i = 0; i < heads->shape->n_heads; i++) {
-        float *head = step->mixed + row * heads->keys + i * d_head;
+        float *head = step->attn_out + row * heads->keys + i * d_head;
         infer_activate(step->compute, INFER_SIGMOID, gates + 2 * i * d_head, head, head, d_head);
     }
 }
@@ -90,10 +91,11 @@ static size_t list_sequences(const struct infer_step *step, const struct heads *
         const struct infer_segment *segment = step->rows[row].segment;
         size_t n_tokens = heads->stores ? segment->n_tokens : segment->n_logits;
         step->sequences[n_sequences] = (struct infer_sequence){
-            .kv = segment->past->layers[heads->shape->kv_layer].kv,
+            .kv = segment->state->layers[heads->shape->kv_layer].kv,
             .position = step->rows[row].position,
             .n_tokens = n_tokens,
-            .n_silent = step->layer + 1 == step->hp->n_storing ? n_tokens - segment->n_logits : 0,
+            .n_silent =
+                step->layer + 1 == step->hp->n_stateful_layers ? n_tokens - segment->n_logits : 0,
         };
         row += n_tokens;
     }
@@ -123,11 +125,11 @@ void infer_run_attention(const struct infer_step *step)
         .key_stride = heads.stride,
         .values = heads.stores ? step->hidden + heads.values : NULL,
         .value_stride = heads.stride,
-        .out = step->mixed,
+        .out = step->attn_out,
         .out_stride = d_heads,
         .n_heads = shape->n_heads,
         .scale = shape->score_scale,
-        .cap = step->hp->score_cap,
+        .cap = step->hp->score_softcap,
         .sinks = heads.weights->sinks,
     };
     infer_attend(step->compute, &attention, step->sequences, list_sequences(step, &heads));

@@ -7,7 +7,7 @@
 /* A segment's inputs from the oldest that is held: the convolution's, the waiting, the new. */
 struct tape {
     const struct infer_delta_shape *shape;
-    struct infer_sequence_state *past;
+    struct infer_sequence_state *state;
     float *held;
     size_t n_held;
     size_t first_row; /* of the new ones, in `hidden` */
@@ -17,7 +17,7 @@ struct tape {
     size_t end;
 };
 
-static size_t state_floats(const struct infer_delta_shape *shape)
+static size_t head_floats(const struct infer_delta_shape *shape)
 {
     return shape->d_head * shape->d_head;
 }
@@ -27,12 +27,12 @@ static struct tape tape_of(const struct infer_step *step, size_t segment_index)
     const struct infer_delta_shape *shape = &step->hp->delta;
     const struct infer_segment *segment = &step->segments[segment_index];
     struct tape tape = {.shape = shape,
-                        .past = segment->past,
+                        .state = segment->state,
                         .stride = shape->d_input + shape->n_heads * shape->d_head};
     for (size_t i = 0; i < segment_index; i++)
         tape.first_row += step->segments[i].n_tokens;
-    tape.held = segment->past->layers[step->layer].state + shape->n_heads * state_floats(shape);
-    tape.n_held = shape->n_taps - 1 + segment->past->length - segment->past->n_settled;
+    tape.held = segment->state->layers[step->layer].recurrent + shape->n_heads * head_floats(shape);
+    tape.n_held = shape->d_conv - 1 + segment->state->length - segment->state->n_settled;
     tape.fresh = step->hidden + tape.first_row * tape.stride;
     tape.n_settled = tape.n_held + infer_segment_n_settled(segment);
     tape.end = tape.n_held + segment->n_tokens;
@@ -48,7 +48,8 @@ static const float *input_at(const struct tape *tape, size_t at)
 /* Where on the tape a checkpoint's position falls. */
 static size_t place_of(const struct tape *tape, const struct infer_checkpoint *checkpoint)
 {
-    return checkpoint->is_due ? tape->n_held + checkpoint->position - tape->past->length : SIZE_MAX;
+    return checkpoint->is_due ? tape->n_held + checkpoint->position - tape->state->length
+                              : SIZE_MAX;
 }
 
 /* One head's worth of the queries, keys and values, which count as heads in that order. */
@@ -56,12 +57,12 @@ static void convolve(const struct infer_step *step, const struct tape *tape, siz
                      float *out)
 {
     const struct infer_delta_shape *shape = tape->shape;
-    const float *taps = step->weights->layers[step->layer].delta.taps;
+    const float *conv = step->weights->layers[step->layer].delta.conv;
     size_t first = head * shape->d_head;
     memset(out, 0, shape->d_head * sizeof *out);
-    for (size_t tap = 0; tap < shape->n_taps; tap++)
-        infer_add_product(step->compute, out, taps + tap * shape->n_channels + first,
-                          input_at(tape, at + 1 + tap - shape->n_taps) + first, shape->d_head);
+    for (size_t tap = 0; tap < shape->d_conv; tap++)
+        infer_add_product(step->compute, out, conv + tap * shape->n_channels + first,
+                          input_at(tape, at + 1 + tap - shape->d_conv) + first, shape->d_head);
     infer_activate(step->compute, INFER_SILU, out, NULL, out, shape->d_head);
 }
 
@@ -79,11 +80,11 @@ static float softplus(float x)
 }
 
 static void advance(const struct infer_step *step, const struct tape *tape, size_t at, size_t head,
-                    float *state)
+                    float *recurrent)
 {
     const struct infer_delta_shape *shape = tape->shape;
     const struct infer_delta_weights *weights = &step->weights->layers[step->layer].delta;
-    const float *input = input_at(tape, at), *decays = input + shape->n_channels;
+    const float *input = input_at(tape, at), *alphas = input + shape->n_channels;
     size_t d_head = shape->d_head, key_head = head % shape->n_key_heads;
     _Alignas(64) float query[INFER_MAX_HEAD_SIZE], key[INFER_MAX_HEAD_SIZE],
         value[INFER_MAX_HEAD_SIZE], out[INFER_MAX_HEAD_SIZE];
@@ -93,13 +94,13 @@ static void advance(const struct infer_step *step, const struct tape *tape, size
     set_length(step, query, 1 / sqrtf((float)d_head));
     set_length(step, key, 1);
     struct infer_delta_step delta = {
-        .state = state,
+        .state = recurrent,
         .query = query,
         .key = key,
         .value = value,
         .out = out,
-        .decay = expf(weights->decay_scale[head] * softplus(decays[head])),
-        .beta = decays[shape->n_heads + head],
+        .decay = expf(weights->decay_scale[head] * softplus(alphas[head])),
+        .beta = alphas[shape->n_heads + head],
         .d_key = d_head,
         .d_value = d_head,
     };
@@ -107,31 +108,32 @@ static void advance(const struct infer_step *step, const struct tape *tape, size
     if (at < tape->n_held)
         return;
     struct infer_norm norm = infer_step_norm(step, weights->norm);
-    float *mixed =
-        step->mixed + ((tape->first_row + at - tape->n_held) * shape->n_heads + head) * d_head;
+    float *attn_out =
+        step->attn_out + ((tape->first_row + at - tape->n_held) * shape->n_heads + head) * d_head;
     infer_normalize(step->compute, &norm, out, out, d_head);
-    infer_activate(step->compute, INFER_SILU, input + shape->d_input + head * d_head, out, mixed,
+    infer_activate(step->compute, INFER_SILU, input + shape->d_input + head * d_head, out, attn_out,
                    d_head);
 }
 
 static void run_head(void *context, size_t index, size_t thread)
 {
     const struct infer_step *step = context;
-    size_t head = index % step->hp->delta.n_heads, n_floats = state_floats(&step->hp->delta);
+    size_t head = index % step->hp->delta.n_heads, n_floats = head_floats(&step->hp->delta);
     struct tape tape = tape_of(step, index / step->hp->delta.n_heads);
-    float *state = tape.past->layers[step->layer].state + head * n_floats;
-    for (size_t at = tape.shape->n_taps - 1;; at++) {
+    float *recurrent = tape.state->layers[step->layer].recurrent + head * n_floats;
+    for (size_t at = tape.shape->d_conv - 1;; at++) {
         for (size_t i = 0; i < INFER_N_CHECKPOINTS; i++) {
-            const struct infer_checkpoint *checkpoint = &tape.past->checkpoints[i];
+            const struct infer_checkpoint *checkpoint = &tape.state->checkpoints[i];
             if (place_of(&tape, checkpoint) == at)
-                memcpy(checkpoint->layers[step->layer].state + head * n_floats, state,
-                       n_floats * sizeof *state);
+                memcpy(checkpoint->layers[step->layer].recurrent + head * n_floats, recurrent,
+                       n_floats * sizeof *recurrent);
         }
         if (at == tape.end)
             return;
         if (at == tape.n_settled)
-            state = memcpy(step->spare_states + thread * n_floats, state, n_floats * sizeof *state);
-        advance(step, &tape, at, head, state);
+            recurrent = memcpy(step->spare_recurrent + thread * n_floats, recurrent,
+                               n_floats * sizeof *recurrent);
+        advance(step, &tape, at, head, recurrent);
     }
 }
 
@@ -139,7 +141,7 @@ static void run_head(void *context, size_t index, size_t thread)
 static void keep_inputs(const struct tape *tape, size_t at, size_t end, float *held)
 {
     size_t d_input = tape->shape->d_input;
-    for (size_t from = at + 1 - tape->shape->n_taps; from < end; from++, held += d_input)
+    for (size_t from = at + 1 - tape->shape->d_conv; from < end; from++, held += d_input)
         memmove(held, input_at(tape, from), d_input * sizeof *held);
 }
 
@@ -151,10 +153,10 @@ void infer_run_delta_net(const struct infer_step *step)
     struct infer_norm norm = infer_step_norm(step, layer->norm);
     struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
     struct infer_product products[] = {
-        infer_product_of(layer->delta.rate, step->hidden + shape->n_channels + shape->n_heads,
+        infer_product_of(layer->delta.beta, step->hidden + shape->n_channels + shape->n_heads,
                          stride),
-        infer_product_of(layer->delta.decay, step->hidden + shape->n_channels, stride),
-        infer_product_of(layer->delta.channels, step->hidden, stride),
+        infer_product_of(layer->delta.alpha, step->hidden + shape->n_channels, stride),
+        infer_product_of(layer->delta.qkv, step->hidden, stride),
         infer_product_of(layer->delta.gate, step->hidden + shape->d_input, stride),
     };
     products[0].activation = INFER_SIGMOID;
@@ -164,12 +166,12 @@ void infer_run_delta_net(const struct infer_step *step)
     for (size_t i = 0; i < step->n_segments; i++) {
         struct tape tape = tape_of(step, i);
         for (size_t j = 0; j < INFER_N_CHECKPOINTS; j++) {
-            const struct infer_checkpoint *checkpoint = &tape.past->checkpoints[j];
+            const struct infer_checkpoint *checkpoint = &tape.state->checkpoints[j];
             size_t at = place_of(&tape, checkpoint);
             if (checkpoint->is_due)
                 keep_inputs(&tape, at, at,
-                            checkpoint->layers[step->layer].state +
-                                shape->n_heads * state_floats(shape));
+                            checkpoint->layers[step->layer].recurrent +
+                                shape->n_heads * head_floats(shape));
         }
         keep_inputs(&tape, tape.n_settled, tape.end, tape.held);
     }

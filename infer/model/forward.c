@@ -9,7 +9,7 @@ static void embed(struct infer_step *step)
          segment < step->segments + step->n_segments; segment++) {
         for (size_t i = 0; i < segment->n_tokens; i++, row++) {
             float *residual = step->residual + row * width;
-            step->rows[row] = (struct infer_row){segment, segment->past->length + i, row};
+            step->rows[row] = (struct infer_row){segment, segment->state->length + i, row};
             infer_matrix_row(step->compute, weights->embedding, (size_t)segment->tokens[i],
                              residual);
             infer_scale(step->compute, residual, step->hp->embedding_scale, width);
@@ -25,15 +25,15 @@ static void embed(struct infer_step *step)
 static void find_angles(const struct infer_step *step, const void *context, size_t row)
 {
     (void)context;
-    for (size_t reach = 0; reach < INFER_N_REACHES; reach++) {
-        const struct infer_rope *rope = &step->ropes[reach][step->rows[row].segment->past->is_long];
+    for (size_t type = 0; type < INFER_N_ATTENTION_TYPES; type++) {
+        const struct infer_rope *rope = &step->ropes[type][step->rows[row].segment->state->is_long];
         infer_rope_angles(rope, step->rows[row].position,
-                          step->angles[reach] + row * 2 * rope->n_pairs);
+                          step->angles[type] + row * 2 * rope->n_pairs);
     }
 }
 
 /* Keep only the rows that want logits. */
-static void drop_silent_rows(struct infer_step *step, size_t d_mixed)
+static void drop_silent_rows(struct infer_step *step, size_t d_attn_out)
 {
     size_t width = step->hp->d_model, from = 0, to = 0;
     for (const struct infer_segment *segment = step->segments;
@@ -43,32 +43,32 @@ static void drop_silent_rows(struct infer_step *step, size_t d_mixed)
         memmove(step->rows + to, step->rows + from, n_kept * sizeof *step->rows);
         memmove(step->residual + to * width, step->residual + from * width,
                 n_kept * width * sizeof(float));
-        memmove(step->mixed + to * d_mixed, step->mixed + from * d_mixed,
-                n_kept * d_mixed * sizeof(float));
+        memmove(step->attn_out + to * d_attn_out, step->attn_out + from * d_attn_out,
+                n_kept * d_attn_out * sizeof(float));
         from += n_kept;
         to += n_kept;
     }
     step->n_rows = to;
 }
 
-struct infer_product infer_product_up(const struct infer_step *step,
-                                      const struct infer_network *network, float *hidden)
+struct infer_product infer_product_up(const struct infer_step *step, const struct infer_ffn *ffn,
+                                      float *hidden)
 {
     struct infer_product product =
-        infer_product_of(network->up, hidden, infer_matrix_rows(network->up.matrix));
-    product.gate = network->gate.matrix;
-    product.gate_bias = network->gate.bias;
+        infer_product_of(ffn->up, hidden, infer_matrix_rows(ffn->up.matrix));
+    product.gate = ffn->gate.matrix;
+    product.gate_bias = ffn->gate.bias;
     product.activation = step->hp->arch->activation;
     return product;
 }
 
-static void run_network(const struct infer_step *step, const struct infer_layer_weights *layer)
+static void run_ffn(const struct infer_step *step, const struct infer_layer_weights *layer)
 {
     struct infer_norm norm = infer_step_norm(step, layer->ffn_norm);
     struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
-    struct infer_product up = infer_product_up(step, &layer->network, step->hidden);
+    struct infer_product up = infer_product_up(step, &layer->ffn, step->hidden);
     infer_multiply(step->compute, &input, &up, 1);
-    infer_step_add_branch(step, layer->network.down, step->hidden, layer->ffn_post_norm);
+    infer_step_add_branch(step, layer->ffn.down, step->hidden, layer->ffn_post_norm);
 }
 
 static void run_layer(struct infer_step *step)
@@ -78,14 +78,14 @@ static void run_layer(struct infer_step *step)
         infer_run_delta_net(step);
     else
         infer_run_attention(step);
-    if (step->layer + 1 == step->hp->n_storing)
+    if (step->layer + 1 == step->hp->n_stateful_layers)
         drop_silent_rows(step, infer_matrix_width(layer->output.matrix));
-    infer_step_add_branch(step, layer->output, step->mixed, layer->post_norm);
+    infer_step_add_branch(step, layer->output, step->attn_out, layer->post_norm);
 
-    if (layer->experts.networks)
+    if (layer->experts.ffns)
         infer_run_experts(step);
     else
-        run_network(step, layer);
+        run_ffn(step, layer);
     if (layer->input_gate.matrix)
         infer_run_layer_input(step);
     if (layer->scale)
@@ -107,11 +107,11 @@ void infer_forward(struct infer_step *step, float *logits)
 
     struct infer_norm norm = infer_step_norm(step, weights->output_norm);
     struct infer_input input = {step->residual, hp->d_model, step->n_rows, NULL, &norm};
-    struct infer_product head = infer_product_of(weights->output, logits, weights->n_vocab);
-    head.is_sensitive = true;
-    infer_multiply(step->compute, &input, &head, 1);
+    struct infer_product lm_head = infer_product_of(weights->output, logits, weights->n_vocab);
+    lm_head.is_sensitive = true;
+    infer_multiply(step->compute, &input, &lm_head, 1);
     if (hp->logit_scale != 1)
         infer_scale(step->compute, logits, hp->logit_scale, step->n_rows * weights->n_vocab);
-    if (hp->logit_cap > 0)
-        infer_soft_cap(step->compute, logits, hp->logit_cap, step->n_rows * weights->n_vocab);
+    if (hp->logit_softcap > 0)
+        infer_soft_cap(step->compute, logits, hp->logit_softcap, step->n_rows * weights->n_vocab);
 }

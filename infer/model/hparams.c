@@ -29,12 +29,12 @@ static void read_scales(struct infer_fields *fields, struct infer_hparams *hp)
         hp->residual_scale = infer_field_factor(fields, "residual_scale", 1);
         hp->logit_scale = 1 / infer_field_factor(fields, "logit_scale", NAN);
     }
-    if (arch->default_score_cap > 0)
-        hp->score_cap =
-            infer_field_float(fields, "attn_logit_softcapping", arch->default_score_cap);
-    if (arch->has_logit_cap)
-        hp->logit_cap =
-            infer_field_float(fields, "final_logit_softcapping", arch->default_logit_cap);
+    if (arch->default_score_softcap > 0)
+        hp->score_softcap =
+            infer_field_float(fields, "attn_logit_softcapping", arch->default_score_softcap);
+    if (arch->has_logit_softcap)
+        hp->logit_softcap =
+            infer_field_float(fields, "final_logit_softcapping", arch->default_logit_softcap);
     if (arch->has_temperature)
         hp->temperature_scale = infer_field_float(fields, "attention.temperature_scale", 0);
 }
@@ -46,8 +46,8 @@ static void read_experts(struct infer_fields *fields, struct infer_hparams *hp)
     hp->n_experts = infer_field_count(fields, "expert_count", 0, count);
     if (hp->n_experts == 0)
         return;
-    struct infer_range chosen = {1, GGUF_MIN(hp->n_experts, INFER_MAX_CHOSEN)};
-    hp->n_chosen =
+    struct infer_range chosen = {1, GGUF_MIN(hp->n_experts, INFER_MAX_EXPERTS_USED)};
+    hp->n_experts_used =
         infer_field_of_all(fields, "expert_used_count", hp->n_layers, INFER_REQUIRED, chosen);
     hp->d_expert =
         infer_field_of_all(fields, "expert_feed_forward_length", hp->n_layers, 0, width_or_none);
@@ -63,8 +63,8 @@ static void read_delta_net(struct infer_fields *fields, struct infer_delta_shape
     delta->n_key_heads = infer_field_count(fields, "ssm.group_count", INFER_REQUIRED, head_count);
     delta->n_heads = infer_field_count(fields, "ssm.time_step_rank", INFER_REQUIRED, head_count);
     delta->d_head = infer_field_count(fields, "ssm.state_size", INFER_REQUIRED, head_size);
-    delta->n_taps = infer_field_count(fields, "ssm.conv_kernel", INFER_REQUIRED,
-                                      (struct infer_range){1, INFER_MAX_TAPS});
+    delta->d_conv = infer_field_count(fields, "ssm.conv_kernel", INFER_REQUIRED,
+                                      (struct infer_range){1, INFER_MAX_CONV});
     delta->n_channels = (2 * delta->n_key_heads + delta->n_heads) * delta->d_head;
     delta->d_input = delta->n_channels + 2 * delta->n_heads;
     if (delta->n_heads % delta->n_key_heads != 0)
@@ -101,14 +101,14 @@ static float score_scale(struct infer_fields *fields, const struct infer_hparams
     return hp->arch->has_multipliers ? infer_field_factor(fields, "attention.scale", scale) : scale;
 }
 
-/* A layer without a cache uses the last one of its own reach. */
+/* A layer without a cache uses the last one of its own attention type. */
 static void share_cache(struct infer_fields *fields, struct infer_hparams *hp,
                         struct infer_layer_shape *layer)
 {
-    for (size_t i = hp->n_storing; i-- > 0;) {
+    for (size_t i = hp->n_stateful_layers; i-- > 0;) {
         const struct infer_layer_shape *owner = &hp->layers[i];
-        if (owner->reach == layer->reach && owner->n_kv_heads == layer->n_kv_heads &&
-            owner->d_head == layer->d_head) {
+        if (owner->attention_type == layer->attention_type &&
+            owner->n_kv_heads == layer->n_kv_heads && owner->d_head == layer->d_head) {
             layer->kv_layer = i;
             return;
         }
@@ -120,7 +120,7 @@ static void read_attention(struct infer_fields *fields, struct infer_hparams *hp
 {
     const struct infer_arch *arch = hp->arch;
     struct infer_layer_shape *layer = &hp->layers[index];
-    layer->reach = is_windowed(fields, hp, index) ? INFER_LOCAL : INFER_GLOBAL;
+    layer->attention_type = is_windowed(fields, hp, index) ? INFER_LOCAL : INFER_GLOBAL;
     layer->n_heads =
         infer_field_of_layer(fields, "attention.head_count", index, INFER_REQUIRED, head_count);
     layer->n_kv_heads =
@@ -129,7 +129,7 @@ static void read_attention(struct infer_fields *fields, struct infer_hparams *hp
         infer_field_refuse(fields, "attention.head_count_kv",
                            "does not divide attention.head_count");
 
-    bool is_apart = arch->has_local_heads && layer->reach == INFER_LOCAL;
+    bool is_apart = arch->has_local_heads && layer->attention_type == INFER_LOCAL;
     size_t usual = hp->d_model / layer->n_heads;
     const char *value_length = is_apart ? "attention.value_length_swa" : "attention.value_length";
     layer->d_head = infer_field_count(
@@ -138,17 +138,17 @@ static void read_attention(struct infer_fields *fields, struct infer_hparams *hp
         infer_field_refuse(fields, value_length, "differs from the length of the keys");
     layer->score_scale = score_scale(fields, hp, layer);
     layer->kv_layer = index;
-    if (index >= hp->n_storing)
+    if (index >= hp->n_stateful_layers)
         share_cache(fields, hp, layer);
 
     layer->rotates =
         arch->positions != INFER_LEARNED_POSITIONS &&
-        (arch->rope_gap == 0 || (index + 1) % arch->rope_gap != 0) &&
+        (arch->no_rope_period == 0 || (index + 1) % arch->no_rope_period != 0) &&
         (!arch->has_multipliers || infer_field_count(fields, "rope.scaling.finetuned", 1, flag));
-    /* Layers of one reach have one rotation, which must fit each of them. */
-    struct infer_rope_keys *rope = &hp->ropes[layer->reach];
+    /* Layers of one attention type have one rotation, which must fit each of them. */
+    struct infer_rope_keys *rope = &hp->ropes[layer->attention_type];
     if (layer->rotates && (rope->n_pairs == 0 || 2 * rope->n_pairs > layer->d_head))
-        infer_rope_read(fields, arch, layer->reach == INFER_LOCAL, layer->d_head, rope);
+        infer_rope_read(fields, arch, layer->attention_type == INFER_LOCAL, layer->d_head, rope);
 }
 
 /* A layer's number picks a part of the input to add again. Text fills only part 0. */
@@ -169,11 +169,11 @@ static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
     struct infer_range fewer = {0, hp->n_blocks - 1};
     hp->n_context = infer_field_count(fields, "context_length", INFER_REQUIRED, length);
     hp->d_model = infer_field_count(fields, "embedding_length", INFER_REQUIRED, width);
-    hp->n_layers = hp->n_storing =
+    hp->n_layers = hp->n_stateful_layers =
         hp->n_blocks - infer_field_count(fields, "nextn_predict_layers", 0, fewer);
     if (arch->has_local_heads)
-        hp->n_storing -= infer_field_count(fields, "attention.shared_kv_layers", 0,
-                                           (struct infer_range){0, hp->n_layers - 1});
+        hp->n_stateful_layers -= infer_field_count(fields, "attention.shared_kv_layers", 0,
+                                                   (struct infer_range){0, hp->n_layers - 1});
     if (arch->window_period > 0)
         hp->window = infer_field_count(fields, "attention.sliding_window", arch->default_window,
                                        length_or_none);

@@ -10,21 +10,21 @@
 #define INFER_MAX_WIDTH (1 << 20)
 #define INFER_MAX_HEADS 4096
 #define INFER_MAX_EXPERTS 4096
-#define INFER_MAX_CHOSEN 64
-#define INFER_MAX_TAPS 16
+#define INFER_MAX_EXPERTS_USED 64
+#define INFER_MAX_CONV 16
 
-/* Windowed layers are local. */
-enum infer_reach {
+/* Full attention is global, and a sliding window is local. */
+enum infer_attention_type {
     INFER_GLOBAL,
     INFER_LOCAL,
-    INFER_N_REACHES
+    INFER_N_ATTENTION_TYPES
 };
 
 struct infer_layer_shape {
     size_t d_ffn;
     bool is_recurrent; /* a gated DeltaNet, to which the rest does not apply */
     bool rotates;
-    enum infer_reach reach;
+    enum infer_attention_type attention_type;
     size_t n_heads;
     size_t n_kv_heads;
     size_t d_head;
@@ -36,9 +36,9 @@ struct infer_delta_shape {
     size_t n_key_heads;
     size_t n_heads;
     size_t d_head;
-    size_t n_taps;     /* of the convolution */
+    size_t d_conv;     /* the positions that the convolution spans */
     size_t n_channels; /* queries, keys and values */
-    size_t d_input;    /* the channels, then a decay and a rate for each head */
+    size_t d_input;    /* the channels, then alpha and beta for each head */
 };
 
 struct infer_hparams {
@@ -48,21 +48,21 @@ struct infer_hparams {
     size_t window;
     size_t d_layer_input;
     size_t n_experts;
-    size_t n_chosen;
-    size_t d_expert; /* 0: as wide as the layer's network */
+    size_t n_experts_used;
+    size_t d_expert; /* 0: as wide as the layer's FFN */
     size_t d_shared_expert;
     struct infer_delta_shape delta;
-    struct infer_rope_keys ropes[INFER_N_REACHES];
+    struct infer_rope_keys ropes[INFER_N_ATTENTION_TYPES];
     float epsilon;
     float embedding_scale;
     float residual_scale;
     float logit_scale;
-    float score_cap;
-    float logit_cap;
+    float score_softcap;
+    float logit_softcap;
     float temperature_scale;
     size_t n_blocks; /* the layers, and those after them that only predict further tokens */
     size_t n_layers;
-    size_t n_storing; /* the layers from here on add nothing to a past */
+    size_t n_stateful_layers; /* the layers from here on add nothing to a sequence state */
     struct infer_layer_shape layers[];
 };
 

@@ -26,7 +26,7 @@ void infer_embed_layer_inputs(const struct infer_step *step)
     size_t total = all_inputs(step->hp);
     for (size_t i = 0; i < step->n_rows; i++) {
         const struct infer_row *row = &step->rows[i];
-        int32_t token = row->segment->tokens[row->position - row->segment->past->length];
+        int32_t token = row->segment->tokens[row->position - row->segment->state->length];
         infer_matrix_row(step->compute, step->weights->input_embedding, (size_t)token,
                          step->layer_inputs + i * total);
     }

@@ -60,7 +60,7 @@ static void adopt(struct infer_model *model, struct infer_hparams *hp)
     model->facts = facts_of(hp, &model->weights);
     for (size_t is_long = 0; is_long < 2; is_long++) {
         infer_rope_init(&model->step.ropes[INFER_GLOBAL][is_long], &hp->ropes[INFER_GLOBAL],
-                        model->weights.rope_divisors[is_long]);
+                        model->weights.rope_freq_factors[is_long]);
         infer_rope_init(&model->step.ropes[INFER_LOCAL][is_long], &hp->ropes[INFER_LOCAL], NULL);
     }
 }
@@ -121,14 +121,14 @@ int infer_model_update(struct infer_model *model, const struct gguf_snapshot *sn
 
 struct infer_sequence_state *infer_sequence_state_new(const struct infer_model *model)
 {
-    const float *const *divisors = model->weights.rope_divisors;
-    return infer_sequence_state_of(model->hp, divisors[0] != divisors[1]);
+    const float *const *freq_factors = model->weights.rope_freq_factors;
+    return infer_sequence_state_of(model->hp, freq_factors[0] != freq_factors[1]);
 }
 
 static int check_segment(const struct infer_model_facts *facts, const struct infer_segment *segment,
                          struct gguf_error *err)
 {
-    if (segment->past->length + segment->n_tokens > facts->max_positions)
+    if (segment->state->length + segment->n_tokens > facts->max_positions)
         return gguf_fail(err, -E2BIG, "the model has only %zu positions; lower the option context",
                          facts->max_positions);
     for (size_t i = 0; i < segment->n_tokens; i++)
@@ -166,7 +166,7 @@ int infer_model_step(struct infer_model *model, struct infer_compute *compute,
         if (rc == 0)
             infer_sequence_state_end(&segments[i]);
         else
-            infer_sequence_state_cut(segments[i].past, 0);
+            infer_sequence_state_cut(segments[i].state, 0);
     }
     return rc;
 }

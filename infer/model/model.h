@@ -1,5 +1,6 @@
 /* A decoder-only transformer: its weights, what it remembers of a sequence, and one forward step.
- * One thread at a time uses a model and its pasts. They belong to no compute, so any will do. */
+ * One thread at a time uses a model and its sequence states. They belong to no compute, so any will
+ * do. */
 #ifndef INFER_MODEL_MODEL_H
 #define INFER_MODEL_MODEL_H
 
@@ -37,40 +38,40 @@ void infer_model_free(struct infer_model *model);
 const struct infer_model_facts *infer_model_facts(const struct infer_model *model);
 
 /* Take the keys of a later snapshot of the same open model, without touching the weights.
- * If they change the arithmetic, *keeps_states is false and every past must be freed.
+ * If they change the arithmetic, *keeps_states is false and every sequence state must be freed.
  * Fails with -ESTALE if other weights are needed (free the model and load it again), and
  * otherwise as the probe does. A failure changes nothing. */
 int infer_model_update(struct infer_model *model, const struct gguf_snapshot *snapshot,
                        bool *keeps_states, struct gguf_error *err);
 
-/* An empty past, or NULL if out of memory. It may be freed before or after its model. */
+/* An empty state, or NULL if out of memory. It may be freed before or after its model. */
 struct infer_sequence_state *infer_sequence_state_new(const struct infer_model *model);
-void infer_sequence_state_free(struct infer_sequence_state *past);
-size_t infer_sequence_state_length(const struct infer_sequence_state *past);
+void infer_sequence_state_free(struct infer_sequence_state *state);
+size_t infer_sequence_state_length(const struct infer_sequence_state *state);
 
 /* Say how long the sequence may get; at first, the model's n_context. LongRoPE depends on this,
- * so the past may be emptied: call it before infer_sequence_state_cut. */
-void infer_sequence_state_set_context(struct infer_sequence_state *past, size_t n_context);
+ * so the state may be emptied: call it before infer_sequence_state_cut. */
+void infer_sequence_state_set_context(struct infer_sequence_state *state, size_t n_context);
 
 /* Keep at most the first n_tokens, and return how many were kept; evaluate the rest again.
  * Windows and recurrent state cannot go back at will. They go back exactly over tentative tokens,
  * and otherwise to a checkpoint: steps leave one shortly before the end of the latest prompt, and
  * one where the latest cut that fell short wanted to be. */
-size_t infer_sequence_state_cut(struct infer_sequence_state *past, size_t n_tokens);
+size_t infer_sequence_state_cut(struct infer_sequence_state *state, size_t n_tokens);
 
 /* The next tokens of one sequence. */
 struct infer_segment {
-    struct infer_sequence_state *past; /* a different one in each segment of a step */
-    const int32_t *tokens;             /* [n_tokens]; one outside the vocabulary is -EINVAL */
-    size_t n_tokens;                   /* at least 1 */
+    struct infer_sequence_state *state; /* a different one in each segment of a step */
+    const int32_t *tokens;              /* [n_tokens]; one outside the vocabulary is -EINVAL */
+    size_t n_tokens;                    /* at least 1 */
     /* Logits are wanted after each of this many last tokens. All of those but the first are
      * tentative until the next step, unless they are more than INFER_MAX_TENTATIVE. */
     size_t n_logits;
 };
 
-/* Append the segments to their pasts, and write logits[sum of n_logits][n_vocab] in their order.
+/* Append the segments to their states, and write logits[sum of n_logits][n_vocab] in their order.
  * Each gets the result that it gets alone. Buffers grow with the total of tokens, which runs best
- * at up to 512. After a failure the pasts are empty. */
+ * at up to 512. After a failure the states are empty. */
 int infer_model_step(struct infer_model *model, struct infer_compute *compute,
                      const struct infer_segment *segments, size_t n_segments, float *logits,
                      struct gguf_error *err);

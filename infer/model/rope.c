@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-static float yarn_magnitude(float stretch, float weight)
+static float yarn_mscale(float factor, float weight)
 {
-    return stretch > 1 ? 1 + 0.1F * weight * logf(stretch) : 1;
+    return factor > 1 ? 1 + 0.1F * weight * logf(factor) : 1;
 }
 
 static void read_scaling(struct infer_fields *fields, const struct infer_arch *arch,
@@ -15,8 +15,8 @@ static void read_scaling(struct infer_fields *fields, const struct infer_arch *a
     gguf_value_string(infer_field(fields, "rope.scaling.type"), &type);
     if (gguf_str_is(type, "none"))
         return;
-    keys->stretch = infer_field_factor(fields, "rope.scaling.factor",
-                                       infer_field_factor(fields, "rope.scale_linear", 1));
+    keys->factor = infer_field_factor(fields, "rope.scaling.factor",
+                                      infer_field_factor(fields, "rope.scale_linear", 1));
     if (gguf_str_is(type, "linear") || gguf_str_is(type, "longrope"))
         return;
     if (!gguf_str_is(type, "yarn"))
@@ -24,14 +24,14 @@ static void read_scaling(struct infer_fields *fields, const struct infer_arch *a
     keys->is_yarn = true;
     keys->beta_fast = 32;
     keys->beta_slow = 1;
-    keys->magnitude *= yarn_magnitude(keys->stretch, 1);
+    keys->attn_factor *= yarn_mscale(keys->factor, 1);
     if (arch->has_temperature) {
         keys->beta_fast =
             infer_field_factor(fields, "rope.scaling.yarn_beta_fast", keys->beta_fast);
         keys->beta_slow =
             infer_field_factor(fields, "rope.scaling.yarn_beta_slow", keys->beta_slow);
-        keys->magnitude /= yarn_magnitude(
-            keys->stretch, infer_field_float(fields, "rope.scaling.yarn_log_multiplier", 0));
+        keys->attn_factor /= yarn_mscale(
+            keys->factor, infer_field_float(fields, "rope.scaling.yarn_log_multiplier", 0));
     }
 }
 
@@ -79,8 +79,8 @@ void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch,
     keys->base = is_plain ? 10000 : infer_field_factor(fields, "rope.freq_base", 10000);
     if (is_local)
         keys->base = infer_field_factor(fields, "rope.freq_base_swa", keys->base);
-    keys->magnitude = infer_field_float(fields, "rope.scaling.attn_factor", 1);
-    keys->stretch = 1;
+    keys->attn_factor = infer_field_float(fields, "rope.scaling.attn_factor", 1);
+    keys->factor = 1;
     if (!is_plain)
         read_scaling(fields, arch, keys);
 }
@@ -92,8 +92,8 @@ static double pair_turning(const struct infer_rope_keys *keys, double n_turns)
            log((double)keys->base);
 }
 
-/* How much of the stretch a pair gets: YaRN spares those that turn often. */
-static double stretched_share(const struct infer_rope_keys *keys, size_t pair)
+/* How much of the scaling a pair gets: YaRN spares those that turn often. */
+static double interpolated_share(const struct infer_rope_keys *keys, size_t pair)
 {
     if (!keys->is_yarn)
         return 1;
@@ -103,14 +103,15 @@ static double stretched_share(const struct infer_rope_keys *keys, size_t pair)
 }
 
 void infer_rope_init(struct infer_rope *rope, const struct infer_rope_keys *keys,
-                     const float *divisors)
+                     const float *freq_factors)
 {
     rope->n_pairs = keys->n_pairs;
-    rope->magnitude = keys->magnitude;
+    rope->attn_factor = keys->attn_factor;
     for (size_t i = 0; i < keys->n_pairs; i++) {
-        double share = stretched_share(keys, i);
+        double share = interpolated_share(keys, i);
         rope->frequencies[i] = pow(keys->base, -(double)i / (double)keys->n_pairs) *
-                               (1 - share + share / keys->stretch) / (divisors ? divisors[i] : 1);
+                               (1 - share + share / keys->factor) /
+                               (freq_factors ? freq_factors[i] : 1);
     }
 }
 
@@ -119,7 +120,7 @@ void infer_rope_angles(const struct infer_rope *rope, size_t position, float *ou
     for (size_t i = 0; i < rope->n_pairs; i++) {
         double sine, cosine;
         sincos((double)position * rope->frequencies[i], &sine, &cosine);
-        out[i] = (float)cosine * rope->magnitude;
-        out[rope->n_pairs + i] = (float)sine * rope->magnitude;
+        out[i] = (float)cosine * rope->attn_factor;
+        out[rope->n_pairs + i] = (float)sine * rope->attn_factor;
     }
 }

@@ -10,8 +10,8 @@ struct infer_rope_keys {
     size_t n_pairs; /* 0 if no layer uses it */
     size_t original_context;
     float base;
-    float stretch; /* of positions; 1 for none */
-    float magnitude;
+    float factor;      /* by which the context is extended; 1 for none */
+    float attn_factor; /* scales every cosine and sine */
     bool is_yarn;
     float beta_fast;
     float beta_slow;
@@ -19,15 +19,15 @@ struct infer_rope_keys {
 
 struct infer_rope {
     size_t n_pairs;
-    float magnitude;
+    float attn_factor;
     double frequencies[INFER_MAX_HEAD_SIZE / 2];
 };
 
 void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch, bool is_local,
                      size_t d_head, struct infer_rope_keys *keys);
-/* divisors[n_pairs], which may be NULL, are a model's own factors. */
+/* divisors[n_pairs], which may be NULL, divide the frequencies: Llama 3 and LongRoPE. */
 void infer_rope_init(struct infer_rope *rope, const struct infer_rope_keys *keys,
-                     const float *divisors);
+                     const float *freq_factors);
 /* Write the n_pairs cosines of a position, then its sines. */
 void infer_rope_angles(const struct infer_rope *rope, size_t position, float *out);
 

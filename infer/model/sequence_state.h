@@ -15,18 +15,18 @@ enum {
     INFER_N_CHECKPOINTS
 };
 
-struct infer_layer_memory {
+struct infer_layer_state {
     struct infer_kv *kv;
     bool is_windowed;
-    /* [n_heads][d_head][d_head], then inputs[][d_input]: the n_taps - 1 last settled ones, for the
-     * convolution, and in a past but not in a checkpoint the tentative ones. */
-    float *state;
+    /* [n_heads][d_head][d_head], then inputs[][d_input]: the d_conv - 1 last settled ones, for the
+     * convolution, and except in a checkpoint the tentative ones. */
+    float *recurrent;
 };
 
 struct infer_checkpoint {
     size_t position; /* 0: there is none */
     bool is_due;     /* the running step fills it */
-    struct infer_layer_memory *layers;
+    struct infer_layer_state *layers;
 };
 
 struct infer_sequence_state {
@@ -35,10 +35,10 @@ struct infer_sequence_state {
     size_t wanted_position; /* of the latest cut that fell short */
     size_t long_context;    /* LongRoPE's threshold; 0 without it */
     bool is_long;
-    bool forgets;          /* it has windows or recurrent state */
-    size_t n_state_floats; /* of a layer, without tentative inputs; 0 if none is recurrent */
+    bool needs_checkpoints;    /* it has windows or recurrent state */
+    size_t n_recurrent_floats; /* of a layer, without tentative inputs; 0 if none is recurrent */
     size_t n_layers;
-    struct infer_layer_memory *layers;
+    struct infer_layer_state *layers;
     struct infer_checkpoint checkpoints[INFER_N_CHECKPOINTS];
 };
 

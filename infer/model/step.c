@@ -9,7 +9,7 @@
 
 struct widths {
     size_t hidden;
-    size_t mixed;
+    size_t attn_out;
 };
 
 static struct widths widths_of(const struct infer_hparams *hp)
@@ -24,8 +24,9 @@ static struct widths widths_of(const struct infer_hparams *hp)
         size_t d_expert = hp->d_expert ? hp->d_expert : layer->d_ffn;
         widths.hidden =
             GGUF_MAX(widths.hidden, (n_queries + 2 * layer->n_kv_heads) * layer->d_head);
-        widths.hidden = GGUF_MAX(widths.hidden, GGUF_MAX(layer->d_ffn, hp->n_chosen * d_expert));
-        widths.mixed = GGUF_MAX(widths.mixed, layer->n_heads * layer->d_head);
+        widths.hidden =
+            GGUF_MAX(widths.hidden, GGUF_MAX(layer->d_ffn, hp->n_experts_used * d_expert));
+        widths.attn_out = GGUF_MAX(widths.attn_out, layer->n_heads * layer->d_head);
     }
     return widths;
 }
@@ -44,22 +45,23 @@ static size_t lay_out(struct infer_step *step)
     const struct infer_hparams *hp = step->hp;
     struct widths widths = widths_of(hp);
     size_t n_used = 0, column = step->n_rows * sizeof(float);
-    size_t state_bytes = hp->delta.d_head * hp->delta.d_head * sizeof(float);
+    size_t recurrent_bytes = hp->delta.d_head * hp->delta.d_head * sizeof(float);
     step->rows = carve(step, &n_used, step->n_rows * sizeof *step->rows);
     step->sequences = carve(step, &n_used, step->n_segments * sizeof *step->sequences);
     step->residual = carve(step, &n_used, column * hp->d_model);
     step->hidden = carve(step, &n_used, column * widths.hidden);
-    step->mixed = carve(step, &n_used, column * widths.mixed);
-    for (size_t i = 0; i < INFER_N_REACHES; i++)
+    step->attn_out = carve(step, &n_used, column * widths.attn_out);
+    for (size_t i = 0; i < INFER_N_ATTENTION_TYPES; i++)
         step->angles[i] = carve(step, &n_used, column * 2 * hp->ropes[i].n_pairs);
     step->branch = carve(step, &n_used, column * hp->d_model);
     step->normed = carve(step, &n_used, column * hp->d_model);
     step->expert_sum = carve(step, &n_used, column * hp->d_model);
     step->layer_inputs = carve(step, &n_used, column * hp->n_layers * hp->d_layer_input);
-    step->spare_states = carve(step, &n_used, infer_compute_threads(step->compute) * state_bytes);
-    step->scores = carve(step, &n_used, column * hp->n_experts);
-    step->choices = carve(step, &n_used, column * hp->n_chosen);
-    step->choice_weights = carve(step, &n_used, column * hp->n_chosen);
+    step->spare_recurrent =
+        carve(step, &n_used, infer_compute_threads(step->compute) * recurrent_bytes);
+    step->router_logits = carve(step, &n_used, column * hp->n_experts);
+    step->choices = carve(step, &n_used, column * hp->n_experts_used);
+    step->choice_weights = carve(step, &n_used, column * hp->n_experts_used);
     step->picks = carve(step, &n_used, column);
     step->pick_weights = carve(step, &n_used, column);
     return n_used;
@@ -98,9 +100,9 @@ void infer_step_each_row(const struct infer_step *step, infer_row_task *task, co
     infer_parallel(step->compute, (step->n_rows + TASK_ROWS - 1) / TASK_ROWS, run_rows, &loop);
 }
 
-struct infer_norm infer_step_norm(const struct infer_step *step, struct infer_gains gains)
+struct infer_norm infer_step_norm(const struct infer_step *step, struct infer_norm_weights weights)
 {
-    return (struct infer_norm){gains.weight, gains.bias, step->hp->epsilon,
+    return (struct infer_norm){weights.weight, weights.bias, step->hp->epsilon,
                                step->hp->arch->uses_layer_norm};
 }
 
@@ -126,14 +128,14 @@ static void add_normed_row(const struct infer_step *step, const void *context, s
 }
 
 void infer_step_add_normed(const struct infer_step *step, float *sum, float *branch,
-                           struct infer_gains gains)
+                           struct infer_norm_weights weights)
 {
     infer_step_each_row(step, add_normed_row,
-                        &(struct addition){sum, branch, infer_step_norm(step, gains)});
+                        &(struct addition){sum, branch, infer_step_norm(step, weights)});
 }
 
 void infer_step_add_branch(const struct infer_step *step, struct infer_linear linear,
-                           const float *values, struct infer_gains post_norm)
+                           const float *values, struct infer_norm_weights post_norm)
 {
     struct infer_input input = {
         .values = values, .stride = infer_matrix_width(linear.matrix), .n_tokens = step->n_rows};

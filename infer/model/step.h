@@ -16,14 +16,14 @@ struct infer_row {
 struct infer_step {
     const struct infer_hparams *hp;
     const struct infer_weights *weights;
-    struct infer_rope ropes[INFER_N_REACHES][2]; /* for a short and a long context */
+    struct infer_rope ropes[INFER_N_ATTENTION_TYPES][2]; /* for a short and a long context */
     struct infer_compute *compute;
     const struct infer_segment *segments;
     size_t n_segments;
 
     size_t layer;
-    /* A row for each token, in order. Once every past has been given its tokens, only those that
-     * want logits go on. */
+    /* A row for each token, in order. Once every sequence state has been given its tokens, only
+     * those that want logits go on. */
     size_t n_rows;
     struct infer_row *rows;
     struct infer_sequence *sequences; /* [n_segments] */
@@ -32,16 +32,16 @@ struct infer_step {
     float *normed;
     float *branch;
     float *expert_sum;
-    float *hidden;                  /* [n_rows][as wide as any projection] */
-    float *mixed;                   /* [n_rows][all heads] */
-    float *angles[INFER_N_REACHES]; /* [origin][2][n_pairs] */
-    float *layer_inputs;            /* [origin][n_layers][d_layer_input] */
-    float *spare_states;            /* [thread][d_head][d_head], for tentative tokens */
-    float *scores;                  /* [n_rows][n_experts] */
-    uint32_t *choices;              /* [n_rows][n_chosen] experts, ascending */
-    float *choice_weights;          /* likewise */
-    uint32_t *picks;                /* [n_rows] */
-    float *pick_weights;            /* [n_rows] */
+    float *hidden;                          /* [n_rows][as wide as any projection] */
+    float *attn_out;                        /* [n_rows][all heads] */
+    float *angles[INFER_N_ATTENTION_TYPES]; /* [origin][2][n_pairs] */
+    float *layer_inputs;                    /* [origin][n_layers][d_layer_input] */
+    float *spare_recurrent;                 /* [thread][d_head][d_head], for tentative tokens */
+    float *router_logits;                   /* [n_rows][n_experts] */
+    uint32_t *choices;                      /* [n_rows][n_experts_used] experts, ascending */
+    float *choice_weights;                  /* likewise */
+    uint32_t *picks;                        /* [n_rows] */
+    float *pick_weights;                    /* [n_rows] */
 
     char *memory; /* behind all of those */
     size_t n_bytes;
@@ -53,19 +53,19 @@ int infer_step_reserve(struct infer_step *step, struct gguf_error *err);
 typedef void infer_row_task(const struct infer_step *step, const void *context, size_t row);
 void infer_step_each_row(const struct infer_step *step, infer_row_task *task, const void *context);
 
-struct infer_norm infer_step_norm(const struct infer_step *step, struct infer_gains gains);
+struct infer_norm infer_step_norm(const struct infer_step *step, struct infer_norm_weights weights);
 struct infer_product infer_product_of(struct infer_linear linear, float *out, size_t stride);
 /* sum += norm(branch), both [n_rows][d_model]; `branch` is spoilt. */
 void infer_step_add_normed(const struct infer_step *step, float *sum, float *branch,
-                           struct infer_gains gains);
+                           struct infer_norm_weights weights);
 /* residual += post_norm(linear(values)), where the norm's weight may be missing. */
 void infer_step_add_branch(const struct infer_step *step, struct infer_linear linear,
-                           const float *values, struct infer_gains post_norm);
+                           const float *values, struct infer_norm_weights post_norm);
 
 /* All the layers, then logits for the rows that want them. */
 void infer_forward(struct infer_step *step, float *logits);
 
-/* These two read the residual and write `mixed`. */
+/* These two read the residual and write `attn_out`. */
 void infer_run_attention(const struct infer_step *step);
 void infer_run_delta_net(const struct infer_step *step);
 /* These add to the residual. */
@@ -74,8 +74,8 @@ void infer_run_layer_input(const struct infer_step *step);
 /* From the embedded tokens. */
 void infer_embed_layer_inputs(const struct infer_step *step);
 
-/* The gate and up products of a network, into hidden[n_tokens][its width]. */
-struct infer_product infer_product_up(const struct infer_step *step,
-                                      const struct infer_network *network, float *hidden);
+/* The gate and up products of an FFN, into hidden[n_tokens][its width]. */
+struct infer_product infer_product_up(const struct infer_step *step, const struct infer_ffn *ffn,
+                                      float *hidden);
 
 #endif

@@ -24,10 +24,11 @@ static const float *optional_vector(struct infer_binder *binder, const char *ste
     return infer_binder_find(binder, stem, suffix) ? vector(binder, stem, suffix, width) : NULL;
 }
 
-static struct infer_gains gains(struct infer_binder *binder, const char *stem, size_t width)
+static struct infer_norm_weights norm_weights(struct infer_binder *binder, const char *stem,
+                                              size_t width)
 {
     const float *weight = vector(binder, stem, ".weight", width);
-    return (struct infer_gains){weight, optional_vector(binder, stem, ".bias", width)};
+    return (struct infer_norm_weights){weight, optional_vector(binder, stem, ".bias", width)};
 }
 
 /* A tensor and its bias, from which linear maps are cut one after another. */
@@ -50,7 +51,7 @@ static struct stack stack_of(struct infer_binder *binder, const char *stem, stru
     return stack;
 }
 
-static struct infer_linear cut(struct stack *stack, size_t n_rows)
+static struct infer_linear next_linear(struct stack *stack, size_t n_rows)
 {
     size_t first = stack->next_row;
     stack->next_row += n_rows;
@@ -63,7 +64,7 @@ static struct infer_linear linear(struct infer_binder *binder, const char *stem,
                                   size_t n_rows)
 {
     struct stack stack = stack_of(binder, stem, (struct infer_dims){width, n_rows, 0});
-    return cut(&stack, n_rows);
+    return next_linear(&stack, n_rows);
 }
 
 /* Only a row at a time is ever needed, so it stays on disk. */
@@ -86,9 +87,9 @@ static void bind_attention(struct infer_binder *binder, const struct infer_hpara
     if (has(binder, "attn_qkv")) {
         struct stack fused =
             stack_of(binder, "attn_qkv", (struct infer_dims){hp->d_model, d_query + 2 * d_kv, 0});
-        attention->query = cut(&fused, d_query);
-        attention->key = cut(&fused, d_kv);
-        attention->value = cut(&fused, d_kv);
+        attention->query = next_linear(&fused, d_query);
+        attention->key = next_linear(&fused, d_kv);
+        attention->value = next_linear(&fused, d_kv);
     } else {
         attention->query = linear(binder, "attn_q", hp->d_model, d_query);
         if (stores || has(binder, "attn_k"))
@@ -96,10 +97,10 @@ static void bind_attention(struct infer_binder *binder, const struct infer_hpara
         if (!hp->arch->normalizes_values || has(binder, "attn_v"))
             attention->value = linear(binder, "attn_v", hp->d_model, d_kv);
     }
-    if (hp->arch->has_head_norms) {
-        attention->query_norm = gains(binder, "attn_q_norm", shape->d_head);
+    if (hp->arch->has_qk_norms) {
+        attention->query_norm = norm_weights(binder, "attn_q_norm", shape->d_head);
         if (stores || has(binder, "attn_k_norm"))
-            attention->key_norm = gains(binder, "attn_k_norm", shape->d_head);
+            attention->key_norm = norm_weights(binder, "attn_k_norm", shape->d_head);
     }
     if (hp->arch->has_sinks)
         attention->sinks = vector(binder, "attn_sinks", ".weight", shape->n_heads);
@@ -109,14 +110,14 @@ static void bind_attention(struct infer_binder *binder, const struct infer_hpara
 /* The file has each channel's taps together; kernels want each tap's channels. */
 static const float *convolution(struct infer_binder *binder, const struct infer_delta_shape *shape)
 {
-    struct infer_dims dims = {shape->n_taps, shape->n_channels, 0};
+    struct infer_dims dims = {shape->d_conv, shape->n_channels, 0};
     const float *stored =
         infer_binder_floats(binder, infer_binder_take(binder, "ssm_conv1d", ".weight", dims));
-    float *taps =
-        stored ? infer_binder_allocate(binder, dims.width * dims.n_rows, sizeof *taps) : NULL;
-    for (size_t i = 0; taps && i < dims.width * dims.n_rows; i++)
-        taps[i % dims.width * dims.n_rows + i / dims.width] = stored[i];
-    return taps;
+    float *conv =
+        stored ? infer_binder_allocate(binder, dims.width * dims.n_rows, sizeof *conv) : NULL;
+    for (size_t i = 0; conv && i < dims.width * dims.n_rows; i++)
+        conv[i % dims.width * dims.n_rows + i / dims.width] = stored[i];
+    return conv;
 }
 
 /* Two maps of the residual, which a file holds apart or as the rows of one tensor. */
@@ -132,7 +133,7 @@ static void bind_pair(struct infer_binder *binder, size_t width, struct pair pai
     bool is_joined = has(binder, pair.joined);
     struct stack joined = is_joined ? stack_of(binder, pair.joined, dims) : (struct stack){0};
     for (size_t i = 0; i < 2; i++)
-        *pair.maps[i] = is_joined ? cut(&joined, pair.n_rows[i])
+        *pair.maps[i] = is_joined ? next_linear(&joined, pair.n_rows[i])
                                   : linear(binder, pair.stems[i], width, pair.n_rows[i]);
 }
 
@@ -146,40 +147,39 @@ static void bind_delta_net(struct infer_binder *binder, const struct infer_hpara
               (struct pair){"attn_qkv_gate",
                             {"attn_qkv", "attn_gate"},
                             {shape->n_channels, d_heads},
-                            {&delta->channels, &delta->gate}});
+                            {&delta->qkv, &delta->gate}});
     bind_pair(binder, hp->d_model,
               (struct pair){"ssm_beta_alpha",
                             {"ssm_beta", "ssm_alpha"},
                             {shape->n_heads, shape->n_heads},
-                            {&delta->rate, &delta->decay}});
-    delta->decay.bias = vector(binder, "ssm_dt", ".bias", shape->n_heads);
+                            {&delta->beta, &delta->alpha}});
+    delta->alpha.bias = vector(binder, "ssm_dt", ".bias", shape->n_heads);
     delta->decay_scale = vector(binder, "ssm_a", "", shape->n_heads);
-    delta->taps = convolution(binder, shape);
-    delta->norm = gains(binder, "ssm_norm", shape->d_head);
+    delta->conv = convolution(binder, shape);
+    delta->norm = norm_weights(binder, "ssm_norm", shape->d_head);
     layer->output = linear(binder, "ssm_out", d_heads, hp->d_model);
 }
 
-struct network_names {
+struct ffn_names {
     const char *gate, *up, *down;
 };
 
-/* Bind one network, or with dims.n_slices that many. */
-static void bind_networks(struct infer_binder *binder, struct network_names names,
-                          enum infer_gating gating, struct infer_dims dims,
-                          struct infer_network *networks)
+/* Bind one FFN, or with dims.n_slices that many. */
+static void bind_ffns(struct infer_binder *binder, struct ffn_names names, enum infer_gating gating,
+                      struct infer_dims dims, struct infer_ffn *ffns)
 {
     struct infer_dims up_dims = {
-        dims.width, gating == INFER_GATE_IN_UP ? 2 * dims.n_rows : dims.n_rows, dims.n_slices};
+        dims.width, gating == INFER_GATE_FUSED ? 2 * dims.n_rows : dims.n_rows, dims.n_slices};
     struct stack gate =
-        gating == INFER_GATE_APART ? stack_of(binder, names.gate, dims) : (struct stack){0};
+        gating == INFER_GATE_SEPARATE ? stack_of(binder, names.gate, dims) : (struct stack){0};
     struct stack up = stack_of(binder, names.up, up_dims);
     struct stack down =
         stack_of(binder, names.down, (struct infer_dims){dims.n_rows, dims.width, dims.n_slices});
     for (size_t i = 0; i < GGUF_MAX(dims.n_slices, 1) && binder->rc == 0; i++) {
         if (gating != INFER_UNGATED)
-            networks[i].gate = cut(gating == INFER_GATE_APART ? &gate : &up, dims.n_rows);
-        networks[i].up = cut(&up, dims.n_rows);
-        networks[i].down = cut(&down, dims.width);
+            ffns[i].gate = next_linear(gating == INFER_GATE_SEPARATE ? &gate : &up, dims.n_rows);
+        ffns[i].up = next_linear(&up, dims.n_rows);
+        ffns[i].down = next_linear(&down, dims.width);
     }
 }
 
@@ -190,26 +190,24 @@ static void bind_experts(struct infer_binder *binder, const struct infer_hparams
     size_t d_expert = hp->d_expert ? hp->d_expert : hp->layers[binder->layer].d_ffn;
     bool is_fused = has(binder, "ffn_gate_up_exps");
     experts->router = linear(binder, "ffn_gate_inp", hp->d_model, hp->n_experts);
-    experts->networks = infer_binder_allocate(binder, hp->n_experts, sizeof *experts->networks);
-    bind_networks(binder,
-                  (struct network_names){"ffn_gate_exps",
-                                         is_fused ? "ffn_gate_up_exps" : "ffn_up_exps",
-                                         "ffn_down_exps"},
-                  is_fused ? INFER_GATE_IN_UP : INFER_GATE_APART,
-                  (struct infer_dims){hp->d_model, d_expert, hp->n_experts}, experts->networks);
+    experts->ffns = infer_binder_allocate(binder, hp->n_experts, sizeof *experts->ffns);
+    bind_ffns(binder,
+              (struct ffn_names){"ffn_gate_exps", is_fused ? "ffn_gate_up_exps" : "ffn_up_exps",
+                                 "ffn_down_exps"},
+              is_fused ? INFER_GATE_FUSED : INFER_GATE_SEPARATE,
+              (struct infer_dims){hp->d_model, d_expert, hp->n_experts}, experts->ffns);
     if (hp->arch->has_shared_expert) {
         experts->shared_gate = linear(binder, "ffn_gate_inp_shexp", hp->d_model, 1);
-        bind_networks(binder,
-                      (struct network_names){"ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"},
-                      INFER_GATE_APART, (struct infer_dims){hp->d_model, hp->d_shared_expert, 0},
-                      &layer->network);
+        bind_ffns(binder, (struct ffn_names){"ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"},
+                  INFER_GATE_SEPARATE, (struct infer_dims){hp->d_model, hp->d_shared_expert, 0},
+                  &layer->ffn);
     }
     if (hp->arch->adds_experts) {
         experts->scales = optional_vector(binder, "ffn_down_exps", ".scale", hp->n_experts);
         experts->router_norm.weight = vector(binder, "ffn_gate_inp", ".scale", hp->d_model);
-        experts->norm = gains(binder, "pre_ffw_norm_2", hp->d_model);
-        experts->post_norm = gains(binder, "post_ffw_norm_2", hp->d_model);
-        experts->dense_post_norm = gains(binder, "post_ffw_norm_1", hp->d_model);
+        experts->norm = norm_weights(binder, "pre_ffw_norm_2", hp->d_model);
+        experts->post_norm = norm_weights(binder, "post_ffw_norm_2", hp->d_model);
+        experts->dense_post_norm = norm_weights(binder, "post_ffw_norm_1", hp->d_model);
     }
 }
 
@@ -218,27 +216,27 @@ static void bind_layer(struct infer_binder *binder, const struct infer_hparams *
 {
     const struct infer_arch *arch = hp->arch;
     const struct infer_layer_shape *shape = &hp->layers[binder->layer];
-    layer->norm = gains(binder, "attn_norm", hp->d_model);
+    layer->norm = norm_weights(binder, "attn_norm", hp->d_model);
     (shape->is_recurrent ? bind_delta_net : bind_attention)(binder, hp, layer);
     /* These fit keys and values into an 8-bit cache. They cancel out, and our cache needs none. */
     optional_vector(binder, "attn_k", ".k_scale", 1);
     optional_vector(binder, "attn_v", ".v_scale", 1);
 
-    layer->ffn_norm = gains(binder, arch->ffn_norm ? arch->ffn_norm : "ffn_norm", hp->d_model);
+    layer->ffn_norm =
+        norm_weights(binder, arch->ffn_norm ? arch->ffn_norm : "ffn_norm", hp->d_model);
     if (hp->n_experts == 0 || arch->adds_experts)
-        bind_networks(binder, (struct network_names){"ffn_gate", "ffn_up", "ffn_down"},
-                      arch->gating, (struct infer_dims){hp->d_model, shape->d_ffn, 0},
-                      &layer->network);
+        bind_ffns(binder, (struct ffn_names){"ffn_gate", "ffn_up", "ffn_down"}, arch->gating,
+                  (struct infer_dims){hp->d_model, shape->d_ffn, 0}, &layer->ffn);
     if (hp->n_experts > 0 && (!arch->adds_experts || has(binder, "ffn_gate_inp")))
         bind_experts(binder, hp, layer);
     if (arch->has_post_norms) {
-        layer->post_norm = gains(binder, "post_attention_norm", hp->d_model);
-        layer->ffn_post_norm = gains(binder, "post_ffw_norm", hp->d_model);
+        layer->post_norm = norm_weights(binder, "post_attention_norm", hp->d_model);
+        layer->ffn_post_norm = norm_weights(binder, "post_ffw_norm", hp->d_model);
     }
     if (hp->d_layer_input > 0) {
         layer->input_gate = linear(binder, "inp_gate", hp->d_model, hp->d_layer_input);
         layer->input_projection = linear(binder, "proj", hp->d_layer_input, hp->d_model);
-        layer->input_norm = gains(binder, "post_norm", hp->d_model);
+        layer->input_norm = norm_weights(binder, "post_norm", hp->d_model);
     }
     if (arch->has_layer_inputs)
         layer->scale = optional_vector(binder, "layer_output_scale", ".weight", 1);
@@ -248,15 +246,15 @@ static void bind_positions(struct infer_binder *binder, const struct infer_hpara
                            struct infer_weights *weights)
 {
     size_t n_pairs = hp->ropes[INFER_GLOBAL].n_pairs;
-    const float **divisors = weights->rope_divisors;
+    const float **freq_factors = weights->rope_freq_factors;
     if (hp->arch->positions == INFER_LEARNED_POSITIONS) {
         weights->n_positions = hp->n_context;
         weights->positions = lookup_table(binder, "position_embd", hp->d_model, hp->n_context);
     } else if (n_pairs > 0 && has(binder, "rope_freqs")) {
-        divisors[0] = divisors[1] = vector(binder, "rope_freqs", ".weight", n_pairs);
+        freq_factors[0] = freq_factors[1] = vector(binder, "rope_freqs", ".weight", n_pairs);
     } else if (n_pairs > 0) {
-        divisors[0] = optional_vector(binder, "rope_factors_short", ".weight", n_pairs);
-        divisors[1] = optional_vector(binder, "rope_factors_long", ".weight", n_pairs);
+        freq_factors[0] = optional_vector(binder, "rope_factors_short", ".weight", n_pairs);
+        freq_factors[1] = optional_vector(binder, "rope_factors_long", ".weight", n_pairs);
     }
 }
 
@@ -270,13 +268,13 @@ static void bind_model(struct infer_binder *binder, const struct infer_hparams *
     weights->output = linear(binder, is_tied ? "token_embd" : "output", hp->d_model, n_vocab);
     weights->embedding =
         is_tied ? weights->output.matrix : lookup_table(binder, "token_embd", hp->d_model, n_vocab);
-    weights->output_norm = gains(binder, "output_norm", hp->d_model);
+    weights->output_norm = norm_weights(binder, "output_norm", hp->d_model);
     bind_positions(binder, hp, weights);
     if (hp->d_layer_input > 0) {
         size_t d_inputs = hp->d_layer_input * hp->n_layers;
         weights->input_embedding = lookup_table(binder, "per_layer_token_embd", d_inputs, n_vocab);
         weights->input_projection = linear(binder, "per_layer_model_proj", hp->d_model, d_inputs);
-        weights->input_norm = gains(binder, "per_layer_proj_norm", hp->d_layer_input);
+        weights->input_norm = norm_weights(binder, "per_layer_proj_norm", hp->d_layer_input);
     }
     weights->layers = infer_binder_allocate(binder, hp->n_layers, sizeof *weights->layers);
     for (binder->layer = 0; binder->layer < hp->n_layers && binder->rc == 0; binder->layer++)

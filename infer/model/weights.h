@@ -10,52 +10,51 @@ struct infer_linear {
     const float *bias;
 };
 
-/* The weights of a norm. */
-struct infer_gains {
+struct infer_norm_weights {
     const float *weight;
     const float *bias;
 };
 
-struct infer_network {
+struct infer_ffn {
     struct infer_linear gate, up, down;
 };
 
 struct infer_attention_weights {
     struct infer_linear query, key, value;
-    struct infer_gains query_norm, key_norm;
+    struct infer_norm_weights query_norm, key_norm;
     const float *sinks; /* [n_heads] */
 };
 
 struct infer_delta_weights {
-    struct infer_linear channels, gate, decay, rate;
-    const float *taps;        /* [n_taps][n_channels], the oldest first */
-    const float *decay_scale; /* [n_heads], negative */
-    struct infer_gains norm;
+    struct infer_linear qkv, gate, alpha, beta;
+    const float *conv;        /* [d_conv][n_channels], the oldest first */
+    const float *decay_scale; /* [n_heads]: ssm_a, which is -exp(A_log) */
+    struct infer_norm_weights norm;
 };
 
 struct infer_expert_weights {
     struct infer_linear router;
-    struct infer_network *networks;  /* [n_experts] */
-    struct infer_linear shared_gate; /* of the layer's dense network */
-    /* Where experts are added to a dense network. */
+    struct infer_ffn *ffns;          /* [n_experts] */
+    struct infer_linear shared_gate; /* of the layer's dense FFN */
+    /* Where experts are added to a dense FFN. */
     const float *scales; /* [n_experts] */
-    struct infer_gains router_norm, norm, post_norm, dense_post_norm;
+    struct infer_norm_weights router_norm, norm, post_norm, dense_post_norm;
 };
 
 struct infer_layer_weights {
-    struct infer_gains norm;
+    struct infer_norm_weights norm;
     struct infer_attention_weights attention;
     struct infer_delta_weights delta;
     struct infer_linear output; /* of either */
-    struct infer_gains post_norm;
+    struct infer_norm_weights post_norm;
 
-    struct infer_gains ffn_norm;
-    struct infer_network network;
+    struct infer_norm_weights ffn_norm;
+    struct infer_ffn ffn;
     struct infer_expert_weights experts;
-    struct infer_gains ffn_post_norm;
+    struct infer_norm_weights ffn_post_norm;
 
     struct infer_linear input_gate, input_projection;
-    struct infer_gains input_norm;
+    struct infer_norm_weights input_norm;
     const float *scale; /* [1], of all that leaves the layer */
 };
 
@@ -63,12 +62,12 @@ struct infer_weights {
     size_t n_vocab;
     size_t n_positions; /* learned ones */
     struct infer_matrix *embedding, *positions;
-    struct infer_gains output_norm;
+    struct infer_norm_weights output_norm;
     struct infer_linear output;
-    const float *rope_divisors[2];        /* of global layers: in a short and in a long context */
+    const float *rope_freq_factors[2];    /* of global layers: in a short and in a long context */
     struct infer_matrix *input_embedding; /* a row holds the inputs of all layers */
     struct infer_linear input_projection;
-    struct infer_gains input_norm;
+    struct infer_norm_weights input_norm;
     struct infer_layer_weights *layers;
 
     struct infer_arena *arena;

@@ -26,18 +26,18 @@ static void run(struct infer_model *model)
 {
     const struct infer_model_facts *facts = infer_model_facts(model);
     const int32_t tokens[N_TOKENS] = {0, (int32_t)facts->n_vocab - 1, 0};
-    struct infer_sequence_state *past = infer_sequence_state_new(model);
+    struct infer_sequence_state *state = infer_sequence_state_new(model);
     float *logits = calloc(N_TOKENS * facts->n_vocab, sizeof *logits);
     for (size_t n_logits = 2; n_logits > 0; n_logits--) {
         struct gguf_error err;
-        struct infer_segment segment = {past, tokens, N_TOKENS, n_logits};
-        bool fits = infer_sequence_state_length(past) + N_TOKENS <= facts->max_positions;
+        struct infer_segment segment = {state, tokens, N_TOKENS, n_logits};
+        bool fits = infer_sequence_state_length(state) + N_TOKENS <= facts->max_positions;
         int rc = infer_model_step(model, compute, &segment, 1, logits, &err);
         assert((rc == 0) == fits);
-        infer_sequence_state_cut(past, N_TOKENS - 1);
+        infer_sequence_state_cut(state, N_TOKENS - 1);
     }
     free(logits);
-    infer_sequence_state_free(past);
+    infer_sequence_state_free(state);
 }
 
 static void load(struct gguf_snapshot *snapshot)

@@ -1,15 +1,15 @@
 /* Drives a model from standard input, and answers with floats: stepper MODEL THREADS ISA
  *
- * s N_SEGMENTS { PAST N_LOGITS N_TOKENS TOKEN... }   a step; answers with its logits
- * c PAST N_TOKENS                                  a cut; answers with the tokens kept
- * x PAST N_CONTEXT                                 sets the context */
+ * s N_SEGMENTS { STATE N_LOGITS N_TOKENS TOKEN... }   a step; answers with its logits
+ * c STATE N_TOKENS                                  a cut; answers with the tokens kept
+ * x STATE N_CONTEXT                                 sets the context */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "gguf/source/load.h"
 #include "infer/model/model.h"
 
-#define N_PASTS 4
+#define N_STATES 4
 #define MAX_TOKENS 4096
 
 static struct gguf_error err;
@@ -31,14 +31,14 @@ static size_t number(size_t limit)
 }
 
 static void step(struct infer_model *model, struct infer_compute *compute,
-                 struct infer_sequence_state **pasts)
+                 struct infer_sequence_state **states)
 {
-    static int32_t tokens[N_PASTS][MAX_TOKENS];
-    struct infer_segment segments[N_PASTS];
-    size_t n_segments = number(N_PASTS), n_floats = 0;
+    static int32_t tokens[N_STATES][MAX_TOKENS];
+    struct infer_segment segments[N_STATES];
+    size_t n_segments = number(N_STATES), n_floats = 0;
     for (size_t i = 0; i < n_segments; i++) {
         segments[i] =
-            (struct infer_segment){.past = pasts[number(N_PASTS - 1)], .tokens = tokens[i]};
+            (struct infer_segment){.state = states[number(N_STATES - 1)], .tokens = tokens[i]};
         segments[i].n_logits = number(MAX_TOKENS);
         segments[i].n_tokens = number(MAX_TOKENS);
         for (size_t j = 0; j < segments[i].n_tokens; j++)
@@ -56,32 +56,32 @@ int main(int argc, char **argv)
     struct gguf_snapshot *snapshot;
     struct infer_compute *compute;
     struct infer_model *model;
-    struct infer_sequence_state *pasts[N_PASTS];
+    struct infer_sequence_state *states[N_STATES];
     if (argc != 4)
         return 2;
     require(gguf_load(argv[1], NULL, &snapshot, &err));
     require(infer_compute_new(strtoul(argv[2], NULL, 10), argv[3], &compute, &err));
     require(infer_model_load(compute, snapshot, &model, &err));
-    for (size_t i = 0; i < N_PASTS; i++)
-        pasts[i] = infer_sequence_state_new(model);
+    for (size_t i = 0; i < N_STATES; i++)
+        states[i] = infer_sequence_state_new(model);
     float n_vocab = (float)infer_model_facts(model)->n_vocab;
     fwrite(&n_vocab, sizeof n_vocab, 1, stdout);
 
     for (char command; fflush(stdout) == 0 && scanf(" %c", &command) == 1;) {
         if (command == 's') {
-            step(model, compute, pasts);
+            step(model, compute, states);
             continue;
         }
-        struct infer_sequence_state *past = pasts[number(N_PASTS - 1)];
+        struct infer_sequence_state *state = states[number(N_STATES - 1)];
         if (command == 'x') {
-            infer_sequence_state_set_context(past, number(UINT32_MAX));
+            infer_sequence_state_set_context(state, number(UINT32_MAX));
         } else {
-            float n_kept = (float)infer_sequence_state_cut(past, number(UINT32_MAX));
+            float n_kept = (float)infer_sequence_state_cut(state, number(UINT32_MAX));
             fwrite(&n_kept, sizeof n_kept, 1, stdout);
         }
     }
-    for (size_t i = 0; i < N_PASTS; i++)
-        infer_sequence_state_free(pasts[i]);
+    for (size_t i = 0; i < N_STATES; i++)
+        infer_sequence_state_free(states[i]);
     infer_model_free(model);
     infer_compute_free(compute);
     gguf_snapshot_unref(snapshot);
