@@ -1,8 +1,8 @@
 /* Cutting attention into tasks.
  *
  * A bundle is the queries that share one pass over one KV head: all its query heads, for a few
- * tokens. Each segment of 256 positions gets a softmax of its own, and they are merged in order.
- * So a long cache can be spread over threads by segment when bundles are few, as when decoding,
+ * tokens. Each split of 256 positions gets a softmax of its own, and they are merged in order.
+ * So a long cache can be spread over threads by split when bundles are few, as when decoding,
  * and the bits are the same as when one task goes through them all. */
 #include "infer/compute/attention.h"
 
@@ -11,9 +11,9 @@
 #include "infer/compute/blocks.h"
 #include "infer/compute/state.h"
 
-#define SEGMENT 256
+#define SPLIT 256
 #define BUNDLE_ROWS 48
-#define BUNDLES_PER_THREAD 4 /* with fewer, spread the segments */
+#define BUNDLES_PER_THREAD 4 /* with fewer, spread the splits */
 #define MAX_SPREAD_FLOATS (2 << 20)
 
 struct bundle {
@@ -22,16 +22,16 @@ struct bundle {
     size_t token; /* the first, as a row of the batch */
     size_t position;
     size_t n_tokens;
-    size_t first_segment;
-    size_t n_segments;
+    size_t first_split;
+    size_t n_splits;
     size_t first_task; /* when spread */
 };
 
 struct job {
     struct infer_compute *compute;
     const struct infer_attention *attention;
-    const struct infer_sequence *sequences;
-    size_t n_sequences;
+    const struct infer_kv_segment *segments;
+    size_t n_segments;
     const struct infer_kv *kv; /* any of them, for the shape */
     size_t group;              /* query heads to a KV head */
     struct bundle *bundles;
@@ -44,8 +44,8 @@ struct job {
 /* The running softmax of a bundle's rows; see struct infer_queries. */
 struct softmax {
     float *sums;
-    float *masses;
-    float *peaks;
+    float *exp_sums;
+    float *max_scores;
 };
 
 static size_t softmax_floats(const struct job *job)
@@ -56,8 +56,8 @@ static size_t softmax_floats(const struct job *job)
 static struct softmax softmax_at(const struct job *job, float *floats, size_t index)
 {
     float *sums = floats + index * softmax_floats(job);
-    float *masses = sums + job->max_rows * job->kv->d_padded;
-    return (struct softmax){sums, masses, masses + job->max_rows * INFER_MAX_LANES};
+    float *exp_sums = sums + job->max_rows * job->kv->d_padded;
+    return (struct softmax){sums, exp_sums, exp_sums + job->max_rows * INFER_MAX_LANES};
 }
 
 static void store_tokens(const struct job *job, const struct bundle *bundle)
@@ -75,10 +75,10 @@ static void store_task(void *context, size_t index, size_t thread)
 {
     (void)thread;
     const struct job *job = context;
-    for (size_t i = 0, token = 0; i < job->n_sequences; token += job->sequences[i++].n_tokens) {
-        const struct infer_sequence *sequence = &job->sequences[i];
-        store_tokens(job, &(struct bundle){sequence->kv, index, token, sequence->position,
-                                           .n_tokens = sequence->n_tokens});
+    for (size_t i = 0, token = 0; i < job->n_segments; token += job->segments[i++].n_tokens) {
+        const struct infer_kv_segment *segment = &job->segments[i];
+        store_tokens(job, &(struct bundle){segment->kv, index, token, segment->position,
+                                           .n_tokens = segment->n_tokens});
     }
 }
 
@@ -100,7 +100,7 @@ static bool gather_queries(const struct job *job, const struct bundle *bundle, s
         memcpy(values + t * token_floats, queries + bundle->head * token_floats,
                token_floats * sizeof *values);
         for (size_t i = 0; i < job->group; i++, row++) {
-            bounds[row] = infer_kv_horizon(bundle->kv, bundle->position + t);
+            bounds[row] = infer_kv_window_start(bundle->kv, bundle->position + t);
             bounds[n_rows + row] = bundle->position + t + 1;
         }
     }
@@ -117,16 +117,16 @@ static bool gather_queries(const struct job *job, const struct bundle *bundle, s
     return true;
 }
 
-static void attend_segment(const struct job *job, const struct bundle *bundle,
-                           struct infer_queries queries, size_t index, struct softmax out)
+static void attend_split(const struct job *job, const struct bundle *bundle,
+                         struct infer_queries queries, size_t index, struct softmax out)
 {
     queries.sums = memset(out.sums, 0, queries.n_rows * queries.d_value * sizeof(float));
-    queries.masses = memset(out.masses, 0, queries.n_rows * INFER_MAX_LANES * sizeof(float));
-    queries.peaks = out.peaks;
+    queries.exp_sums = memset(out.exp_sums, 0, queries.n_rows * INFER_MAX_LANES * sizeof(float));
+    queries.max_scores = out.max_scores;
     for (size_t row = 0; row < queries.n_rows; row++)
-        out.peaks[row] = -FLT_MAX;
-    size_t start = (bundle->first_segment + index) * SEGMENT;
-    size_t end = GGUF_MIN(start + SEGMENT, bundle->position + bundle->n_tokens);
+        out.max_scores[row] = -FLT_MAX;
+    size_t start = (bundle->first_split + index) * SPLIT;
+    size_t end = GGUF_MIN(start + SPLIT, bundle->position + bundle->n_tokens);
     start = GGUF_MAX(start, queries.first[0] - queries.first[0] % INFER_KV_BLOCK);
     for (size_t at = start; at < end; at += INFER_KV_BLOCK) {
         size_t next = GGUF_MIN(at + INFER_KV_BLOCK, bundle->position + bundle->n_tokens - 1);
@@ -140,17 +140,19 @@ static void merge(const struct job *job, size_t n_rows, struct softmax total, st
     const struct infer_kernels *kernels = job->compute->kernels;
     size_t d_value = job->kv->d_padded;
     for (size_t row = 0; row < n_rows; row++) {
-        float *sums = total.sums + row * d_value, *masses = total.masses + row * INFER_MAX_LANES;
-        float rise = part.peaks[row] - total.peaks[row];
+        float *sums = total.sums + row * d_value,
+              *exp_sums = total.exp_sums + row * INFER_MAX_LANES;
+        float rise = part.max_scores[row] - total.max_scores[row];
         float factor = kernels->exp(rise > 0 ? -rise : rise);
         if (rise > 0) {
             kernels->scale(sums, factor, d_value);
-            kernels->scale(masses, factor, INFER_MAX_LANES);
-            total.peaks[row] = part.peaks[row];
+            kernels->scale(exp_sums, factor, INFER_MAX_LANES);
+            total.max_scores[row] = part.max_scores[row];
             factor = 1;
         }
         kernels->add_scaled(sums, part.sums + row * d_value, factor, d_value);
-        kernels->add_scaled(masses, part.masses + row * INFER_MAX_LANES, factor, INFER_MAX_LANES);
+        kernels->add_scaled(exp_sums, part.exp_sums + row * INFER_MAX_LANES, factor,
+                            INFER_MAX_LANES);
     }
 }
 
@@ -162,28 +164,30 @@ static void write_output(const struct job *job, const struct bundle *bundle, str
     for (size_t t = 0, row = 0; t < bundle->n_tokens; t++) {
         float *out = attention->out + (bundle->token + t) * attention->out_stride;
         for (size_t i = 0, head = bundle->head * job->group; i < job->group; i++, head++, row++) {
-            const float *masses = total.masses + row * INFER_MAX_LANES;
-            float mass = 0, *sums = total.sums + row * job->kv->d_padded;
+            const float *exp_sums = total.exp_sums + row * INFER_MAX_LANES;
+            float exp_sum = 0, *sums = total.sums + row * job->kv->d_padded;
             for (size_t lane = 0; lane < INFER_MAX_LANES; lane += 4)
-                mass += (masses[lane] + masses[lane + 1]) + (masses[lane + 2] + masses[lane + 3]);
+                exp_sum += (exp_sums[lane] + exp_sums[lane + 1]) +
+                           (exp_sums[lane + 2] + exp_sums[lane + 3]);
             if (attention->sinks)
-                mass += kernels->exp(GGUF_MIN(attention->sinks[head] - total.peaks[row], 60));
-            kernels->scale(sums, 1 / mass, d_value);
+                exp_sum +=
+                    kernels->exp(GGUF_MIN(attention->sinks[head] - total.max_scores[row], 60));
+            kernels->scale(sums, 1 / exp_sum, d_value);
             memcpy(out + head * d_value, sums, d_value * sizeof *out);
         }
     }
 }
 
-static void segment_task(void *context, size_t index, size_t thread)
+static void split_task(void *context, size_t index, size_t thread)
 {
     const struct job *job = context;
     const struct bundle *bundle = job->bundles;
-    while (index >= bundle->first_task + bundle->n_segments)
+    while (index >= bundle->first_task + bundle->n_splits)
         bundle++;
     struct infer_queries queries;
     if (gather_queries(job, bundle, thread, &queries))
-        attend_segment(job, bundle, queries, index - bundle->first_task,
-                       softmax_at(job, job->spread, index));
+        attend_split(job, bundle, queries, index - bundle->first_task,
+                     softmax_at(job, job->spread, index));
 }
 
 static void merge_task(void *context, size_t index, size_t thread)
@@ -192,7 +196,7 @@ static void merge_task(void *context, size_t index, size_t thread)
     const struct job *job = context;
     const struct bundle *bundle = &job->bundles[index];
     struct softmax total = softmax_at(job, job->spread, bundle->first_task);
-    for (size_t i = 1; i < bundle->n_segments; i++)
+    for (size_t i = 1; i < bundle->n_splits; i++)
         merge(job, bundle->n_tokens * job->group, total,
               softmax_at(job, job->spread, bundle->first_task + i));
     write_output(job, bundle, total);
@@ -210,45 +214,45 @@ static void bundle_task(void *context, size_t index, size_t thread)
     if (job->bundles_store)
         store_tokens(job, bundle);
     struct softmax total = softmax_at(job, floats, 0), part = softmax_at(job, floats, 1);
-    attend_segment(job, bundle, queries, 0, total);
-    for (size_t i = 1; i < bundle->n_segments; i++) {
-        attend_segment(job, bundle, queries, i, part);
+    attend_split(job, bundle, queries, 0, total);
+    for (size_t i = 1; i < bundle->n_splits; i++) {
+        attend_split(job, bundle, queries, i, part);
         merge(job, queries.n_rows, total, part);
     }
     write_output(job, bundle, total);
 }
 
-/* Add the bundles of a sequence that starts at row `token`, and count their segments. */
-static void add_bundles(struct job *job, const struct infer_sequence *sequence, size_t token,
-                        size_t *n_segments)
+/* Add the bundles of a segment that starts at row `token`, and count their splits. */
+static void add_bundles(struct job *job, const struct infer_kv_segment *segment, size_t token,
+                        size_t *n_splits)
 {
     size_t step = infer_count_parts(BUNDLE_ROWS, job->group);
-    job->bundles_store &= sequence->n_silent == 0 && sequence->n_tokens <= step;
+    job->bundles_store &= segment->n_silent == 0 && segment->n_tokens <= step;
     for (size_t head = 0; head < job->kv->shape.n_heads; head++) {
-        for (size_t t = sequence->n_silent; t < sequence->n_tokens; t += step) {
+        for (size_t t = segment->n_silent; t < segment->n_tokens; t += step) {
             struct bundle bundle = {
-                .kv = sequence->kv,
+                .kv = segment->kv,
                 .head = head,
                 .token = token + t,
-                .position = sequence->position + t,
-                .n_tokens = GGUF_MIN(step, sequence->n_tokens - t),
-                .first_segment = infer_kv_horizon(sequence->kv, sequence->position + t) / SEGMENT,
-                .first_task = *n_segments,
+                .position = segment->position + t,
+                .n_tokens = GGUF_MIN(step, segment->n_tokens - t),
+                .first_split = infer_kv_window_start(segment->kv, segment->position + t) / SPLIT,
+                .first_task = *n_splits,
             };
-            bundle.n_segments = infer_count_parts(bundle.position + bundle.n_tokens, SEGMENT) -
-                                bundle.first_segment;
-            *n_segments += bundle.n_segments;
+            bundle.n_splits =
+                infer_count_parts(bundle.position + bundle.n_tokens, SPLIT) - bundle.first_split;
+            *n_splits += bundle.n_splits;
             job->max_rows = GGUF_MAX(job->max_rows, bundle.n_tokens * job->group);
             job->bundles[job->n_bundles++] = bundle;
         }
     }
 }
 
-static void run_bundles(struct job *job, size_t n_segments)
+static void run_bundles(struct job *job, size_t n_splits)
 {
     struct infer_compute *compute = job->compute;
-    size_t n_floats = n_segments * softmax_floats(job);
-    bool spreads = n_segments > job->n_bundles && n_floats <= MAX_SPREAD_FLOATS &&
+    size_t n_floats = n_splits * softmax_floats(job);
+    bool spreads = n_splits > job->n_bundles && n_floats <= MAX_SPREAD_FLOATS &&
                    job->n_bundles < BUNDLES_PER_THREAD * compute->n_threads;
     job->bundles_store &= !spreads;
     if (job->attention->keys && !job->bundles_store)
@@ -259,25 +263,25 @@ static void run_bundles(struct job *job, size_t n_segments)
     }
     job->spread = infer_scratch(compute, 0, INFER_SCRATCH_VALUES, n_floats * sizeof(float));
     if (job->spread)
-        infer_parallel(compute, n_segments, segment_task, job);
+        infer_parallel(compute, n_splits, split_task, job);
     if (!infer_compute_is_halted(compute))
         infer_parallel(compute, job->n_bundles, merge_task, job);
 }
 
 void infer_attend(struct infer_compute *compute, const struct infer_attention *attention,
-                  const struct infer_sequence *sequences, size_t n_sequences)
+                  const struct infer_kv_segment *segments, size_t n_segments)
 {
-    if (n_sequences == 0 || infer_compute_is_halted(compute))
+    if (n_segments == 0 || infer_compute_is_halted(compute))
         return;
-    size_t n_heads = sequences[0].kv->shape.n_heads, n_tokens = 0, n_segments = 0;
+    size_t n_heads = segments[0].kv->shape.n_heads, n_tokens = 0, n_splits = 0;
     struct job job = {compute,
                       attention,
-                      sequences,
-                      n_sequences,
-                      sequences[0].kv,
+                      segments,
+                      n_segments,
+                      segments[0].kv,
                       .group = attention->n_heads / n_heads,
                       .bundles_store = attention->keys != NULL};
-    for (const struct infer_sequence *s = sequences; s < sequences + n_sequences; s++) {
+    for (const struct infer_kv_segment *s = segments; s < segments + n_segments; s++) {
         if (attention->keys && !infer_kv_reserve(s->kv, s->position, s->position + s->n_tokens))
             infer_compute_fail_memory(compute);
         n_tokens += s->n_tokens;
@@ -286,7 +290,7 @@ void infer_attend(struct infer_compute *compute, const struct infer_attention *a
         infer_scratch(compute, 0, INFER_SCRATCH_PLAN, n_tokens * n_heads * sizeof *job.bundles);
     if (!job.bundles || infer_compute_is_halted(compute))
         return;
-    for (size_t i = 0, token = 0; i < n_sequences; token += sequences[i++].n_tokens)
-        add_bundles(&job, &sequences[i], token, &n_segments);
-    run_bundles(&job, n_segments);
+    for (size_t i = 0, token = 0; i < n_segments; token += segments[i++].n_tokens)
+        add_bundles(&job, &segments[i], token, &n_splits);
+    run_bundles(&job, n_splits);
 }

@@ -8,7 +8,7 @@
 
 /* Consecutive tokens of one sequence. They take the batch's rows in order. Their caches are all
  * different and of one shape, and hold the positions before theirs (see infer_kv_can_resume). */
-struct infer_sequence {
+struct infer_kv_segment {
     struct infer_kv *kv;
     size_t position; /* of the first token */
     size_t n_tokens;
@@ -36,6 +36,6 @@ struct infer_attention {
 };
 
 void infer_attend(struct infer_compute *compute, const struct infer_attention *attention,
-                  const struct infer_sequence *sequences, size_t n_sequences);
+                  const struct infer_kv_segment *segments, size_t n_segments);
 
 #endif

@@ -17,7 +17,7 @@ struct infer_kv {
 };
 
 /* The first position that `position` sees. */
-static inline size_t infer_kv_horizon(const struct infer_kv *kv, size_t position)
+static inline size_t infer_kv_window_start(const struct infer_kv *kv, size_t position)
 {
     size_t window = kv->shape.window;
     return window > 0 && position >= window ? position + 1 - window : 0;

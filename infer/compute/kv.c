@@ -27,7 +27,7 @@ void infer_kv_free(struct infer_kv *kv)
 
 bool infer_kv_can_resume(const struct infer_kv *kv, size_t position)
 {
-    return position == 0 || infer_kv_horizon(kv, position) / INFER_KV_BLOCK >= kv->first_block;
+    return position == 0 || infer_kv_window_start(kv, position) / INFER_KV_BLOCK >= kv->first_block;
 }
 
 static size_t head_values_of(const struct infer_kv *kv)
@@ -63,7 +63,7 @@ struct infer_kv *infer_kv_copy(const struct infer_kv *kv, size_t position)
     struct infer_kv *copy = infer_kv_new(&kv->shape);
     if (!copy)
         return NULL;
-    copy->first_block = infer_kv_horizon(kv, position) / INFER_KV_BLOCK;
+    copy->first_block = infer_kv_window_start(kv, position) / INFER_KV_BLOCK;
     for (size_t at = copy->first_block * INFER_KV_BLOCK; at < position; at += INFER_KV_BLOCK) {
         if (!add_block(copy)) {
             infer_kv_free(copy);
@@ -79,7 +79,7 @@ bool infer_kv_reserve(struct infer_kv *kv, size_t first, size_t end)
     assert(infer_kv_can_resume(kv, first));
     if (first == 0)
         kv->first_block = 0;
-    size_t oldest_needed = infer_kv_horizon(kv, first) / INFER_KV_BLOCK;
+    size_t oldest_needed = infer_kv_window_start(kv, first) / INFER_KV_BLOCK;
     while ((kv->first_block + kv->n_blocks) * INFER_KV_BLOCK < end) {
         if (kv->n_blocks > 0 && kv->first_block < oldest_needed) {
             uint16_t *oldest = kv->blocks[0];
@@ -105,8 +105,8 @@ void infer_kv_store(const struct infer_kv *kv, const struct infer_kernels *kerne
 {
     uint16_t *block = infer_kv_block(kv, head, position), halves[INFER_MAX_HEAD_SIZE];
     size_t slot = position % INFER_KV_BLOCK, d_key = kv->shape.d_key;
-    kernels->narrow(key, halves, d_key);
+    kernels->to_f16(key, halves, d_key);
     for (size_t i = 0; i < d_key; i++)
         block[i * INFER_KV_BLOCK + slot] = halves[i];
-    kernels->narrow(value, block + d_key * INFER_KV_BLOCK + slot * kv->d_padded, kv->shape.d_value);
+    kernels->to_f16(value, block + d_key * INFER_KV_BLOCK + slot * kv->d_padded, kv->shape.d_value);
 }

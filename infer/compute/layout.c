@@ -2,7 +2,7 @@
 #include "infer/compute/layout.h"
 
 /* As in simd/vec.h: under sanitizers the unrolled code would take long to compile. */
-#if defined(INFER_UNHURRIED)
+#if defined(INFER_NO_UNROLL)
 #define ALWAYS_INLINE static inline
 #define UNROLL
 #else
@@ -32,7 +32,7 @@ struct plane {
 
 /* A packed block is its runs, and then for each group the words that infer_code_bits describes. */
 struct infer_layout {
-    enum infer_grain grain;
+    enum infer_q8_format format;
     struct run runs[2];
     struct plane planes[2]; /* the low bits first; none if the file's own words will do */
 };
@@ -41,19 +41,19 @@ static const struct infer_layout layouts[GGUF_N_TYPE_IDS] = {
     [GGUF_F32] = {.runs = {{0, 4, 4}}},
     [GGUF_F16] = {.runs = {{0, 2, 2}}},
     [GGUF_BF16] = {.runs = {{0, 2, 2}}},
-    [GGUF_Q4_0] = {INFER_FINE, .runs = {{0, 2, 2}, {2, 16, 4}}},
-    [GGUF_Q4_1] = {INFER_FINE, .runs = {{0, 4, 2}, {4, 16, 4}}},
-    [GGUF_MXFP4] = {INFER_FINE, .runs = {{0, 1, 1}, {1, 16, 4}}},
-    [GGUF_Q5_0] = {INFER_FINE, {{0, 2, 2}}, {{6, 4, NIBBLES}, {2, 1, BIT_EACH}}},
-    [GGUF_Q5_1] = {INFER_FINE, {{0, 4, 2}}, {{8, 4, NIBBLES}, {4, 1, BIT_EACH}}},
-    [GGUF_Q8_0] = {INFER_WIDE, .runs = {{0, 2, 2}, {2, 32, 4}}},
-    [GGUF_IQ4_NL] = {INFER_WIDE, .runs = {{0, 2, 2}, {2, 16, 4}}},
-    [GGUF_IQ4_XS] = {INFER_WIDE, .runs = {{0, 4, 2}, {4, 132, 4}}},
-    [GGUF_Q2_K] = {INFER_COARSE, {{80, 4, 2}, {0, 16, 4}}, {{16, 2, SHARED}}},
-    [GGUF_Q3_K] = {INFER_COARSE, {{108, 2, 2}, {96, 12, 4}}, {{32, 2, SHARED}, {0, 1, SHARED}}},
-    [GGUF_Q4_K] = {INFER_COARSE, {{0, 4, 2}, {4, 12, 4}}, {{16, 4, SHARED}}},
-    [GGUF_Q5_K] = {INFER_COARSE, {{0, 4, 2}, {4, 12, 4}}, {{48, 4, SHARED}, {16, 1, SHARED}}},
-    [GGUF_Q6_K] = {INFER_COARSE, {{208, 2, 2}, {192, 16, 4}}, {{0, 4, CROSSED}, {128, 2, SHARED}}},
+    [GGUF_Q4_0] = {INFER_Q8_32, .runs = {{0, 2, 2}, {2, 16, 4}}},
+    [GGUF_Q4_1] = {INFER_Q8_32, .runs = {{0, 4, 2}, {4, 16, 4}}},
+    [GGUF_MXFP4] = {INFER_Q8_32, .runs = {{0, 1, 1}, {1, 16, 4}}},
+    [GGUF_Q5_0] = {INFER_Q8_32, {{0, 2, 2}}, {{6, 4, NIBBLES}, {2, 1, BIT_EACH}}},
+    [GGUF_Q5_1] = {INFER_Q8_32, {{0, 4, 2}}, {{8, 4, NIBBLES}, {4, 1, BIT_EACH}}},
+    [GGUF_Q8_0] = {INFER_Q8_32_BOUNDED, .runs = {{0, 2, 2}, {2, 32, 4}}},
+    [GGUF_IQ4_NL] = {INFER_Q8_32_BOUNDED, .runs = {{0, 2, 2}, {2, 16, 4}}},
+    [GGUF_IQ4_XS] = {INFER_Q8_32_BOUNDED, .runs = {{0, 4, 2}, {4, 132, 4}}},
+    [GGUF_Q2_K] = {INFER_Q8_256, {{80, 4, 2}, {0, 16, 4}}, {{16, 2, SHARED}}},
+    [GGUF_Q3_K] = {INFER_Q8_256, {{108, 2, 2}, {96, 12, 4}}, {{32, 2, SHARED}, {0, 1, SHARED}}},
+    [GGUF_Q4_K] = {INFER_Q8_256, {{0, 4, 2}, {4, 12, 4}}, {{16, 4, SHARED}}},
+    [GGUF_Q5_K] = {INFER_Q8_256, {{0, 4, 2}, {4, 12, 4}}, {{48, 4, SHARED}, {16, 1, SHARED}}},
+    [GGUF_Q6_K] = {INFER_Q8_256, {{208, 2, 2}, {192, 16, 4}}, {{0, 4, CROSSED}, {128, 2, SHARED}}},
 };
 
 const struct infer_layout *infer_layout_find(uint32_t type_id)
@@ -62,9 +62,9 @@ const struct infer_layout *infer_layout_find(uint32_t type_id)
     return exists ? &layouts[type_id] : NULL;
 }
 
-enum infer_grain infer_layout_grain(const struct infer_layout *layout)
+enum infer_q8_format infer_layout_q8_format(const struct infer_layout *layout)
 {
-    return layout->grain;
+    return layout->format;
 }
 
 ALWAYS_INLINE unsigned code_bits_of(const struct infer_layout *layout)
@@ -75,7 +75,7 @@ ALWAYS_INLINE unsigned code_bits_of(const struct infer_layout *layout)
 /* Those that have planes. */
 ALWAYS_INLINE unsigned n_groups_of(const struct infer_layout *layout)
 {
-    return !code_bits_of(layout) ? 0 : layout->grain == INFER_COARSE ? INFER_SPAN_GROUPS : 1;
+    return !code_bits_of(layout) ? 0 : layout->format == INFER_Q8_256 ? INFER_SPAN_GROUPS : 1;
 }
 
 ALWAYS_INLINE size_t block_bytes_of(const struct infer_layout *layout)

@@ -152,7 +152,7 @@ static void pack_task(void *context, size_t index, size_t thread)
                    matrix->panels + first * panel_bytes, gap_of(matrix));
 }
 
-void infer_matrix_settle(struct infer_compute *compute, struct infer_matrix *matrix)
+void infer_matrix_pack(struct infer_compute *compute, struct infer_matrix *matrix)
 {
     if (!matrix->panels || !matrix->source.snapshot)
         return;
@@ -208,7 +208,7 @@ int infer_matrix_new(struct infer_compute *compute, struct infer_arena *arena,
         !(matrix->panels = allocate(arena, INFER_TILE_PANELS * gap_of(matrix))))
         return gguf_fail_memory(err);
     if (source->residence == INFER_PACKED)
-        infer_matrix_settle(compute, matrix);
+        infer_matrix_pack(compute, matrix);
     *out = matrix;
     return infer_compute_check(compute, err);
 }

@@ -15,7 +15,7 @@ struct infer_input {
     const float *values; /* [n_tokens][stride], each as wide as the matrices; never changed */
     size_t stride;
     size_t n_tokens;
-    const uint32_t *picks;         /* [n_tokens]: token t is row picks[t] of `values` */
+    const uint32_t *row_ids;       /* [n_tokens]: token t is row row_ids[t] of `values` */
     const struct infer_norm *norm; /* applied to each token first */
 };
 
@@ -32,11 +32,12 @@ struct infer_product {
     /* For the output head, where rounding costs most. Weights of 8 bits, which leave time for it
      * while they stream by, are also multiplied by what rounding the activations has left over.
      * The first product decides for all. */
-    bool is_sensitive;
+    bool corrects_rounding;
 
     float *out; /* [n_tokens][stride]; overlaps neither the input nor another product's values */
     size_t stride;
-    const uint32_t *picks; /* [n_tokens], all different: token t goes to row picks[t] of `out` */
+    const uint32_t
+        *row_ids; /* [n_tokens], all different: token t goes to row row_ids[t] of `out` */
     /* If either is set, out += result * add_scale * add_weights[t] rather than out = result:
      * add_scale = 1 is a residual add, and add_weights are an expert's. */
     float add_scale;

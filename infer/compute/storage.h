@@ -20,7 +20,7 @@ struct infer_matrix {
 };
 
 /* Pack a lazy matrix, if that is still to do. Not from within a task. */
-void infer_matrix_settle(struct infer_compute *compute, struct infer_matrix *matrix);
+void infer_matrix_pack(struct infer_compute *compute, struct infer_matrix *matrix);
 
 /* The first panel of a tile, with the bytes from there to the next in *gap; NULL on failure.
  * Those of a streamed matrix last until this thread's next call. */

@@ -22,61 +22,60 @@ static void decode_row(const struct infer_matrix *matrix, const uint8_t *tile, s
                      n_columns / type->block_elems);
 }
 
-static bool sum_by_rows(const struct infer_product_task *piece, const struct infer_matrix *matrix,
+static bool sum_by_rows(const struct infer_product_task *task, const struct infer_matrix *matrix,
                         const uint8_t *tile, size_t gap, float *sums)
 {
-    float *weights = infer_scratch(piece->compute, piece->thread, INFER_SCRATCH_FLOATS,
+    float *weights = infer_scratch(task->compute, task->thread, INFER_SCRATCH_FLOATS,
                                    matrix->width * sizeof *weights);
     for (size_t row = 0; weights && row < INFER_TILE_ROWS; row++) {
         decode_row(matrix, tile, gap, row, 0, matrix->width, weights);
-        for (size_t t = 0; t < piece->n_tokens; t++)
-            sums[t * INFER_TILE_ROWS + row] = piece->compute->kernels->dot(
-                weights, piece->values + t * piece->value_stride, matrix->width);
+        for (size_t t = 0; t < task->n_tokens; t++)
+            sums[t * INFER_TILE_ROWS + row] = task->compute->kernels->dot(
+                weights, task->values + t * task->value_stride, matrix->width);
     }
     return weights != NULL;
 }
 
-/* Decode some columns of the piece's rows: packed floats as out[column][row], other types as
+/* Decode some columns of the task's rows: packed floats as out[column][row], other types as
  * out[row][column]. */
-static bool decode_columns(const struct infer_product_task *piece,
-                           const struct infer_matrix *matrix, size_t first, size_t n_columns,
-                           float *out)
+static bool decode_columns(const struct infer_product_task *task, const struct infer_matrix *matrix,
+                           size_t first, size_t n_columns, float *out)
 {
-    size_t n_rows = piece->n_tiles * INFER_TILE_ROWS, gap;
+    size_t n_rows = task->n_tiles * INFER_TILE_ROWS, gap;
     for (size_t row = 0; row < n_rows; row += INFER_TILE_ROWS) {
-        const uint8_t *tile = infer_matrix_tile(piece->compute, piece->thread, matrix,
-                                                piece->first_tile + row / INFER_TILE_ROWS, &gap);
+        const uint8_t *tile = infer_matrix_tile(task->compute, task->thread, matrix,
+                                                task->first_tile + row / INFER_TILE_ROWS, &gap);
         if (!tile)
             return false;
         if (matrix->layout)
-            piece->compute->kernels->expand[matrix->type_id](tile + first * INFER_PANEL_ROWS *
-                                                                        matrix->type->block_bytes,
-                                                             gap, n_columns, out + row, n_rows);
+            task->compute->kernels->expand[matrix->type_id](tile + first * INFER_PANEL_ROWS *
+                                                                       matrix->type->block_bytes,
+                                                            gap, n_columns, out + row, n_rows);
         for (size_t i = 0; !matrix->layout && i < INFER_TILE_ROWS; i++)
             decode_row(matrix, tile, gap, i, first, n_columns, out + (row + i) * n_columns);
     }
     return true;
 }
 
-static bool sum_by_blas(const struct infer_product_task *piece, const struct infer_matrix *matrix,
+static bool sum_by_blas(const struct infer_product_task *task, const struct infer_matrix *matrix,
                         float *sums)
 {
-    size_t n_rows = piece->n_tiles * INFER_TILE_ROWS;
+    size_t n_rows = task->n_tiles * INFER_TILE_ROWS;
     /* Each step would read a streamed matrix anew. */
     size_t step =
         matrix->panels && matrix->width >= 2 * BLAS_COLUMNS ? BLAS_COLUMNS : matrix->width;
-    float *weights = infer_scratch(piece->compute, piece->thread, INFER_SCRATCH_FLOATS,
+    float *weights = infer_scratch(task->compute, task->thread, INFER_SCRATCH_FLOATS,
                                    n_rows * step * sizeof *weights);
     for (size_t first = 0; first < matrix->width; first += step) {
         size_t n_columns = GGUF_MIN(step, matrix->width - first);
-        if (!weights || !decode_columns(piece, matrix, first, n_columns, weights))
+        if (!weights || !decode_columns(task, matrix, first, n_columns, weights))
             return false;
         infer_blas_multiply(&(struct infer_blas_product){
-            .n_tokens = piece->n_tokens,
+            .n_tokens = task->n_tokens,
             .n_rows = n_rows,
             .n_columns = n_columns,
-            .values = piece->values + first,
-            .value_stride = piece->value_stride,
+            .values = task->values + first,
+            .value_stride = task->value_stride,
             .weights = weights,
             .is_by_columns = matrix->layout != NULL,
             .sums = sums,
@@ -86,25 +85,25 @@ static bool sum_by_blas(const struct infer_product_task *piece, const struct inf
     return true;
 }
 
-bool infer_product_task_sum(const struct infer_product_task *piece,
+bool infer_product_task_sum(const struct infer_product_task *task,
                             const struct infer_matrix *matrix, float *sums)
 {
-    if (piece->uses_blas)
-        return sum_by_blas(piece, matrix, sums);
+    if (task->uses_blas)
+        return sum_by_blas(task, matrix, sums);
     struct infer_tile tile = {
         .width = matrix->width,
-        .n_tokens = piece->n_tokens,
-        .spans = piece->spans,
-        .values = piece->values,
-        .value_stride = piece->value_stride,
+        .n_tokens = task->n_tokens,
+        .spans = task->spans,
+        .values = task->values,
+        .value_stride = task->value_stride,
         .sums = sums,
     };
-    tile.weights = infer_matrix_tile(piece->compute, piece->thread, matrix, piece->first_tile,
-                                     &tile.panel_gap);
+    tile.weights =
+        infer_matrix_tile(task->compute, task->thread, matrix, task->first_tile, &tile.panel_gap);
     if (!tile.weights)
         return false;
     if (!matrix->layout)
-        return sum_by_rows(piece, matrix, tile.weights, tile.panel_gap, sums);
-    piece->compute->kernels->tiles[matrix->type_id](&tile);
+        return sum_by_rows(task, matrix, tile.weights, tile.panel_gap, sums);
+    task->compute->kernels->tiles[matrix->type_id](&tile);
     return true;
 }

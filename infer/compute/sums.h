@@ -21,7 +21,7 @@ struct infer_product_task {
 bool infer_matrix_takes_spans(const struct infer_matrix *matrix);
 
 /* Fill sums[n_tokens][32 * n_tiles]. False on failure. */
-bool infer_product_task_sum(const struct infer_product_task *piece,
+bool infer_product_task_sum(const struct infer_product_task *task,
                             const struct infer_matrix *matrix, float *sums);
 
 #endif

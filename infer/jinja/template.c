@@ -45,7 +45,7 @@ struct request {
     const struct jinja_node *statements;
     const json_t *trusted, *quoted;
     struct infer_rendering *rendering;
-    struct gguf_buf spans;
+    struct gguf_buf ranges;
 };
 
 static void define_all(struct jinja_run *run, struct jinja_scope *scope, const json_t *variables,
@@ -63,14 +63,14 @@ static void put_output(struct jinja_run *run, struct request *request, jinja_tex
     struct gguf_buf *text = &request->rendering->text;
     for (size_t at = 0; at < output.length;) {
         uint32_t origin = output.chars[at] & JINJA_QUOTED;
-        struct infer_text_range span = {.start = text->n_bytes};
+        struct infer_text_range range = {.start = text->n_bytes};
         for (; at < output.length && (output.chars[at] & JINJA_QUOTED) == origin; at++) {
             char bytes[4];
             gguf_buf_append(text, bytes, jinja_encode_char(output.chars[at], bytes));
         }
-        span.end = text->n_bytes;
+        range.end = text->n_bytes;
         if (origin)
-            gguf_buf_append(&request->spans, &span, sizeof span);
+            gguf_buf_append(&request->ranges, &range, sizeof range);
     }
     if (text->n_bytes > INFER_MAX_RENDERED_BYTES)
         jinja_fail_limit(run, "gives more MiB of text", INFER_MAX_RENDERED_BYTES >> 20);
@@ -98,9 +98,9 @@ int infer_template_render(const struct infer_template *template, const json_t *t
     struct jinja_run run = {0};
     int rc = jinja_protect(&run, render, &request, err);
     jinja_run_free(&run);
-    out->quoted = (void *)request.spans.bytes;
-    out->n_quoted = request.spans.n_bytes / sizeof *out->quoted;
-    if (rc == 0 && (out->text.failed || request.spans.failed))
+    out->quoted = (void *)request.ranges.bytes;
+    out->n_quoted = request.ranges.n_bytes / sizeof *out->quoted;
+    if (rc == 0 && (out->text.failed || request.ranges.failed))
         rc = gguf_fail_memory(err);
     if (rc < 0)
         infer_rendering_free(out);

@@ -84,13 +84,13 @@ static void project(const struct infer_step *step, const struct heads *heads)
                                            : 2);
 }
 
-static size_t list_sequences(const struct infer_step *step, const struct heads *heads)
+static size_t list_kv_segments(const struct infer_step *step, const struct heads *heads)
 {
-    size_t n_sequences = 0;
-    for (size_t row = 0; row < step->n_rows; n_sequences++) {
+    size_t n_segments = 0;
+    for (size_t row = 0; row < step->n_rows; n_segments++) {
         const struct infer_segment *segment = step->rows[row].segment;
         size_t n_tokens = heads->stores ? segment->n_tokens : segment->n_logits;
-        step->sequences[n_sequences] = (struct infer_sequence){
+        step->kv_segments[n_segments] = (struct infer_kv_segment){
             .kv = segment->state->layers[heads->shape->kv_layer].kv,
             .position = step->rows[row].position,
             .n_tokens = n_tokens,
@@ -99,7 +99,7 @@ static size_t list_sequences(const struct infer_step *step, const struct heads *
         };
         row += n_tokens;
     }
-    return n_sequences;
+    return n_segments;
 }
 
 void infer_run_attention(const struct infer_step *step)
@@ -132,7 +132,7 @@ void infer_run_attention(const struct infer_step *step)
         .cap = step->hp->score_softcap,
         .sinks = heads.weights->sinks,
     };
-    infer_attend(step->compute, &attention, step->sequences, list_sequences(step, &heads));
+    infer_attend(step->compute, &attention, step->kv_segments, list_kv_segments(step, &heads));
     if (is_gated)
         infer_step_each_row(step, gate_row, &heads);
 }

@@ -65,13 +65,13 @@ static void route(const struct infer_step *step, struct infer_norm_weights route
 
 /* sum[picks] += down(hidden) * weights */
 static void add_down(const struct infer_step *step, const struct infer_ffn *ffn,
-                     const float *hidden, size_t n_tokens, const uint32_t *picks,
+                     const float *hidden, size_t n_tokens, const uint32_t *row_ids,
                      const float *weights, float *sum)
 {
     struct infer_input input = {
         .values = hidden, .stride = infer_matrix_width(ffn->down.matrix), .n_tokens = n_tokens};
     struct infer_product down = infer_product_of(ffn->down, sum, step->hp->d_model);
-    down.picks = picks;
+    down.row_ids = row_ids;
     down.add_weights = weights;
     down.add_scale = step->hp->residual_scale;
     infer_multiply(step->compute, &input, &down, 1);
@@ -102,18 +102,18 @@ static void add_chosen(const struct infer_step *step, float *sum)
     for (size_t expert = 0; expert < step->hp->n_experts; expert++) {
         const struct infer_ffn *ffn = &layer_of(step)->experts.ffns[expert];
         struct infer_input input = {
-            .values = step->normed, .stride = step->hp->d_model, .picks = step->picks};
+            .values = step->normed, .stride = step->hp->d_model, .row_ids = step->row_ids};
         for (size_t i = 0; i < step->n_rows * n_experts_used; i++) {
             if (step->choices[i] == expert) {
-                step->picks[input.n_tokens] = (uint32_t)(i / n_experts_used);
-                step->pick_weights[input.n_tokens++] = step->choice_weights[i];
+                step->row_ids[input.n_tokens] = (uint32_t)(i / n_experts_used);
+                step->row_weights[input.n_tokens++] = step->choice_weights[i];
             }
         }
         if (input.n_tokens == 0)
             continue;
         struct infer_product up = infer_product_up(step, ffn, step->hidden);
         infer_multiply(step->compute, &input, &up, 1);
-        add_down(step, ffn, step->hidden, input.n_tokens, step->picks, step->pick_weights, sum);
+        add_down(step, ffn, step->hidden, input.n_tokens, step->row_ids, step->row_weights, sum);
     }
 }
 
@@ -122,13 +122,13 @@ static void add_shared(const struct infer_step *step, const struct infer_layer_w
     struct infer_input input = {
         .values = step->normed, .stride = step->hp->d_model, .n_tokens = step->n_rows};
     struct infer_product products[] = {
-        infer_product_of(layer->experts.shared_gate, step->pick_weights, 1),
+        infer_product_of(layer->experts.shared_gate, step->row_weights, 1),
         infer_product_up(step, &layer->ffn, step->hidden),
     };
     products[0].activation = INFER_SIGMOID;
     products[0].avoids_blas = true;
     infer_multiply(step->compute, &input, products, GGUF_COUNT(products));
-    add_down(step, &layer->ffn, step->hidden, step->n_rows, NULL, step->pick_weights,
+    add_down(step, &layer->ffn, step->hidden, step->n_rows, NULL, step->row_weights,
              step->residual);
 }
 

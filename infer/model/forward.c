@@ -108,7 +108,7 @@ void infer_forward(struct infer_step *step, float *logits)
     struct infer_norm norm = infer_step_norm(step, weights->output_norm);
     struct infer_input input = {step->residual, hp->d_model, step->n_rows, NULL, &norm};
     struct infer_product lm_head = infer_product_of(weights->output, logits, weights->n_vocab);
-    lm_head.is_sensitive = true;
+    lm_head.corrects_rounding = true;
     infer_multiply(step->compute, &input, &lm_head, 1);
     if (hp->logit_scale != 1)
         infer_scale(step->compute, logits, hp->logit_scale, step->n_rows * weights->n_vocab);

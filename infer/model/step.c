@@ -47,7 +47,7 @@ static size_t lay_out(struct infer_step *step)
     size_t n_used = 0, column = step->n_rows * sizeof(float);
     size_t recurrent_bytes = hp->delta.d_head * hp->delta.d_head * sizeof(float);
     step->rows = carve(step, &n_used, step->n_rows * sizeof *step->rows);
-    step->sequences = carve(step, &n_used, step->n_segments * sizeof *step->sequences);
+    step->kv_segments = carve(step, &n_used, step->n_segments * sizeof *step->kv_segments);
     step->residual = carve(step, &n_used, column * hp->d_model);
     step->hidden = carve(step, &n_used, column * widths.hidden);
     step->attn_out = carve(step, &n_used, column * widths.attn_out);
@@ -62,8 +62,8 @@ static size_t lay_out(struct infer_step *step)
     step->router_logits = carve(step, &n_used, column * hp->n_experts);
     step->choices = carve(step, &n_used, column * hp->n_experts_used);
     step->choice_weights = carve(step, &n_used, column * hp->n_experts_used);
-    step->picks = carve(step, &n_used, column);
-    step->pick_weights = carve(step, &n_used, column);
+    step->row_ids = carve(step, &n_used, column);
+    step->row_weights = carve(step, &n_used, column);
     return n_used;
 }
 

@@ -26,7 +26,7 @@ struct infer_step {
      * those that want logits go on. */
     size_t n_rows;
     struct infer_row *rows;
-    struct infer_sequence *sequences; /* [n_segments] */
+    struct infer_kv_segment *kv_segments; /* [n_segments] */
 
     float *residual; /* [n_rows][d_model], as are the next three */
     float *normed;
@@ -40,8 +40,8 @@ struct infer_step {
     float *router_logits;                   /* [n_rows][n_experts] */
     uint32_t *choices;                      /* [n_rows][n_experts_used] experts, ascending */
     float *choice_weights;                  /* likewise */
-    uint32_t *picks;                        /* [n_rows] */
-    float *pick_weights;                    /* [n_rows] */
+    uint32_t *row_ids;                      /* [n_rows] */
+    float *row_weights;                     /* [n_rows] */
 
     char *memory; /* behind all of those */
     size_t n_bytes;

@@ -44,7 +44,7 @@ INLINE int32_t slot_of(size_t position, size_t start)
     return position < start ? 0 : (int32_t)GGUF_MIN(position - start, INFER_KV_BLOCK);
 }
 
-/* Turn one row's scores into weights, and bring its running softmax up to their peak. */
+/* Turn one row's scores into weights, and bring its running softmax up to their maximum. */
 INLINE void weigh(const struct infer_queries *queries, size_t row, size_t position, float *scores)
 {
     int32_t first = slot_of(queries->first[row], position);
@@ -57,21 +57,22 @@ INLINE void weigh(const struct infer_queries *queries, size_t row, size_t positi
             vec_store(scores + i, vec_select(is_seen, vec_load(scores + i), vec_splat(-INFINITY)));
         }
     }
-    float *masses = queries->masses + row * INFER_MAX_LANES;
-    float peak = maximum(scores, INFER_KV_BLOCK), old_peak = queries->peaks[row];
-    if (peak > old_peak) {
-        queries->peaks[row] = peak;
-        if (old_peak > -FLT_MAX) {
-            float factor = exp_of(old_peak - peak);
-            scale_row(masses, factor, INFER_MAX_LANES);
+    float *exp_sums = queries->exp_sums + row * INFER_MAX_LANES;
+    float max_score = maximum(scores, INFER_KV_BLOCK), old_max = queries->max_scores[row];
+    if (max_score > old_max) {
+        queries->max_scores[row] = max_score;
+        if (old_max > -FLT_MAX) {
+            float factor = exp_of(old_max - max_score);
+            scale_row(exp_sums, factor, INFER_MAX_LANES);
             scale_row(queries->sums + row * queries->d_value, factor, queries->d_value);
         }
     }
-    vfloat peaks = vec_splat(queries->peaks[row]);
+    vfloat max_scores = vec_splat(queries->max_scores[row]);
     for (size_t i = 0; i < INFER_KV_BLOCK; i += LANES) {
-        vfloat weights = vec_exp(vec_load(scores + i) - peaks);
+        vfloat weights = vec_exp(vec_load(scores + i) - max_scores);
         vec_store(scores + i, weights);
-        vec_store(masses + i % INFER_MAX_LANES, vec_load(masses + i % INFER_MAX_LANES) + weights);
+        vec_store(exp_sums + i % INFER_MAX_LANES,
+                  vec_load(exp_sums + i % INFER_MAX_LANES) + weights);
     }
 }
 

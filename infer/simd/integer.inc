@@ -12,15 +12,15 @@
 
 /* The arithmetic that a family of types shares. */
 struct form {
-    enum infer_grain grain;
+    enum infer_q8_format format;
     bool has_minimum;
-    bool has_halves;         /* coarse: a factor for each 16 weights rather than each 32 */
+    bool has_halves;         /* Q8_256: a factor for each 16 weights rather than each 32 */
     bool has_five_bits;      /* so a 16-bit sum holds only half a group */
-    bool has_six_bits;       /* coarse: and only if it starts with the offset taken off */
-    enum infer_total offset; /* fine */
+    bool has_six_bits;       /* Q8_256: and only if it starts with the offset taken off */
+    enum infer_total offset; /* Q8_32 */
 };
 
-/* Where weights come from. The coarse grain has factors, and the others a scale. */
+/* Where weights come from. K-quants have factors, and the other types a scale. */
 struct reader {
     codes_fn *codes;
     scale_fn *scale;
@@ -116,16 +116,16 @@ INLINE float *sums_of(struct pass pass, struct patch patch, size_t v, size_t t)
     return pass.sums + t * INFER_TILE_ROWS + (patch.first + v) * LANES;
 }
 
-INLINE void add_fine_group(struct form form, struct reader reader, struct pass pass,
-                           struct patch patch, size_t g)
+INLINE void add_group_32(struct form form, struct reader reader, struct pass pass,
+                         struct patch patch, size_t g)
 {
     vuint runs[N_RUNS] = {0}, dots[N_RUNS] = {0};
-    bool is_wide = form.grain == INFER_WIDE;
-    unsigned n_steps = (is_wide || form.has_five_bits) && DOT_IS_NARROW ? 4 : 8;
+    bool is_bounded = form.format == INFER_Q8_32_BOUNDED;
+    unsigned n_steps = (is_bounded || form.has_five_bits) && DOT_IS_NARROW ? 4 : 8;
     UNROLL
     for (unsigned i = 0; i < 8; i += n_steps) {
         FOR_PATCH (patch)
-            runs[at] = vec_splat_bits(is_wide ? pass.tokens[t].starts[g][i / 4] : 0);
+            runs[at] = vec_splat_bits(is_bounded ? pass.tokens[t].starts[g][i / 4] : 0);
         run_steps(reader, pass, patch, g, i, i + n_steps, runs);
         FOR_PATCH (patch)
             dots[at] += widen(runs[at]);
@@ -142,7 +142,7 @@ INLINE void add_fine_group(struct form form, struct reader reader, struct pass p
         vfloat x = vec_float(dots[at]), sum = vec_load(sums_of(pass, patch, v, t));
         if (form.has_minimum)
             sum = vec_fma(totals[t], weights[v].minimum, sum);
-        if (form.has_minimum || is_wide)
+        if (form.has_minimum || is_bounded)
             sum = vec_fma(x, steps[t] * weights[v].scale, sum);
         else
             sum = vec_fma(vec_fma(x, steps[t], totals[t]), weights[v].scale, sum);
@@ -150,8 +150,8 @@ INLINE void add_fine_group(struct form form, struct reader reader, struct pass p
     }
 }
 
-INLINE void add_coarse_group(struct form form, struct reader reader, struct pass pass,
-                             struct patch patch, size_t g, vuint dots[N_RUNS])
+INLINE void add_group_256(struct form form, struct reader reader, struct pass pass,
+                          struct patch patch, size_t g, vuint dots[N_RUNS])
 {
     unsigned n_parts = form.has_halves || (form.has_five_bits && DOT_IS_NARROW) ? 2 : 1;
     unsigned n_steps = 8 / n_parts;
@@ -170,8 +170,8 @@ INLINE void add_coarse_group(struct form form, struct reader reader, struct pass
     }
 }
 
-INLINE void finish_coarse_span(struct form form, struct pass pass, struct patch patch,
-                               const vuint dots[N_RUNS])
+INLINE void finish_span_256(struct form form, struct pass pass, struct patch patch,
+                            const vuint dots[N_RUNS])
 {
     vuint biases[N_RUNS] = {0};
     size_t n_pairs = form.has_six_bits ? 0 : INFER_SPAN_GROUPS / (form.has_halves ? 1 : 2);
@@ -217,13 +217,13 @@ INLINE void multiply_patches(struct form form, struct reader reader, struct pass
         vuint dots[N_RUNS] = {0};
         for (size_t g = 0; g < pass.n_groups; g++) {
             prefetch_group(pass, patch, g);
-            if (form.grain == INFER_COARSE)
-                add_coarse_group(form, reader, pass, patch, g, dots);
+            if (form.format == INFER_Q8_256)
+                add_group_256(form, reader, pass, patch, g, dots);
             else
-                add_fine_group(form, reader, pass, patch, g);
+                add_group_32(form, reader, pass, patch, g);
         }
-        if (form.grain == INFER_COARSE)
-            finish_coarse_span(form, pass, patch, dots);
+        if (form.format == INFER_Q8_256)
+            finish_span_256(form, pass, patch, dots);
     }
 }
 
@@ -273,7 +273,7 @@ INLINE void expand_span(struct form form, struct reader reader, struct pass pass
             UNROLL
             for (unsigned i = 0; i < 8; i++)
                 out[g].codes[i] = reader.codes(source_of(pass, v), g, i);
-            if (form.grain != INFER_COARSE)
+            if (form.format != INFER_Q8_256)
                 out[g].scale = reader.scale(source_of(pass, v), g);
         }
     }
@@ -295,11 +295,11 @@ INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, struct r
             .panel_gap = tile.panel_gap,
             .group_bytes = INFER_PANEL_ROWS * span_bytes / INFER_SPAN_GROUPS,
             .factors = factors,
-            .n_groups = form.grain == INFER_COARSE ? INFER_SPAN_GROUPS : n_columns / INFER_GROUP,
+            .n_groups = form.format == INFER_Q8_256 ? INFER_SPAN_GROUPS : n_columns / INFER_GROUP,
             .tokens = tile.spans + span * tile.n_tokens,
             .sums = tile.sums,
         };
-        for (size_t v = 0; form.grain == INFER_COARSE && v < TILE_VECTORS; v++)
+        for (size_t v = 0; form.format == INFER_Q8_256 && v < TILE_VECTORS; v++)
             reader.factors(source_of(pass, v), &factors[v]);
         if (tile.n_tokens > (FAVOURS_SPEED ? FEW_TOKENS : 1)) {
             struct pass copy = pass; /* so that `pass` can stay in registers */
@@ -320,17 +320,17 @@ INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, struct r
         multiply_expanded(form_##name, packed, bytes, n_tokens);                                   \
     }
 
-DEFINE_FORM(offset_8, INFER_FINE, .offset = INFER_TIMES_MINUS_8)
-DEFINE_FORM(offset_16, INFER_FINE, .has_five_bits = true, .offset = INFER_TIMES_MINUS_16)
-DEFINE_FORM(minimum, INFER_FINE, .has_minimum = true, .offset = INFER_TIMES_1)
-DEFINE_FORM(minimum_5, INFER_FINE, .has_minimum = true, .has_five_bits = true,
+DEFINE_FORM(offset_8, INFER_Q8_32, .offset = INFER_TIMES_MINUS_8)
+DEFINE_FORM(offset_16, INFER_Q8_32, .has_five_bits = true, .offset = INFER_TIMES_MINUS_16)
+DEFINE_FORM(minimum, INFER_Q8_32, .has_minimum = true, .offset = INFER_TIMES_1)
+DEFINE_FORM(minimum_5, INFER_Q8_32, .has_minimum = true, .has_five_bits = true,
             .offset = INFER_TIMES_1)
-DEFINE_FORM(wide, .grain = INFER_WIDE)
-DEFINE_FORM(coarse_minimum, INFER_COARSE, .has_minimum = true)
-DEFINE_FORM(coarse_minimum_5, INFER_COARSE, .has_minimum = true, .has_five_bits = true)
-DEFINE_FORM(halves_6, INFER_COARSE, .has_halves = true, .has_six_bits = true)
-DEFINE_FORM(halves, INFER_COARSE, .has_halves = true)
-DEFINE_FORM(halves_minimum, INFER_COARSE, .has_minimum = true, .has_halves = true)
+DEFINE_FORM(bounded, .format = INFER_Q8_32_BOUNDED)
+DEFINE_FORM(k_minimum, INFER_Q8_256, .has_minimum = true)
+DEFINE_FORM(k_minimum_5, INFER_Q8_256, .has_minimum = true, .has_five_bits = true)
+DEFINE_FORM(halves_6, INFER_Q8_256, .has_halves = true, .has_six_bits = true)
+DEFINE_FORM(halves, INFER_Q8_256, .has_halves = true)
+DEFINE_FORM(halves_minimum, INFER_Q8_256, .has_minimum = true, .has_halves = true)
 
 /* span_bytes are those of one row, and `kind` is scale or factors. */
 #define DEFINE_TILE(name, form, kind, span_bytes)                                                  \
@@ -344,12 +344,12 @@ DEFINE_TILE(q4_0, offset_8, scale, 8 * 18)
 DEFINE_TILE(q4_1, minimum, scale, 8 * 20)
 DEFINE_TILE(q5_0, offset_16, scale, 8 * 22)
 DEFINE_TILE(q5_1, minimum_5, scale, 8 * 24)
-DEFINE_TILE(q8_0, wide, scale, 8 * 34)
-DEFINE_TILE(iq4_nl, wide, scale, 8 * 18)
-DEFINE_TILE(iq4_xs, wide, scale, 136)
+DEFINE_TILE(q8_0, bounded, scale, 8 * 34)
+DEFINE_TILE(iq4_nl, bounded, scale, 8 * 18)
+DEFINE_TILE(iq4_xs, bounded, scale, 136)
 DEFINE_TILE(mxfp4, offset_16, scale, 8 * 17)
 DEFINE_TILE(q2_k, halves_minimum, factors, 84)
 DEFINE_TILE(q3_k, halves, factors, 110)
-DEFINE_TILE(q4_k, coarse_minimum, factors, 144)
-DEFINE_TILE(q5_k, coarse_minimum_5, factors, 176)
+DEFINE_TILE(q4_k, k_minimum, factors, 144)
+DEFINE_TILE(q5_k, k_minimum_5, factors, 176)
 DEFINE_TILE(q6_k, halves_6, factors, 210)

@@ -44,11 +44,11 @@ static inline struct infer_bits infer_code_bits(unsigned n_bits, unsigned step, 
 }
 
 /* How activations are quantised for a type. */
-enum infer_grain {
-    INFER_FINE,   /* a scale for each group */
-    INFER_WIDE,   /* likewise, for weights of 8 bits */
-    INFER_COARSE, /* one for the span, so that the integer scales of K-quants apply in integers */
-    INFER_N_GRAINS,
+enum infer_q8_format {
+    INFER_Q8_32,         /* a scale for each group */
+    INFER_Q8_32_BOUNDED, /* likewise, for weights of 8 bits */
+    INFER_Q8_256, /* one for the span, so that the integer scales of K-quants apply in integers */
+    INFER_N_Q8_FORMATS,
 };
 
 /* A group's scale times the sum of its codes, times one of these, undoes a type's offset. */
@@ -62,18 +62,18 @@ enum infer_total {
 /* Up to 256 quantised activations of one token.
  *
  * CPUs without a dot product instruction sum in 16 bits, which 8-bit weights could overflow. So in
- * the wide grain the scale also keeps codes 2i and 2i + 1 from adding up to more than 128, and the
- * magnitudes of the eight codes that meet in a sum over half a group to more than 255. */
+ * INFER_Q8_32_BOUNDED the scale also keeps codes 2i and 2i + 1 from adding up to more than 128, and
+ * the magnitudes of the eight codes that meet in a sum over half a group to more than 255. */
 struct infer_span {
     int8_t codes[INFER_SPAN_GROUPS][INFER_GROUP];
-    float scales[INFER_SPAN_GROUPS]; /* the coarse grain has one */
+    float scales[INFER_SPAN_GROUPS]; /* INFER_Q8_256 has one */
     union {
-        float totals[INFER_N_TOTALS][INFER_SPAN_GROUPS]; /* fine */
+        float totals[INFER_N_TOTALS][INFER_SPAN_GROUPS]; /* INFER_Q8_32 */
         struct {
-            /* Where the sum over half a group starts, to undo an offset of 128 in the wide grain
-             * and of 32 in the coarse. */
+            /* Where the sum over half a group starts, to undo an offset of 128 in
+             * INFER_Q8_32_BOUNDED and of 32 in INFER_Q8_256. */
             uint32_t starts[INFER_SPAN_GROUPS][2];
-            /* Coarse: 16-bit sums of codes, in the pairs (0, 2), (1, 3), (4, 6) and so on. */
+            /* INFER_Q8_256: 16-bit sums of codes, in the pairs (0, 2), (1, 3), (4, 6) and so on. */
             uint32_t sums[INFER_SPAN_GROUPS / 2];
             uint32_t half_sums[INFER_SPAN_GROUPS];
         };
@@ -112,16 +112,16 @@ struct infer_queries {
     const float *values; /* [n_rows][d_key], scaled */
     const size_t *first; /* [n_rows], ascending: a row sees positions from `first` */
     const size_t *end;   /* [n_rows], ascending: up to but not including `end` */
-    float *peaks;        /* [n_rows], the highest score; starts at -FLT_MAX */
-    float *masses;       /* [n_rows][INFER_MAX_LANES], adding up to the sum of exp(score - peak) */
-    float *sums;         /* [n_rows][d_value], the values weighted likewise */
+    float *max_scores;   /* [n_rows], the highest score; starts at -FLT_MAX */
+    float *exp_sums; /* [n_rows][INFER_MAX_LANES], adding up to the sum of exp(score - max_score) */
+    float *sums;     /* [n_rows][d_value], the values weighted likewise */
 };
 
 struct infer_kernels {
     const char *name;
     infer_tile_kernel *tiles[GGUF_N_TYPE_IDS]; /* for every type that has a packed layout */
     /* Write the spans of n values, `stride` apart. */
-    void (*quantize)(const float *in, size_t n, enum infer_grain grain, struct infer_span *out,
+    void (*quantize)(const float *in, size_t n, enum infer_q8_format format, struct infer_span *out,
                      size_t stride);
     /* Turn `width` columns of a packed float tile into out[width][stride]. */
     void (*expand[GGUF_N_TYPE_IDS])(const uint8_t *tile, size_t gap, size_t width, float *out,
@@ -133,7 +133,7 @@ struct infer_kernels {
     void (*attend)(const struct infer_queries *queries, const uint16_t *block, size_t position,
                    const uint16_t *next);
     /* To F16, with what is too large for it made the largest finite value. */
-    void (*narrow)(const float *in, uint16_t *out, size_t n);
+    void (*to_f16)(const float *in, uint16_t *out, size_t n);
     float (*exp)(float x);
     float (*dot)(const float *a, const float *b, size_t n);
 

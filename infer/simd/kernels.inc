@@ -43,7 +43,7 @@ const struct infer_kernels KERNELS = {
     .expand = {[GGUF_F32] = expand_f32, [GGUF_F16] = expand_f16, [GGUF_BF16] = expand_bf16},
     .finish = finish_rows,
     .attend = attend,
-    .narrow = narrow,
+    .to_f16 = to_f16,
     .exp = exp_of,
     .dot = dot,
     .normalize = normalize,

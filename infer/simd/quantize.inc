@@ -17,9 +17,9 @@ INLINE vfloat sum_steps(const vfloat half[HALF_VECTORS])
     return vec_sum_quads(x[0]);
 }
 
-/* What must become 127 or less: each value, and in the wide grain also the sum of each pair and
+/* What must become 127 or less: each value, and if bounded also the sum of each pair and
  * about half the magnitudes of each run. Maxima drop NaNs, so those are gathered in `poison`. */
-INLINE vfloat group_peaks(const float *in, bool is_wide, vfloat *poison)
+INLINE vfloat group_peaks(const float *in, bool is_bounded, vfloat *poison)
 {
     vfloat sizes[GROUP_VECTORS], peaks = {0}, total = {0};
     UNROLL
@@ -27,7 +27,7 @@ INLINE vfloat group_peaks(const float *in, bool is_wide, vfloat *poison)
         vfloat x = vec_load(in + v * LANES);
         sizes[v] = vec_abs(x);
         vfloat peak = sizes[v];
-        if (is_wide)
+        if (is_bounded)
             peak = vec_max(peak, vec_abs(x + vec_swap_pairs(x)));
         peaks = v > 0 ? vec_max(peaks, peak) : peak;
         total = v > 0 ? total + sizes[v] : sizes[v];
@@ -36,7 +36,7 @@ INLINE vfloat group_peaks(const float *in, bool is_wide, vfloat *poison)
     UNROLL
     for (size_t half = 0; half < 2; half++) {
         vfloat runs = sum_steps(sizes + half * HALF_VECTORS);
-        if (is_wide) /* rounding adds up to 4, for at most 255 */
+        if (is_bounded) /* rounding adds up to 4, for at most 255 */
             peaks = vec_max(peaks, (runs + vec_swap_pairs(runs)) * (127.f / 251));
     }
     return peaks;
@@ -73,24 +73,24 @@ INLINE bool has_nan(vfloat x)
     return vec_total((vuint)((vint)vec_abs(x) > 0x7f800000)) != 0;
 }
 
-INLINE void quantize_groups(const float *in, size_t n_groups, bool is_wide, struct infer_span *out)
+INLINE void quantize_32(const float *in, size_t n_groups, bool is_bounded, struct infer_span *out)
 {
     vfloat poison = {0};
     /* Two loops, so that the long chains of several groups overlap. */
     for (size_t g = 0; g < n_groups; g++)
-        out->scales[g] = vec_highest(group_peaks(in + g * INFER_GROUP, is_wide, &poison));
+        out->scales[g] = vec_highest(group_peaks(in + g * INFER_GROUP, is_bounded, &poison));
     for (size_t g = 0; g < n_groups; g++) {
         int sums[2][2];
         round_group(in + g * INFER_GROUP, out->scales[g], out->codes[g], sums);
         int sum = sums[0][0] + sums[0][1] + sums[1][0] + sums[1][1];
         out->scales[g] *= 1.f / 127;
-        if (!is_wide) {
+        if (!is_bounded) {
             float total = out->scales[g] * (float)sum;
             out->totals[INFER_TIMES_1][g] = total;
             out->totals[INFER_TIMES_MINUS_8][g] = -8 * total;
             out->totals[INFER_TIMES_MINUS_16][g] = -16 * total;
         }
-        for (size_t half = 0; is_wide && half < 2; half++)
+        for (size_t half = 0; is_bounded && half < 2; half++)
             out->starts[g][half] = DOT_IS_NARROW
                                        ? join_halves(-128 * sums[half][0], -128 * sums[half][1])
                                        : (uint32_t)(-BYTE_OFFSET * sum);
@@ -99,7 +99,7 @@ INLINE void quantize_groups(const float *in, size_t n_groups, bool is_wide, stru
         out->scales[0] = NAN;
 }
 
-static void quantize_coarse(const float *in, struct infer_span *out)
+static void quantize_256(const float *in, struct infer_span *out)
 {
     vfloat poison = {0}, peaks = {0};
     for (size_t g = 0; g < INFER_SPAN_GROUPS; g++)
@@ -126,16 +126,16 @@ static void quantize_coarse(const float *in, struct infer_span *out)
     }
 }
 
-static void quantize(const float *in, size_t n, enum infer_grain grain, struct infer_span *out,
+static void quantize(const float *in, size_t n, enum infer_q8_format format, struct infer_span *out,
                      size_t stride)
 {
     for (size_t at = 0; at < n; at += INFER_SPAN, out += stride) {
         size_t n_groups = GGUF_MIN(n - at, INFER_SPAN) / INFER_GROUP;
-        if (grain == INFER_COARSE)
-            quantize_coarse(in + at, out);
-        else if (grain == INFER_WIDE)
-            quantize_groups(in + at, n_groups, true, out);
+        if (format == INFER_Q8_256)
+            quantize_256(in + at, out);
+        else if (format == INFER_Q8_32_BOUNDED)
+            quantize_32(in + at, n_groups, true, out);
         else
-            quantize_groups(in + at, n_groups, false, out);
+            quantize_32(in + at, n_groups, false, out);
     }
 }

@@ -133,7 +133,7 @@ static float maximum(const float *x, size_t n)
     return peak;
 }
 
-INLINE void narrow_step(const float *in, uint16_t *out, size_t i, size_t n)
+INLINE void to_f16_step(const float *in, uint16_t *out, size_t i, size_t n)
 {
     vfloat largest = vec_splat(65504);
     uint16_t halves[LANES];
@@ -141,9 +141,9 @@ INLINE void narrow_step(const float *in, uint16_t *out, size_t i, size_t n)
     memcpy(out + i, halves, n * sizeof *out);
 }
 
-static void narrow(const float *in, uint16_t *out, size_t n)
+static void to_f16(const float *in, uint16_t *out, size_t n)
 {
-    FOR_VECTORS(n, narrow_step, in, out);
+    FOR_VECTORS(n, to_f16_step, in, out);
 }
 
 INLINE void rotate_halves_step(struct infer_rotation rotation, float *head, size_t i, size_t n)

@@ -1,7 +1,7 @@
 # Only these objects may use instructions beyond the baseline. Each is empty on other CPUs.
 # Tracking the variables of unrolled kernels for a debugger would double the time to compile them.
 KERNEL_FLAGS := $(if $(filter -g,$(CFLAGS)),-g1) \
-	$(if $(findstring -fsanitize,$(CFLAGS)),-DINFER_UNHURRIED)
+	$(if $(findstring -fsanitize,$(CFLAGS)),-DINFER_NO_UNROLL)
 AVX2_FLAGS := $(KERNEL_FLAGS) -mavx2 -mfma -mf16c
 AVX512_FLAGS := $(AVX2_FLAGS) -mavx512f -mavx512bw
 MACHINE := $(or $(CROSS),$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))

@@ -2,8 +2,8 @@
  * block as infer/compute/layout.c orders it.
  *
  * codes_TYPE gives step `i` of group `g` of a span: four unsigned bytes a lane.
- * What turns codes into weights comes from scale_TYPE for a group, or for a type of the coarse
- * grain from factors_TYPE for a span. */
+ * What turns codes into weights comes from scale_TYPE for a group, or for a K-quant
+ * from factors_TYPE for a span. */
 
 /* LANES rows, from the start of a span. */
 struct source {

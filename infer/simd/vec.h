@@ -7,7 +7,7 @@
 
 /* Loops over arrays of vectors must unroll, or the arrays stay in memory. Sanitizers and
  * emulators keep them there anyway, and would take minutes to compile the unrolled code. */
-#if defined(INFER_UNHURRIED)
+#if defined(INFER_NO_UNROLL)
 #define INLINE static inline
 #define UNROLL
 #elif defined(__clang__)
@@ -19,7 +19,7 @@
 #endif
 
 /* Finish computing x here. Compilers otherwise regroup long sums, and run out of registers. */
-#if defined(__AVX2__) && !defined(INFER_UNHURRIED)
+#if defined(__AVX2__) && !defined(INFER_NO_UNROLL)
 #define PIN(x) __asm__ volatile("" : "+v"(x))
 #else
 #define PIN(x) (void)(x)

@@ -79,8 +79,8 @@ INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
 
 INLINE vuint vec_repeat_byte(vuint x, unsigned index)
 {
-    vuint picks = (((vuint)vec_lane_numbers() & 3) * 4 + index) * 0x01010101;
-    return (vuint)_mm256_shuffle_epi8((__m256i)x, (__m256i)picks);
+    vuint row_ids = (((vuint)vec_lane_numbers() & 3) * 4 + index) * 0x01010101;
+    return (vuint)_mm256_shuffle_epi8((__m256i)x, (__m256i)row_ids);
 }
 
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)

@@ -124,27 +124,26 @@ struct split {
     void *context;
 };
 
-static int split_piece(const struct split *split, size_t level, struct gguf_str piece,
-                       struct gguf_error *err)
+static int split_part(const struct split *split, size_t level, struct gguf_str part,
+                      struct gguf_error *err)
 {
-    if (piece.n_bytes == 0)
+    if (part.n_bytes == 0)
         return 0;
     if (level == split->splitter->n_codes)
-        return split->take(split->context, piece, err);
+        return split->take(split->context, part, err);
     int rc = 0;
-    for (size_t at = 0; rc == 0 && at < piece.n_bytes;) {
-        int found =
-            pcre2_match(split->splitter->codes[level], (PCRE2_SPTR)piece.bytes, piece.n_bytes, at,
-                        PCRE2_NO_UTF_CHECK, split->match, split->splitter->limits);
+    for (size_t at = 0; rc == 0 && at < part.n_bytes;) {
+        int found = pcre2_match(split->splitter->codes[level], (PCRE2_SPTR)part.bytes, part.n_bytes,
+                                at, PCRE2_NO_UTF_CHECK, split->match, split->splitter->limits);
         if (found < 0 && found != PCRE2_ERROR_NOMATCH)
             return fail_pattern(found, err);
         const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(split->match);
-        size_t start = found < 0 ? piece.n_bytes : bounds[0];
-        size_t end = found < 0 ? piece.n_bytes : bounds[1];
-        rc = split_piece(split, level + 1, (struct gguf_str){piece.bytes + at, start - at}, err);
+        size_t start = found < 0 ? part.n_bytes : bounds[0];
+        size_t end = found < 0 ? part.n_bytes : bounds[1];
+        rc = split_part(split, level + 1, (struct gguf_str){part.bytes + at, start - at}, err);
         if (rc == 0)
-            rc = split_piece(split, level + 1, (struct gguf_str){piece.bytes + start, end - start},
-                             err);
+            rc = split_part(split, level + 1, (struct gguf_str){part.bytes + start, end - start},
+                            err);
         at = end;
     }
     return rc;
@@ -174,7 +173,7 @@ int infer_split(const struct infer_splitter *splitter, struct gguf_str text, inf
     struct gguf_buf valid = {0};
     put_valid(&valid, text);
     int rc = valid.failed || !split.match ? gguf_fail_memory(err)
-                                          : split_piece(&split, 0, gguf_buf_str(&valid), err);
+                                          : split_part(&split, 0, gguf_buf_str(&valid), err);
     gguf_buf_free(&valid);
     pcre2_match_data_free(split.match);
     return rc;

@@ -20,7 +20,7 @@ enum infer_pretokenizer_flag {
 
 struct infer_pretokenizer {
     const char *const *names; /* values of tokenizer.ggml.pre, up to a NULL */
-    /* Each splits the pieces that the one before left, into matches and the text between them. */
+    /* Each splits the parts that the one before left, into matches and the text between them. */
     const char *patterns[INFER_MAX_PATTERNS];
     unsigned flags;
 };

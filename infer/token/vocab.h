@@ -54,7 +54,7 @@ struct infer_tokens {
 };
 
 /* Append the ids of `text`, with no BOS or EOS, in time linear in its length. Control tokens are
- * parsed, except where one would take in any byte of a `quoted` span. The spans are in order and
+ * parsed, except where one would take in any byte of a `quoted` range. The ranges are in order and
  * do not overlap; they change nothing else about the result. */
 int infer_tokenize(const struct infer_vocab *vocab, struct gguf_str text,
                    const struct infer_text_range *quoted, size_t n_quoted,

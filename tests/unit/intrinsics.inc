@@ -4,8 +4,8 @@
 #include <math.h>
 #include <simde/x86/avx512.h>
 
-#undef INFER_UNHURRIED
-#define INFER_UNHURRIED
+#undef INFER_NO_UNROLL
+#define INFER_NO_UNROLL
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): these are the intrinsics' names */
 /* SIMDe 0.7 gives this alias the wrong parameters. */

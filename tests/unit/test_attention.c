@@ -59,11 +59,11 @@ static struct infer_attention from_token(struct infer_attention a, size_t token)
 }
 
 static void attend(struct infer_compute *compute, const struct infer_attention *whole,
-                   struct infer_sequence sequence)
+                   struct infer_kv_segment segment)
 {
-    struct infer_attention a = from_token(*whole, sequence.position);
-    assert_true(infer_kv_can_resume(sequence.kv, sequence.position));
-    infer_attend(compute, &a, &sequence, 1);
+    struct infer_attention a = from_token(*whole, segment.position);
+    assert_true(infer_kv_can_resume(segment.kv, segment.position));
+    infer_attend(compute, &a, &segment, 1);
     assert_int_equal(infer_compute_check(compute, NULL), 0);
 }
 
@@ -81,14 +81,14 @@ static void check_head(const struct infer_compute *compute, const struct problem
     for (size_t at = 0; at <= token; at++) {
         if (shape->window && token - at >= shape->window)
             continue;
-        struct infer_attention past = from_token(*a, at);
+        struct infer_attention earlier = from_token(*a, at);
         double score = 0;
         for (size_t i = 0; i < shape->d_key; i++)
-            score += query[i] * as_f16(past.keys[head / problem->group * shape->d_key + i]);
+            score += query[i] * as_f16(earlier.keys[head / problem->group * shape->d_key + i]);
         double weight = exp(a->cap ? a->cap * tanh(score * a->scale / a->cap) : score * a->scale);
         mass += weight;
         for (size_t i = 0; i < shape->d_value; i++)
-            sums[i] += weight * as_f16(past.values[head / problem->group * shape->d_value + i]);
+            sums[i] += weight * as_f16(earlier.values[head / problem->group * shape->d_value + i]);
     }
     for (size_t i = 0; i < shape->d_value; i++)
         check_near(compute, "attention", a->out[token * a->out_stride + head * shape->d_value + i],
@@ -111,7 +111,7 @@ static void each_shape_equals_the_definition(void **state)
             struct infer_kv *kv = infer_kv_new(&problem->shape);
             size_t n = problem->n_tokens;
             memset(a.out, 0, n * a.out_stride * sizeof *a.out);
-            attend(compute, &a, (struct infer_sequence){kv, 0, n, 0});
+            attend(compute, &a, (struct infer_kv_segment){kv, 0, n, 0});
             for (size_t back = 0; back < n; back += 1 + n / 8)
                 for (size_t head = 0; head < a.n_heads; head++)
                     check_head(compute, problem, &a, n - 1 - back, head);
@@ -134,17 +134,17 @@ static void bits_do_not_depend_on_batches_threads_or_discarded_tokens(void **sta
         for (size_t set = 0; (alone = compute_for_set(set, 1)); set++) {
             struct infer_compute *several = compute_for_set(set, 3);
             struct infer_kv *kv = infer_kv_new(&problems[i].shape);
-            struct infer_attention pieces = a;
-            pieces.out = random_floats(n * a.out_stride);
-            attend(alone, &a, (struct infer_sequence){kv, 0, n, 0});
+            struct infer_attention batched = a;
+            batched.out = random_floats(n * a.out_stride);
+            attend(alone, &a, (struct infer_kv_segment){kv, 0, n, 0});
             for (size_t first = 0, step = 1; first < n; first += step, step = step * 5 % 37) {
                 attend(alone, &other,
-                       (struct infer_sequence){kv, first, GGUF_MIN(3, n - first), 2});
-                attend(several, &pieces,
-                       (struct infer_sequence){kv, first, GGUF_MIN(step, n - first), 0});
+                       (struct infer_kv_segment){kv, first, GGUF_MIN(3, n - first), 2});
+                attend(several, &batched,
+                       (struct infer_kv_segment){kv, first, GGUF_MIN(step, n - first), 0});
             }
-            assert_memory_equal(pieces.out, a.out, n_bytes);
-            free(pieces.out);
+            assert_memory_equal(batched.out, a.out, n_bytes);
+            free(batched.out);
             infer_kv_free(kv);
             infer_compute_free(several);
             infer_compute_free(alone);
@@ -160,13 +160,13 @@ static void sequences_share_a_batch_and_layers_share_a_cache(void **state)
     struct problem problem = {{2, 32, 32, 0}, 2, 12, 0, false};
     struct infer_attention a = attention_new(&problem), second = from_token(a, 5);
     struct infer_compute *compute = compute_for_set(0, 2);
-    struct infer_sequence sequences[] = {{infer_kv_new(&problem.shape), 0, 5, 1},
-                                         {infer_kv_new(&problem.shape), 0, 7, 0}};
+    struct infer_kv_segment segments[] = {{infer_kv_new(&problem.shape), 0, 5, 1},
+                                          {infer_kv_new(&problem.shape), 0, 7, 0}};
     struct infer_attention shared = a;
     shared.keys = shared.values = NULL;
     for (int pass = 0; pass < 2; pass++) {
         memset(a.out, 0, problem.n_tokens * a.out_stride * sizeof *a.out);
-        infer_attend(compute, pass == 0 ? &a : &shared, sequences, 2);
+        infer_attend(compute, pass == 0 ? &a : &shared, segments, 2);
         for (size_t head = 0; head < a.n_heads; head++) {
             assert_true(a.out[head * 32] == 0);
             check_head(compute, &problem, &a, 1, head);
@@ -174,8 +174,8 @@ static void sequences_share_a_batch_and_layers_share_a_cache(void **state)
             check_head(compute, &problem, &second, 6, head);
         }
     }
-    infer_kv_free(sequences[0].kv);
-    infer_kv_free(sequences[1].kv);
+    infer_kv_free(segments[0].kv);
+    infer_kv_free(segments[1].kv);
     infer_compute_free(compute);
     attention_free(&a);
 }
@@ -188,7 +188,7 @@ static void a_window_bounds_the_memory_and_how_far_back_one_can_resume(void **st
     struct infer_compute *compute = compute_for_set(0, 1);
     struct infer_kv *kv = infer_kv_new(&problem.shape);
     for (size_t first = 0; first < 1000; first += 10)
-        attend(compute, &a, (struct infer_sequence){kv, first, 10, 9});
+        attend(compute, &a, (struct infer_kv_segment){kv, first, 10, 9});
     assert_int_equal(kv->n_blocks, 3);
     assert_true(infer_kv_can_resume(kv, 990) && infer_kv_can_resume(kv, 0));
     assert_false(infer_kv_can_resume(kv, 800) || infer_kv_can_resume(kv, 1));
@@ -196,7 +196,7 @@ static void a_window_bounds_the_memory_and_how_far_back_one_can_resume(void **st
 
     struct infer_kv *copy = infer_kv_copy(kv, 995);
     assert_int_equal(copy->n_blocks, 2);
-    attend(compute, &a, (struct infer_sequence){copy, 995, 1, 0});
+    attend(compute, &a, (struct infer_kv_segment){copy, 995, 1, 0});
     check_head(compute, &problem, &a, 995, 0);
     infer_kv_free(copy);
     infer_kv_free(kv);

@@ -168,7 +168,7 @@ static void a_sensitive_product_loses_far_less_to_rounding(void **state)
     float *x = random_floats(N_TOKENS * WIDTH), out[N_TOKENS][N_ROWS];
     struct infer_compute *compute = compute_for_set(0, 2);
     struct infer_product product = {matrix_of(compute, &weights, 0, N_ROWS, INFER_PACKED),
-                                    .is_sensitive = true, .out = out[0], N_ROWS};
+                                    .corrects_rounding = true, .out = out[0], N_ROWS};
     infer_multiply(compute, &(struct infer_input){x, WIDTH, .n_tokens = N_TOKENS}, &product, 1);
     for (size_t t = 0; t < N_TOKENS; t++) {
         for (size_t row = 0; row < N_ROWS; row++) {
