@@ -8,29 +8,32 @@
            .has_rope_sections = true
 #define GEMMA                                                                                      \
     .activation = INFER_GELU, .scales_embedding = true, .has_post_norms = true,                    \
-    .has_logit_softcap = true
-#define GEMMA3 GEMMA, .has_qk_norms = true, .has_local_rope = true, .window_period = 6
+    .has_logit_softcap = true, .has_sliding_window = true
+#define GEMMA3 GEMMA, .has_qk_norms = true, .has_plain_local_rope = true, .default_window_period = 6
 
 static const struct infer_arch architectures[] = {
-    {"llama", LLAMA, .rotates_whole_heads = true},
-    {"mistral3", LLAMA, .has_temperature = true},
-    {"granite", LLAMA, .has_multipliers = true},
+    {"llama", LLAMA, .forbids_partial_rope = true},
+    {"mistral3", LLAMA, .has_attn_temperature = true, .has_yarn_keys = true},
+    {"granite", LLAMA, .has_multipliers = true, .has_deepstack = true, .has_rope_switch = true},
     {"smollm3", LLAMA, .no_rope_period = 4},
     {"qwen2", .activation = INFER_SILU},
     {"qwen3", QWEN3},
     {"qwen3moe", QWEN3},
     {"qwen35", QWEN35},
     {"qwen35moe", QWEN35, .has_shared_expert = true},
-    {"gemma2", GEMMA, .window_period = 2, .default_window = 4096, .wide_scale_layers = 46,
-     .default_score_softcap = 50, .default_logit_softcap = 30},
-    {"gemma3", GEMMA3, .wide_scale_layers = 62},
-    {"gemma4", GEMMA3, .normalizes_values = true, .has_local_heads = true, .has_layer_inputs = true,
-     .adds_experts = true},
+    {"gemma2", GEMMA, .forbids_experts = true, .default_window_period = 2, .default_window = 4096,
+     .width_scaled_n_layers = 46, .has_score_softcap = true, .default_score_softcap = 50,
+     .default_logit_softcap = 30},
+    {"gemma3", GEMMA3, .forbids_experts = true, .width_scaled_n_layers = 62},
+    {"gemma4", GEMMA3, .has_layer_scales = true, .normalizes_values = true,
+     .may_use_keys_as_values = true, .has_unscaled_scores = true, .shares_kv_caches = true,
+     .has_local_head_size = true, .has_per_layer_inputs = true, .has_experts_beside_ffn = true,
+     .scales_router_logits = true, .has_expert_scales = true},
     {"phi3", .activation = INFER_SILU, .gating = INFER_GATE_FUSED},
     {"gpt2", .positions = INFER_LEARNED_POSITIONS, .activation = INFER_GELU,
      .gating = INFER_UNGATED, .uses_layer_norm = true},
     {"gpt-oss", .activation = INFER_CLAMPED_SWIGLU, .ffn_norm = "post_attention_norm",
-     .window_period = 2, .has_sinks = true},
+     .has_sliding_window = true, .default_window_period = 2, .has_sinks = true},
 };
 
 const struct infer_arch *infer_arch_find(struct gguf_str name)

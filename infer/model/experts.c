@@ -39,7 +39,7 @@ static void route_row(const struct infer_step *step, const void *context, size_t
     choose(logits, hp->n_experts, hp->n_experts_used, chosen);
 
     float best = infer_maximum(step->compute, logits, hp->n_experts), total = 0;
-    float scale = hp->arch->adds_experts ? 1 / sqrtf((float)hp->d_model) : 1;
+    float scale = hp->arch->scales_router_logits ? 1 / sqrtf((float)hp->d_model) : 1;
     for (size_t i = 0; i < hp->n_experts_used; i++)
         total += weights[i] = expf((logits[chosen[i]] - best) * scale);
     for (size_t i = 0; i < hp->n_experts_used; i++)
@@ -155,7 +155,7 @@ static void add_beside_dense(const struct infer_step *step, const struct infer_l
 void infer_run_experts(const struct infer_step *step)
 {
     const struct infer_layer_weights *layer = layer_of(step);
-    if (step->hp->arch->adds_experts) {
+    if (step->hp->arch->has_experts_beside_ffn) {
         add_beside_dense(step, layer);
         return;
     }

@@ -29,20 +29,19 @@ static void read_scales(struct infer_fields *fields, struct infer_hparams *hp)
         hp->residual_scale = infer_field_factor(fields, "residual_scale", 1);
         hp->logit_scale = 1 / infer_field_factor(fields, "logit_scale", NAN);
     }
-    if (arch->default_score_softcap > 0)
+    if (arch->has_score_softcap)
         hp->score_softcap =
             infer_field_float(fields, "attn_logit_softcapping", arch->default_score_softcap);
     if (arch->has_logit_softcap)
         hp->logit_softcap =
             infer_field_float(fields, "final_logit_softcapping", arch->default_logit_softcap);
-    if (arch->has_temperature)
+    if (arch->has_attn_temperature)
         hp->temperature_scale = infer_field_float(fields, "attention.temperature_scale", 0);
 }
 
 static void read_experts(struct infer_fields *fields, struct infer_hparams *hp)
 {
-    bool may_have_them = !hp->arch->has_post_norms || hp->arch->adds_experts;
-    struct infer_range count = {0, may_have_them ? INFER_MAX_EXPERTS : 0};
+    struct infer_range count = {0, hp->arch->forbids_experts ? 0 : INFER_MAX_EXPERTS};
     hp->n_experts = infer_field_count(fields, "expert_count", 0, count);
     if (hp->n_experts == 0)
         return;
@@ -79,7 +78,8 @@ static bool is_windowed(struct infer_fields *fields, const struct infer_hparams 
         return false;
     if (gguf_value_array(infer_field(fields, field), &flags))
         return infer_field_of_layer(fields, field, layer, 0, flag);
-    size_t period = infer_field_count(fields, field, hp->arch->window_period, length_or_none);
+    size_t period =
+        infer_field_count(fields, field, hp->arch->default_window_period, length_or_none);
     return period == 0 || (layer + 1) % period != 0;
 }
 
@@ -93,10 +93,10 @@ static bool is_recurrent(struct infer_fields *fields, size_t layer)
 static float score_scale(struct infer_fields *fields, const struct infer_hparams *hp,
                          const struct infer_layer_shape *layer)
 {
-    if (hp->arch->normalizes_values)
+    if (hp->arch->has_unscaled_scores)
         return 1;
-    size_t size =
-        hp->n_layers == hp->arch->wide_scale_layers ? hp->d_model / layer->n_heads : layer->d_head;
+    size_t size = hp->n_layers == hp->arch->width_scaled_n_layers ? hp->d_model / layer->n_heads
+                                                                  : layer->d_head;
     float scale = 1 / sqrtf((float)size);
     return hp->arch->has_multipliers ? infer_field_factor(fields, "attention.scale", scale) : scale;
 }
@@ -129,7 +129,7 @@ static void read_attention(struct infer_fields *fields, struct infer_hparams *hp
         infer_field_refuse(fields, "attention.head_count_kv",
                            "does not divide attention.head_count");
 
-    bool is_apart = arch->has_local_heads && layer->attention_type == INFER_LOCAL;
+    bool is_apart = arch->has_local_head_size && layer->attention_type == INFER_LOCAL;
     size_t usual = hp->d_model / layer->n_heads;
     const char *value_length = is_apart ? "attention.value_length_swa" : "attention.value_length";
     layer->d_head = infer_field_count(
@@ -144,7 +144,7 @@ static void read_attention(struct infer_fields *fields, struct infer_hparams *hp
     layer->rotates =
         arch->positions != INFER_LEARNED_POSITIONS &&
         (arch->no_rope_period == 0 || (index + 1) % arch->no_rope_period != 0) &&
-        (!arch->has_multipliers || infer_field_count(fields, "rope.scaling.finetuned", 1, flag));
+        (!arch->has_rope_switch || infer_field_count(fields, "rope.scaling.finetuned", 1, flag));
     /* Layers of one attention type have one rotation, which must fit each of them. */
     struct infer_rope_keys *rope = &hp->ropes[layer->attention_type];
     if (layer->rotates && (rope->n_pairs == 0 || 2 * rope->n_pairs > layer->d_head))
@@ -171,13 +171,13 @@ static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
     hp->d_model = infer_field_count(fields, "embedding_length", INFER_REQUIRED, width);
     hp->n_layers = hp->n_stateful_layers =
         hp->n_blocks - infer_field_count(fields, "nextn_predict_layers", 0, fewer);
-    if (arch->has_local_heads)
+    if (arch->shares_kv_caches)
         hp->n_stateful_layers -= infer_field_count(fields, "attention.shared_kv_layers", 0,
                                                    (struct infer_range){0, hp->n_layers - 1});
-    if (arch->window_period > 0)
+    if (arch->has_sliding_window)
         hp->window = infer_field_count(fields, "attention.sliding_window", arch->default_window,
                                        length_or_none);
-    if (arch->has_layer_inputs)
+    if (arch->has_per_layer_inputs)
         hp->d_layer_input =
             infer_field_count(fields, "embedding_length_per_layer_input", 0, width_or_none);
     if (arch->has_delta_net)
@@ -185,7 +185,7 @@ static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
     read_scales(fields, hp);
     read_experts(fields, hp);
     for (size_t i = 0; i < hp->n_layers && fields->rc == 0; i++) {
-        bool needs_ffn = hp->d_expert == 0 || arch->adds_experts;
+        bool needs_ffn = hp->d_expert == 0 || arch->has_experts_beside_ffn;
         hp->layers[i].d_ffn = needs_ffn ? infer_field_of_layer(fields, "feed_forward_length", i,
                                                                INFER_REQUIRED, width)
                                         : 0;
@@ -193,7 +193,7 @@ static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
         if (!hp->layers[i].is_recurrent)
             read_attention(fields, hp, i);
     }
-    if (arch->has_multipliers)
+    if (arch->has_deepstack)
         check_deepstack(fields);
 }
 

@@ -25,7 +25,7 @@ static void read_scaling(struct infer_fields *fields, const struct infer_arch *a
     keys->beta_fast = 32;
     keys->beta_slow = 1;
     keys->attn_factor *= yarn_mscale(keys->factor, 1);
-    if (arch->has_temperature) {
+    if (arch->has_yarn_keys) {
         keys->beta_fast =
             infer_field_factor(fields, "rope.scaling.yarn_beta_fast", keys->beta_fast);
         keys->beta_slow =
@@ -59,8 +59,9 @@ void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch,
                      size_t d_head, struct infer_rope_keys *keys)
 {
     const char *local_count = "rope.dimension_count_swa";
-    const char *count = is_local && arch->has_local_heads ? local_count : "rope.dimension_count";
-    struct infer_range allowed = {arch->rotates_whole_heads ? d_head : 0, d_head};
+    const char *count =
+        is_local && arch->has_local_head_size ? local_count : "rope.dimension_count";
+    struct infer_range allowed = {arch->forbids_partial_rope ? d_head : 0, d_head};
     size_t n_rotated = infer_field_count(fields, count, d_head, allowed);
     if (n_rotated % 2 != 0)
         infer_field_refuse(fields, count, "must be even");
@@ -75,7 +76,7 @@ void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch,
         infer_field_count(fields, "rope.scaling.original_context_length", 0, length);
     if (keys->original_context == 0)
         keys->original_context = infer_field_count(fields, "context_length", 0, length);
-    bool is_plain = is_local && arch->has_local_rope;
+    bool is_plain = is_local && arch->has_plain_local_rope;
     keys->base = is_plain ? 10000 : infer_field_factor(fields, "rope.freq_base", 10000);
     if (is_local)
         keys->base = infer_field_factor(fields, "rope.freq_base_swa", keys->base);

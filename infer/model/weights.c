@@ -94,7 +94,7 @@ static void bind_attention(struct infer_binder *binder, const struct infer_hpara
         attention->query = linear(binder, "attn_q", hp->d_model, d_query);
         if (stores || has(binder, "attn_k"))
             attention->key = linear(binder, "attn_k", hp->d_model, d_kv);
-        if (!hp->arch->normalizes_values || has(binder, "attn_v"))
+        if (!hp->arch->may_use_keys_as_values || has(binder, "attn_v"))
             attention->value = linear(binder, "attn_v", hp->d_model, d_kv);
     }
     if (hp->arch->has_qk_norms) {
@@ -202,8 +202,9 @@ static void bind_experts(struct infer_binder *binder, const struct infer_hparams
                   INFER_GATE_SEPARATE, (struct infer_dims){hp->d_model, hp->d_shared_expert, 0},
                   &layer->ffn);
     }
-    if (hp->arch->adds_experts) {
+    if (hp->arch->has_expert_scales)
         experts->scales = optional_vector(binder, "ffn_down_exps", ".scale", hp->n_experts);
+    if (hp->arch->has_experts_beside_ffn) {
         experts->router_norm.weight = vector(binder, "ffn_gate_inp", ".scale", hp->d_model);
         experts->norm = norm_weights(binder, "pre_ffw_norm_2", hp->d_model);
         experts->post_norm = norm_weights(binder, "post_ffw_norm_2", hp->d_model);
@@ -224,10 +225,10 @@ static void bind_layer(struct infer_binder *binder, const struct infer_hparams *
 
     layer->ffn_norm =
         norm_weights(binder, arch->ffn_norm ? arch->ffn_norm : "ffn_norm", hp->d_model);
-    if (hp->n_experts == 0 || arch->adds_experts)
+    if (hp->n_experts == 0 || arch->has_experts_beside_ffn)
         bind_ffns(binder, (struct ffn_names){"ffn_gate", "ffn_up", "ffn_down"}, arch->gating,
                   (struct infer_dims){hp->d_model, shape->d_ffn, 0}, &layer->ffn);
-    if (hp->n_experts > 0 && (!arch->adds_experts || has(binder, "ffn_gate_inp")))
+    if (hp->n_experts > 0 && (!arch->has_experts_beside_ffn || has(binder, "ffn_gate_inp")))
         bind_experts(binder, hp, layer);
     if (arch->has_post_norms) {
         layer->post_norm = norm_weights(binder, "post_attention_norm", hp->d_model);
@@ -238,7 +239,7 @@ static void bind_layer(struct infer_binder *binder, const struct infer_hparams *
         layer->input_projection = linear(binder, "proj", hp->d_layer_input, hp->d_model);
         layer->input_norm = norm_weights(binder, "post_norm", hp->d_model);
     }
-    if (arch->has_layer_inputs)
+    if (arch->has_layer_scales)
         layer->scale = optional_vector(binder, "layer_output_scale", ".weight", 1);
 }
 

@@ -36,8 +36,8 @@ struct infer_expert_weights {
     struct infer_linear router;
     struct infer_ffn *ffns;          /* [n_experts] */
     struct infer_linear shared_gate; /* of the layer's dense FFN */
-    /* Where experts are added to a dense FFN. */
-    const float *scales; /* [n_experts] */
+    const float *scales;             /* [n_experts] */
+                                     /* Where experts stand beside a dense FFN. */
     struct infer_norm_weights router_norm, norm, post_norm, dense_post_norm;
 };
 
