@@ -1,6 +1,8 @@
 /* The known keys, grouped by type and by how strict llama.cpp is about it. */
 #include "gguf/keys.h"
 
+#include <strings.h>
+
 #define ONE(type)                                                                                  \
     {                                                                                              \
         GGUF_VALUE_##type, 0                                                                       \
@@ -251,4 +253,13 @@ bool gguf_key_accepts(const struct gguf_known_key *known, const struct gguf_valu
            (known->other.depth > 0 && is_same(form, known->other)) ||
            (known->per_layer.depth > 0 &&
             (reads_as(form, known->per_layer) || is_int32_list(form)));
+}
+
+bool gguf_name_is_phi3(struct gguf_str name)
+{
+    for (; name.n_bytes > 0; name.bytes++, name.n_bytes--)
+        if ((name.n_bytes >= 4 && strncasecmp(name.bytes, "phi3", 4) == 0) ||
+            (name.n_bytes >= 5 && strncasecmp(name.bytes, "phi-3", 5) == 0))
+            return true;
+    return false;
 }

@@ -30,6 +30,9 @@ struct gguf_known_key {
 /* The first part of a name, or nothing if that is one such as "general". */
 struct gguf_str gguf_key_architecture(struct gguf_str name);
 
+/* Whether llama.cpp takes a model with this general.name for Phi-3, and so tokenizes otherwise. */
+bool gguf_name_is_phi3(struct gguf_str name);
+
 /* NULL if the key is not known. */
 const struct gguf_known_key *gguf_key_find(struct gguf_str name);
 

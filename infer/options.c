@@ -120,14 +120,7 @@ static const char *find_kernels(const struct gguf_value *value)
 {
     struct gguf_str wanted = {"", 0};
     gguf_value_string(value, &wanted);
-    wanted = gguf_str_trim(wanted);
-    if (wanted.n_bytes == 0 || (wanted.n_bytes == 4 && strncasecmp(wanted.bytes, "auto", 4) == 0))
-        return infer_isa_name(0);
-    const char *name;
-    for (size_t i = 0; (name = infer_isa_name(i)); i++)
-        if (strlen(name) == wanted.n_bytes && strncasecmp(name, wanted.bytes, wanted.n_bytes) == 0)
-            break;
-    return name;
+    return infer_isa_find(gguf_str_trim(wanted));
 }
 
 static int check_kernels(const struct gguf_value *value, struct gguf_error *err)

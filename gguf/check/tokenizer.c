@@ -3,7 +3,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
+
+#include "gguf/keys.h"
 
 #define COPY_OR_CONVERT "copy tokenizer.* from a sound file of this model, or convert it again"
 
@@ -150,20 +151,12 @@ static void check_end_token(const struct vocabulary *vocabulary)
                        id, gguf_quote(text).text);
 }
 
-static bool names_phi3(struct gguf_str name)
-{
-    for (; name.n_bytes > 0; name.bytes++, name.n_bytes--)
-        if ((name.n_bytes >= 4 && strncasecmp(name.bytes, "phi3", 4) == 0) ||
-            (name.n_bytes >= 5 && strncasecmp(name.bytes, "phi-3", 5) == 0))
-            return true;
-    return false;
-}
-
 static void check_phi3_name(const struct vocabulary *vocabulary)
 {
     static const char *const needed[] = {"</s>", "<unk>", "<s>", "<|endoftext|>"};
     struct gguf_str name;
-    if (!gguf_value_string(find(vocabulary->exam, "general.name"), &name) || !names_phi3(name))
+    if (!gguf_value_string(find(vocabulary->exam, "general.name"), &name) ||
+        !gguf_name_is_phi3(name))
         return;
     for (size_t i = 0; i < GGUF_COUNT(needed); i++) {
         if (!has_token(vocabulary, gguf_str_of(needed[i]))) {

@@ -33,17 +33,35 @@ size_t infer_default_threads(void)
     return GGUF_MIN((size_t)CPU_COUNT(&cpus), most_threads);
 }
 
-static int find_kernels(const char *isa, const struct infer_kernels **out, struct gguf_error *err)
+static bool is_word(struct gguf_str text, const char *word)
 {
-    bool wants_best = !isa || !*isa || strcasecmp(isa, "auto") == 0;
-    for (size_t i = 0; (*out = infer_kernels_at(i)); i++)
-        if (wants_best || strcasecmp(isa, (*out)->name) == 0)
-            return 0;
+    return text.n_bytes == strlen(word) && strncasecmp(text.bytes, word, text.n_bytes) == 0;
+}
+
+static const struct infer_kernels *find_kernels(struct gguf_str name)
+{
+    if (name.n_bytes == 0 || is_word(name, "auto"))
+        return infer_kernels_at(0);
+    const struct infer_kernels *kernels;
+    for (size_t i = 0; (kernels = infer_kernels_at(i)); i++)
+        if (is_word(name, kernels->name))
+            break;
+    return kernels;
+}
+
+const char *infer_isa_find(struct gguf_str name)
+{
+    const struct infer_kernels *kernels = find_kernels(name);
+    return kernels ? kernels->name : NULL;
+}
+
+static int refuse_isa(struct gguf_str name, struct gguf_error *err)
+{
     struct gguf_buf names = {0};
     for (size_t i = 0; infer_isa_name(i); i++)
         gguf_buf_printf(&names, ", %s", infer_isa_name(i));
     gguf_error_set(err, "this CPU runs no kernel set named %s; choose from auto%s",
-                   gguf_quote(gguf_str_of(isa ? isa : "")).text, gguf_buf_str(&names).bytes);
+                   gguf_quote(name).text, gguf_buf_str(&names).bytes);
     gguf_buf_free(&names);
     return -EINVAL;
 }
@@ -51,10 +69,10 @@ static int find_kernels(const char *isa, const struct infer_kernels **out, struc
 int infer_compute_new(size_t n_threads, const char *isa, struct infer_compute **out,
                       struct gguf_error *err)
 {
-    const struct infer_kernels *kernels;
-    int rc = find_kernels(isa, &kernels, err);
-    if (rc < 0)
-        return rc;
+    struct gguf_str name = gguf_str_of(isa ? isa : "");
+    const struct infer_kernels *kernels = find_kernels(name);
+    if (!kernels)
+        return refuse_isa(name, err);
     if (n_threads > INFER_MAX_THREADS)
         return gguf_fail(err, -EINVAL, "%zu threads are too many; ask for at most %d", n_threads,
                          INFER_MAX_THREADS);
@@ -66,7 +84,7 @@ int infer_compute_new(size_t n_threads, const char *isa, struct infer_compute **
         return gguf_fail_memory(err);
     compute->kernels = kernels;
     compute->n_threads = n_threads;
-    rc = infer_pool_new(n_threads, &compute->pool, err);
+    int rc = infer_pool_new(n_threads, &compute->pool, err);
     if (rc < 0)
         free(compute);
     else

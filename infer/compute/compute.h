@@ -19,11 +19,14 @@ struct infer_compute;
 
 /* The kernel sets that this CPU runs, best first; NULL past the last. */
 const char *infer_isa_name(size_t index);
+/* The static name of the set that `name` means in any case, or NULL if this CPU runs none such.
+ * "" and "auto" mean the best. */
+const char *infer_isa_find(struct gguf_str name);
 /* The CPUs that this process may use, at most INFER_MAX_THREADS. A quota of CPU time counts as it
  * was at the first call. */
 size_t infer_default_threads(void);
 
-/* n_threads counts the caller; 0 is the default. `isa` names a kernel set; NULL, "" or "auto" is
+/* n_threads counts the caller; 0 is the default. `isa` is as for infer_isa_find, and NULL is
  * the best. One that this CPU lacks is -EINVAL, with a message that lists the choices. */
 int infer_compute_new(size_t n_threads, const char *isa, struct infer_compute **out,
                       struct gguf_error *err);

@@ -1,15 +1,9 @@
 /* The packed layout of each type, and moving rows into and out of it. */
 #include "infer/compute/layout.h"
 
-/* As in simd/vec.h: under sanitizers the unrolled code would take long to compile. */
-#if defined(INFER_NO_UNROLL)
-#define ALWAYS_INLINE static inline
-#define UNROLL
-#else
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 8")
-#endif
-#define BYTES(byte) ((byte)*0x01010101u)
+#include <assert.h>
+
+#include "infer/simd/unroll.h"
 
 /* Fields of one width that are only interleaved. */
 struct run {
@@ -67,25 +61,25 @@ enum infer_q8_format infer_layout_q8_format(const struct infer_layout *layout)
     return layout->format;
 }
 
-ALWAYS_INLINE unsigned code_bits_of(const struct infer_layout *layout)
+INLINE unsigned code_bits_of(const struct infer_layout *layout)
 {
     return layout->planes[0].n_bits + layout->planes[1].n_bits;
 }
 
 /* Those that have planes. */
-ALWAYS_INLINE unsigned n_groups_of(const struct infer_layout *layout)
+INLINE unsigned n_groups_of(const struct infer_layout *layout)
 {
     return !code_bits_of(layout) ? 0 : layout->format == INFER_Q8_256 ? INFER_SPAN_GROUPS : 1;
 }
 
-ALWAYS_INLINE size_t block_bytes_of(const struct infer_layout *layout)
+INLINE size_t block_bytes_of(const struct infer_layout *layout)
 {
     return layout->runs[0].n_bytes + layout->runs[1].n_bytes +
            4 * code_bits_of(layout) * n_groups_of(layout);
 }
 
 /* The word of a plane that holds a step of a group, and in *shift, where in each of its bytes. */
-ALWAYS_INLINE size_t locate(struct plane plane, unsigned group, unsigned step, unsigned *shift)
+INLINE size_t locate(struct plane plane, unsigned group, unsigned step, unsigned *shift)
 {
     if (plane.kind == NIBBLES || plane.kind == BIT_EACH) {
         *shift = step - step % plane.n_bits;
@@ -101,7 +95,7 @@ ALWAYS_INLINE size_t locate(struct plane plane, unsigned group, unsigned step, u
 typedef uint32_t words __attribute__((vector_size(4 * INFER_PANEL_ROWS)));
 
 /* Move bit 4i + j of each word to bit i of its byte j. */
-ALWAYS_INLINE void spread_bits(words *x)
+INLINE void spread_bits(words *x)
 {
     words out = {0};
     UNROLL
@@ -123,8 +117,8 @@ static void unspread_bits(uint8_t *word)
 }
 
 /* `width` is a constant at each call, so that the copies are single moves. */
-ALWAYS_INLINE void interleave(const uint8_t *rows, size_t row_bytes, size_t n_bytes, size_t width,
-                              uint8_t *out)
+INLINE void interleave(const uint8_t *rows, size_t row_bytes, size_t n_bytes, size_t width,
+                       uint8_t *out)
 {
     for (size_t at = 0; at < n_bytes; at += width, out += INFER_PANEL_ROWS * width) {
         UNROLL
@@ -133,8 +127,8 @@ ALWAYS_INLINE void interleave(const uint8_t *rows, size_t row_bytes, size_t n_by
     }
 }
 
-ALWAYS_INLINE void pack_codes(const struct infer_layout *layout, const uint8_t *rows,
-                              size_t row_bytes, uint8_t *out)
+INLINE void pack_codes(const struct infer_layout *layout, const uint8_t *rows, size_t row_bytes,
+                       uint8_t *out)
 {
     unsigned n_bits = code_bits_of(layout), n_groups = n_groups_of(layout), shift;
     words planes[2][4 * INFER_SPAN_GROUPS];
@@ -156,21 +150,21 @@ ALWAYS_INLINE void pack_codes(const struct infer_layout *layout, const uint8_t *
                 struct plane plane = layout->planes[p];
                 size_t word = (locate(plane, group, step, &shift) - plane.offset) / 4;
                 if (plane.n_bits)
-                    code |= (planes[p][word] >> shift & BYTES((1u << plane.n_bits) - 1))
+                    code |= (planes[p][word] >> shift & INFER_BYTES((1u << plane.n_bits) - 1))
                             << p * layout->planes[0].n_bits;
             }
             UNROLL
             for (unsigned word = 0; word < n_bits; word++) {
                 struct infer_bits bits = infer_code_bits(n_bits, step, word);
-                packed[word] |= (code >> bits.in_code & BYTES(bits.mask)) << bits.in_word;
+                packed[word] |= (code >> bits.in_code & INFER_BYTES(bits.mask)) << bits.in_word;
             }
         }
         memcpy(out, packed, n_bits * sizeof(words));
     }
 }
 
-ALWAYS_INLINE void pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,
-                        uint8_t *panel)
+INLINE void pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,
+                 uint8_t *panel)
 {
     size_t block_bytes = block_bytes_of(layout), row_bytes = n_blocks * block_bytes;
     for (size_t at = 0; at < row_bytes; at += block_bytes) {
@@ -213,7 +207,7 @@ void infer_layout_pack(const struct infer_layout *layout, const uint8_t *rows, s
         PACK_AS(GGUF_Q5_K);
         PACK_AS(GGUF_Q6_K);
     default:
-        pack(layout, rows, n_blocks, panel);
+        assert(!"every layout needs a case");
     }
 }
 
@@ -227,12 +221,12 @@ static void unpack_codes(const struct infer_layout *layout, const uint8_t *packe
         for (unsigned word = 0; word < n_bits; word++) {
             struct infer_bits bits = infer_code_bits(n_bits, step, word);
             memcpy(&x, packed + word * sizeof(words), sizeof x);
-            code |= (x >> bits.in_word & BYTES(bits.mask)) << bits.in_code;
+            code |= (x >> bits.in_word & INFER_BYTES(bits.mask)) << bits.in_code;
         }
         for (size_t p = 0; p < 2 && layout->planes[p].n_bits; code >>= layout->planes[p++].n_bits) {
             uint8_t *out = block + locate(layout->planes[p], group, step, &shift);
             memcpy(&x, out, sizeof x);
-            x |= (code & BYTES((1u << layout->planes[p].n_bits) - 1)) << shift;
+            x |= (code & INFER_BYTES((1u << layout->planes[p].n_bits) - 1)) << shift;
             memcpy(out, &x, sizeof x);
         }
     }

@@ -107,7 +107,7 @@ bool jinja_is_true(jinja_value value)
     return has_list(value) ? value.list.length > 0 : value.kind > JINJA_NONE;
 }
 
-bool jinja_is_iterable(jinja_value value)
+static bool is_iterable(jinja_value value)
 {
     return value.kind == JINJA_UNDEFINED ||
            (value.kind >= JINJA_STRING && value.kind <= JINJA_ITERATOR);
@@ -193,7 +193,7 @@ size_t jinja_length(struct jinja_run *run, jinja_value value)
 
 jinja_list jinja_iterate(struct jinja_run *run, jinja_value value)
 {
-    if (!jinja_is_iterable(value))
+    if (!is_iterable(value))
         jinja_fail_type(run, "iterate over", value);
     if (value.kind == JINJA_UNDEFINED)
         return (jinja_list){0};

@@ -170,7 +170,6 @@ jinja_value jinja_iterator(struct jinja_run *run, jinja_list list);
 void jinja_collect(struct jinja_run *run, struct jinja_collector *collector, jinja_value value);
 
 bool jinja_is_true(jinja_value value);
-bool jinja_is_iterable(jinja_value value);
 bool jinja_equal(struct jinja_run *run, jinja_value a, jinja_value b);
 /* Negative, zero or positive, and NaN if neither. Fails where Python has no order. */
 double jinja_order(struct jinja_run *run, jinja_value a, jinja_value b);

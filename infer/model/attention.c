@@ -70,18 +70,14 @@ static void gate_row(const struct infer_step *step, const void *context, size_t 
 static void project(const struct infer_step *step, const struct heads *heads)
 {
     const struct infer_attention_weights *weights = heads->weights;
-    struct infer_norm norm = infer_step_norm(step, step->weights->layers[step->layer].norm);
-    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
     float *queries = step->hidden + (step->hp->arch->gates_attention ? heads->gated : 0);
     struct infer_product products[] = {
         infer_product_of(weights->query, queries, heads->stride),
         infer_product_of(weights->key, step->hidden + heads->keys, heads->stride),
         infer_product_of(weights->value, step->hidden + heads->values, heads->stride),
     };
-    infer_multiply(step->compute, &input, products,
-                   !heads->stores          ? 1
-                   : weights->value.matrix ? 3
-                                           : 2);
+    size_t n_products = !heads->stores ? 1 : weights->value.matrix ? 3 : 2;
+    infer_step_project(step, step->weights->layers[step->layer].norm, products, n_products);
 }
 
 static size_t list_kv_segments(const struct infer_step *step, const struct heads *heads)

@@ -150,8 +150,6 @@ void infer_run_delta_net(const struct infer_step *step)
     const struct infer_delta_shape *shape = &step->hp->delta;
     const struct infer_layer_weights *layer = &step->weights->layers[step->layer];
     size_t stride = shape->d_input + shape->n_heads * shape->d_head;
-    struct infer_norm norm = infer_step_norm(step, layer->norm);
-    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
     struct infer_product products[] = {
         infer_product_of(layer->delta.beta, step->hidden + shape->n_channels + shape->n_heads,
                          stride),
@@ -160,7 +158,7 @@ void infer_run_delta_net(const struct infer_step *step)
         infer_product_of(layer->delta.gate, step->hidden + shape->d_input, stride),
     };
     products[0].activation = INFER_SIGMOID;
-    infer_multiply(step->compute, &input, products, GGUF_COUNT(products));
+    infer_step_project(step, layer->norm, products, GGUF_COUNT(products));
     infer_parallel(step->compute, step->n_segments * shape->n_heads, run_head, (void *)step);
 
     for (size_t i = 0; i < step->n_segments; i++) {

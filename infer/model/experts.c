@@ -52,14 +52,11 @@ static void route_row(const struct infer_step *step, const void *context, size_t
 static void route(const struct infer_step *step, struct infer_norm_weights router_weights,
                   struct infer_norm_weights expert_weights)
 {
-    struct infer_norm router_norm = infer_step_norm(step, router_weights);
     struct infer_norm expert_norm = infer_step_norm(step, expert_weights);
-    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL,
-                                &router_norm};
     struct infer_product router =
         infer_product_of(layer_of(step)->experts.router, step->router_logits, step->hp->n_experts);
     router.avoids_blas = true;
-    infer_multiply(step->compute, &input, &router, 1);
+    infer_step_project(step, router_weights, &router, 1);
     infer_step_each_row(step, route_row, &expert_norm);
 }
 
@@ -142,10 +139,8 @@ static void add_beside_dense(const struct infer_step *step, const struct infer_l
     infer_step_add_normed(step, memset(step->expert_sum, 0, n_bytes), step->branch,
                           experts->post_norm);
 
-    struct infer_norm norm = infer_step_norm(step, layer->ffn_norm);
-    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
     struct infer_product up = infer_product_up(step, &layer->ffn, step->hidden);
-    infer_multiply(step->compute, &input, &up, 1);
+    infer_step_project(step, layer->ffn_norm, &up, 1);
     add_down(step, &layer->ffn, step->hidden, step->n_rows, NULL, NULL,
              memset(step->branch, 0, n_bytes));
     infer_step_add_normed(step, step->expert_sum, step->branch, experts->dense_post_norm);

@@ -64,10 +64,8 @@ struct infer_product infer_product_up(const struct infer_step *step, const struc
 
 static void run_ffn(const struct infer_step *step, const struct infer_layer_weights *layer)
 {
-    struct infer_norm norm = infer_step_norm(step, layer->ffn_norm);
-    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
     struct infer_product up = infer_product_up(step, &layer->ffn, step->hidden);
-    infer_multiply(step->compute, &input, &up, 1);
+    infer_step_project(step, layer->ffn_norm, &up, 1);
     infer_step_add_branch(step, layer->ffn.down, step->hidden, layer->ffn_post_norm);
 }
 
@@ -105,11 +103,9 @@ void infer_forward(struct infer_step *step, float *logits)
     if (step->n_rows == 0)
         return;
 
-    struct infer_norm norm = infer_step_norm(step, weights->output_norm);
-    struct infer_input input = {step->residual, hp->d_model, step->n_rows, NULL, &norm};
     struct infer_product lm_head = infer_product_of(weights->output, logits, weights->n_vocab);
     lm_head.corrects_rounding = true;
-    infer_multiply(step->compute, &input, &lm_head, 1);
+    infer_step_project(step, weights->output_norm, &lm_head, 1);
     if (hp->logit_scale != 1)
         infer_scale(step->compute, logits, hp->logit_scale, step->n_rows * weights->n_vocab);
     if (hp->logit_softcap > 0)

@@ -112,6 +112,14 @@ struct infer_product infer_product_of(struct infer_linear linear, float *out, si
         .matrix = linear.matrix, .bias = linear.bias, .out = out, .stride = stride};
 }
 
+void infer_step_project(const struct infer_step *step, struct infer_norm_weights weights,
+                        const struct infer_product *products, size_t n_products)
+{
+    struct infer_norm norm = infer_step_norm(step, weights);
+    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
+    infer_multiply(step->compute, &input, products, n_products);
+}
+
 struct addition {
     float *sum;
     float *branch;

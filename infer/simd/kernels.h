@@ -20,6 +20,9 @@
 /* Kernels prefetch up to this far ahead, so that much address space follows whatever they read. */
 #define INFER_PREFETCH_BYTES 4096
 
+/* A word of four such bytes. */
+#define INFER_BYTES(byte) ((byte)*0x01010101u)
+
 /* Some bits of a code, and where they start in it and in each byte of a word. */
 struct infer_bits {
     unsigned mask; /* 0 if the word has none of them */

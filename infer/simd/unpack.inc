@@ -31,8 +31,6 @@ typedef vuint codes_fn(struct source source, size_t g, unsigned i);
 typedef struct scale scale_fn(struct source source, size_t g);
 typedef void factors_fn(struct source source, struct factors *out);
 
-#define BYTES(byte) ((byte)*0x01010101u)
-
 INLINE const uint8_t *field_at(struct source source, size_t offset, size_t width)
 {
     return source.span + INFER_PANEL_ROWS * offset + source.row * width;
@@ -57,7 +55,7 @@ INLINE vuint codes_at(struct source source, size_t offset, unsigned n_bits, unsi
         struct infer_bits bits = infer_code_bits(n_bits, i, word);
         if (bits.mask)
             codes |= bytes_at(source, offset + 4 * word) >> (bits.in_word - bits.in_code) &
-                     BYTES(bits.mask << bits.in_code); /* bits only ever move down */
+                     INFER_BYTES(bits.mask << bits.in_code); /* bits only ever move down */
     }
     return codes;
 }
@@ -82,7 +80,7 @@ DEFINE_CODES(q4_0, codes_at(s, 18 * g + 2, 4, i))
 DEFINE_CODES(q4_1, codes_at(s, 20 * g + 4, 4, i))
 DEFINE_CODES(q5_0, codes_at(s, 22 * g + 2, 5, i))
 DEFINE_CODES(q5_1, codes_at(s, 24 * g + 4, 5, i))
-DEFINE_CODES(q8_0, codes_at(s, 34 * g + 2, 8, i) ^ BYTES(BYTE_OFFSET))
+DEFINE_CODES(q8_0, codes_at(s, 34 * g + 2, 8, i) ^ INFER_BYTES(BYTE_OFFSET))
 DEFINE_CODES(iq4_nl, look_up_levels(gguf_iq4_levels, BYTE_OFFSET, codes_q4_0(s, g, i)))
 DEFINE_CODES(iq4_xs, look_up_levels(gguf_iq4_levels, BYTE_OFFSET, codes_at(s, 8 + 16 * g, 4, i)))
 DEFINE_CODES(mxfp4, look_up_levels(gguf_fp4_levels, 16, codes_at(s, 17 * g + 1, 4, i)))
@@ -144,8 +142,8 @@ INLINE void factors_q2_k(struct source source, struct factors *out)
     UNROLL
     for (size_t word = 0; word < 4; word++) {
         vuint bytes = bytes_at(source, 4 + 4 * word);
-        set_factors(out, word, bytes & BYTES(15));
-        set_biases(out, word, bytes >> 4 & BYTES(15), 0);
+        set_factors(out, word, bytes & INFER_BYTES(15));
+        set_biases(out, word, bytes >> 4 & INFER_BYTES(15), 0);
     }
 }
 
@@ -154,9 +152,10 @@ INLINE void factors_q3_k(struct source source, struct factors *out)
     out->scale = f16_at(source, 0);
     UNROLL
     for (unsigned word = 0; word < 4; word++) {
-        vuint low = bytes_at(source, 2 + 4 * (word % 2)) >> 4 * (word / 2) & BYTES(15);
-        vuint bytes = low | (bytes_at(source, 10) >> 2 * word & BYTES(3)) << 4;
-        bytes = (bytes + BYTES(128 - 32)) ^ BYTES(128); /* less 32, with no borrow between bytes */
+        vuint low = bytes_at(source, 2 + 4 * (word % 2)) >> 4 * (word / 2) & INFER_BYTES(15);
+        vuint bytes = low | (bytes_at(source, 10) >> 2 * word & INFER_BYTES(3)) << 4;
+        bytes = (bytes + INFER_BYTES(128 - 32)) ^
+                INFER_BYTES(128); /* less 32, with no borrow between bytes */
         set_factors(out, word, bytes);
         set_biases(out, word, bytes, 2);
     }
@@ -167,10 +166,10 @@ INLINE void factors_q4_k(struct source source, struct factors *out)
     out->scale = f16_at(source, 0);
     out->minimum = -f16_at(source, 2);
     vuint factors = bytes_at(source, 4), biases = bytes_at(source, 8), rest = bytes_at(source, 12);
-    set_factors(out, 0, factors & BYTES(63));
-    set_biases(out, 0, biases & BYTES(63), 0);
-    set_factors(out, 1, (rest & BYTES(15)) | (factors >> 2 & BYTES(48)));
-    set_biases(out, 1, (rest >> 4 & BYTES(15)) | (biases >> 2 & BYTES(48)), 0);
+    set_factors(out, 0, factors & INFER_BYTES(63));
+    set_biases(out, 0, biases & INFER_BYTES(63), 0);
+    set_factors(out, 1, (rest & INFER_BYTES(15)) | (factors >> 2 & INFER_BYTES(48)));
+    set_biases(out, 1, (rest >> 4 & INFER_BYTES(15)) | (biases >> 2 & INFER_BYTES(48)), 0);
 }
 
 INLINE void factors_q5_k(struct source source, struct factors *out)

@@ -4,19 +4,7 @@
 #define INFER_SIMD_VEC_H
 
 #include "infer/simd/kernels.h"
-
-/* Loops over arrays of vectors must unroll, or the arrays stay in memory. Sanitizers and
- * emulators keep them there anyway, and would take minutes to compile the unrolled code. */
-#if defined(INFER_NO_UNROLL)
-#define INLINE static inline
-#define UNROLL
-#elif defined(__clang__)
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("clang loop unroll(full)")
-#else
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 32")
-#endif
+#include "infer/simd/unroll.h"
 
 /* Finish computing x here. Compilers otherwise regroup long sums, and run out of registers. */
 #if defined(__AVX2__) && !defined(INFER_NO_UNROLL)

@@ -1,5 +1,6 @@
 /* Which tokens begin, end and steer a text. Converters often leave that out or get it wrong, so
  * llama.cpp also goes by well-known spellings, and models have come to depend on it. */
+#include "gguf/keys.h"
 #include "infer/token/table.h"
 
 #define SPELLINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -71,7 +72,6 @@ static void read_info(struct infer_vocab *vocab, const struct gguf_snapshot *sna
                         pre_flags & PRE_NO_BOS_ID ? INFER_NO_TOKEN : info->bos);
     info->eos = read_id(vocab, snapshot, TOKENIZER_KEY("eos_token_id"), info->eos);
     info->unknown = read_id(vocab, snapshot, TOKENIZER_KEY("unknown_token_id"), info->unknown);
-    info->padding = read_id(vocab, snapshot, TOKENIZER_KEY("padding_token_id"), INFER_NO_TOKEN);
     info->add_bos = pre_flags & PRE_ADDS_BOS;
     gguf_value_bool(gguf_snapshot_value(snapshot, TOKENIZER_KEY("add_bos_token")), &info->add_bos);
     gguf_value_bool(gguf_snapshot_value(snapshot, TOKENIZER_KEY("add_eos_token")), &info->add_eos);
@@ -90,17 +90,6 @@ static void assign_role(struct infer_vocab *vocab, const struct gguf_snapshot *s
     for (const char *const *spelling = role->spellings; *spelling; spelling++)
         if (set_flags(vocab, *spelling, TOKEN_SPECIAL | TOKEN_CONTROL | role->flags))
             return;
-}
-
-static bool is_phi3(const struct gguf_snapshot *snapshot)
-{
-    struct gguf_str name = {0};
-    gguf_value_string(gguf_snapshot_value(snapshot, "general.name"), &name);
-    for (size_t at = 0; at + 4 <= name.n_bytes; at++)
-        if (strncasecmp(name.bytes + at, "phi3", 4) == 0 ||
-            (at + 5 <= name.n_bytes && strncasecmp(name.bytes + at, "phi-3", 5) == 0))
-            return true;
-    return false;
 }
 
 /* Phi-3's special tokens take the white space after them, which GGUF has no key for. */
@@ -134,6 +123,8 @@ void infer_vocab_assign_roles(struct infer_vocab *vocab, const struct gguf_snaps
     /* For Gemma 4 and some others this is an HTML tag. */
     if (spelt(vocab, "<|tool_response>") || spelt(vocab, "<rfl:parameter name=\""))
         set_flags(vocab, "</s>", TOKEN_ENCODED);
-    if (is_phi3(snapshot))
+    struct gguf_str name;
+    if (gguf_value_string(gguf_snapshot_value(snapshot, "general.name"), &name) &&
+        gguf_name_is_phi3(name))
         mark_stripping(vocab);
 }

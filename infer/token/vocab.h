@@ -18,8 +18,8 @@ struct infer_vocab;
 
 struct infer_vocab_info {
     int32_t n_tokens;
-    int32_t bos, eos, unknown, padding; /* below n_tokens, or INFER_NO_TOKEN */
-    bool add_bos, add_eos;              /* what the model asks for; never true without the id */
+    int32_t bos, eos, unknown; /* below n_tokens, or INFER_NO_TOKEN */
+    bool add_bos, add_eos;     /* what the model asks for; never true without the id */
 };
 
 /* Whether we implement the snapshot's tokenizer and pre-tokenizer. Reads two keys and nothing
