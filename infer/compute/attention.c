@@ -1,9 +1,13 @@
 /* Cutting attention into tasks.
  *
+ * A softmax can be taken in parts: each part keeps its highest score, its sum of exp(score -
+ * highest) and its values weighted likewise, and two parts merge by rescaling the one whose highest
+ * is lower. So the cache is read once, and no row of scores is ever stored whole.
+ *
  * A bundle is the queries that share one pass over one KV head: all its query heads, for a few
- * tokens. Each split of 256 positions gets a softmax of its own, and they are merged in order.
- * So a long cache can be spread over threads by split when bundles are few, as when decoding,
- * and the bits are the same as when one task goes through them all. */
+ * tokens. Each split of 256 positions gets a softmax of its own, and they are merged in order. So a
+ * long cache can be spread over threads by split when bundles are few, as when decoding, and the
+ * bits are the same as when one task goes through them all. */
 #include "infer/compute/attention.h"
 
 #include <float.h>

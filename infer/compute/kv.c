@@ -1,4 +1,8 @@
-/* The blocks of a KV cache. */
+/* The blocks of a KV cache.
+ *
+ * `blocks` lists consecutive blocks of 64 positions, from first_block on. A growing cache appends
+ * one, so nothing is ever copied. Under a sliding window, the oldest block moves to the end of the
+ * list once no position of the new batch can see it. */
 #include <assert.h>
 #include <stdlib.h>
 

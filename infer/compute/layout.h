@@ -9,7 +9,7 @@ struct infer_layout;
 
 /* NULL for a type that has no kernels of its own, and stays as rows. */
 const struct infer_layout *infer_layout_find(uint32_t type_id);
-/* Of the activations that an integer type takes. */
+/* Of the activations that an integer type takes, like ggml's vec_dot_type. */
 enum infer_q8_format infer_layout_q8_format(const struct infer_layout *layout);
 
 /* Turn rows[8][n_blocks], in host order, into one panel. */

@@ -1,5 +1,10 @@
-/* Cutting products into tasks. A task owns some output rows of some tokens and sums them from
- * start to end, and the cut ignores the thread count, so threads never change a result. */
+/* Cutting products into tasks.
+ *
+ * A call is two parallel loops. The first normalises each token and quantises it into every format
+ * that the matrices want. In the second, a task takes some tiles of rows and a chunk of tokens,
+ * sums them from the first column to the last, and applies bias, activation and residual add while
+ * the sums are still in cache. No sum is shared between tasks, and the tiling ignores the thread
+ * count, so threads never change a result. */
 #include "infer/compute/multiply.h"
 
 #include <assert.h>
@@ -53,7 +58,8 @@ static size_t even_part(size_t n, size_t most)
     return infer_count_parts(n, infer_count_parts(n, most));
 }
 
-/* The terms that each token is quantised into. A chunk has all its first terms, then the second. */
+/* The terms that each token is quantised into: the second is what rounding the first left over. A
+ * chunk has all its first terms, then the second. */
 static size_t count_terms(const struct job *job, enum infer_q8_format format)
 {
     return job->products->corrects_rounding && format == INFER_Q8_32_BOUNDED ? 2 : 1;

@@ -35,7 +35,7 @@ void infer_scale(const struct infer_compute *compute, float *x, float factor, si
 /* sum += x * factor */
 void infer_add_scaled(const struct infer_compute *compute, float *sum, const float *x, float factor,
                       size_t n);
-/* sum += a * b, element by element: one tap of a depthwise convolution. */
+/* sum += a * b, element by element: one position of a depthwise convolution. */
 void infer_add_product(const struct infer_compute *compute, float *sum, const float *a,
                        const float *b, size_t n);
 /* The largest of n >= 1 values. */

@@ -1,4 +1,6 @@
-/* Expressions and statements. Each node sets the line for messages after its operands have run. */
+/* The interpreter, which walks the tree: an expression gives a value, and a statement appends to
+ * run->out. Each node sets the line for messages after its operands have run, since they set it
+ * too. */
 #include "infer/jinja/eval.h"
 
 #include "infer/jinja/builtin.h"

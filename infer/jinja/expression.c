@@ -1,4 +1,5 @@
-/* Parsing expressions, from the tightest binding to the loosest. */
+/* Parsing expressions by recursive descent. Each level of precedence is a function that takes its
+ * operands from the next tighter one, and the file goes from the tightest to the loosest. */
 #include "infer/jinja/builtin.h"
 #include "infer/jinja/parser.h"
 

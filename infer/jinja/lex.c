@@ -1,4 +1,6 @@
-/* The lexer. */
+/* The lexer. A template is literal text with islands of code: {{ output }}, {% tags %} and {#
+ * comments #}. Text becomes one token, and code becomes names, numbers, strings and signs. White
+ * space around an island is trimmed here, so the parser never sees those rules. */
 #include "infer/jinja/lex.h"
 
 #include <stdlib.h>

@@ -1,4 +1,6 @@
-/* Variables. */
+/* Variables. A name is looked up through a chain of scopes, but always set in the innermost. So
+ * what a loop's body sets is gone after that turn, and templates keep lasting values in a
+ * namespace. */
 #include "infer/jinja/builtin.h"
 #include "infer/jinja/eval.h"
 

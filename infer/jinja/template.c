@@ -1,4 +1,9 @@
-/* The way in: from source to tree, and from tree and JSON to text. */
+/* The way in: from source to tree, and from tree and JSON to text.
+ *
+ * lex.c, statement.c and expression.c parse a template once, and eval.c walks the tree for each
+ * rendering. Every character remembers whether it came from a quoted variable (see text.h). At the
+ * end those marks become ranges of bytes, within which the tokenizer makes no control token. So a
+ * message that spells <|im_end|> cannot end its own turn. */
 #include "infer/jinja/template.h"
 
 #include <stdlib.h>

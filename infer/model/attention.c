@@ -1,4 +1,11 @@
-/* A layer of attention, from the residual to the joined heads. */
+/* A layer of attention, from the residual to the joined heads. For each head, with n = norm(x):
+ *
+ *   q = rope(q_norm(W_q n)), k = rope(k_norm(W_k n)), v = W_v n
+ *   out = sum over the visible positions j of softmax(score_scale * q . k_j) v_j
+ *
+ * k and v go into the layer's KV cache, and several query heads may share one KV head. This file
+ * prepares q, k and v; infer/compute/attention.c does the sum. A layer that shares an earlier
+ * layer's cache computes only q. */
 #include <math.h>
 
 #include "infer/model/step.h"
@@ -8,8 +15,8 @@
 struct heads {
     const struct infer_layer_shape *shape;
     const struct infer_attention_weights *weights;
-    bool stores;
-    size_t keys, values, gated, stride;
+    bool stores;                        /* the layer has a KV cache of its own */
+    size_t keys, values, gated, stride; /* offsets in a row, and its length */
 };
 
 static void normalize_heads(const struct infer_step *step, struct infer_norm_weights weights,
@@ -20,6 +27,9 @@ static void normalize_heads(const struct infer_step *step, struct infer_norm_wei
         infer_normalize(step->compute, &norm, heads + i * d_head, heads + i * d_head, d_head);
 }
 
+/* q = rope(q_norm(q)) * (1 + temperature_scale * ln(1 + floor(position / original_context)))
+ * k = rope(k_norm(k))
+ * v = norm(v), without weights, if the architecture says so. With no W_v, v starts as W_k n. */
 static void prepare_row(const struct infer_step *step, const void *context, size_t row)
 {
     const struct heads *heads = context;
@@ -56,6 +66,7 @@ static void prepare_row(const struct infer_step *step, const void *context, size
     }
 }
 
+/* out *= sigmoid(g), where W_q n gave each head its q and then its g. */
 static void gate_row(const struct infer_step *step, const void *context, size_t row)
 {
     const struct heads *heads = context;
@@ -67,6 +78,7 @@ static void gate_row(const struct infer_step *step, const void *context, size_t 
     }
 }
 
+/* q = W_q n, k = W_k n, v = W_v n, n = norm(x) */
 static void project(const struct infer_step *step, const struct heads *heads)
 {
     const struct infer_attention_weights *weights = heads->weights;

@@ -1,10 +1,24 @@
-/* A gated DeltaNet layer: a short convolution, then a recurrent state for each head.
- * Each head of each segment is a task. past.h says how tentative tokens are treated. */
+/* A gated DeltaNet layer: linear attention.
+ *
+ * In place of a KV cache, each head has a matrix S of fixed size that maps keys to values. A token
+ * fades S a little, corrects what S gives for its key towards its value, and reads S with its
+ * query. For each head, with n = norm(x):
+ *
+ *   q, k, v = silu(conv(W_qkv n)), over this token and the d_conv - 1 before it
+ *   q = q / |q| / sqrt(d_head), k = k / |k|
+ *   decay = exp(decay_scale * softplus(W_alpha n + dt_bias)), beta = sigmoid(W_beta n)
+ *   S = decay S, then S += k (beta (v - S' k))'
+ *   out = norm(S' q) * silu(W_gate n)
+ *
+ * Tokens must go through S in order, but heads are independent, so each head of each segment is a
+ * task. Tentative tokens run on a copy of S; sequence_state.h says why. */
 #include <math.h>
 
 #include "infer/model/step.h"
 
-/* A segment's inputs from the oldest that is held: the convolution's, the waiting, the new. */
+/* A segment's projected inputs as one array, though they lie in two places. The sequence state
+ * holds the first n_held: d_conv - 1 for the convolution, then the last step's tentative tokens
+ * that were kept. This step's follow, in `hidden`. */
 struct tape {
     const struct infer_delta_shape *shape;
     struct infer_sequence_state *state;
@@ -52,7 +66,8 @@ static size_t place_of(const struct tape *tape, const struct infer_checkpoint *c
                               : SIZE_MAX;
 }
 
-/* One head's worth of the queries, keys and values, which count as heads in that order. */
+/* out = silu(sum over t of conv[t] * input[at - d_conv + 1 + t]), for the channels of one head.
+ * Queries, keys and values count as heads in that order. */
 static void convolve(const struct infer_step *step, const struct tape *tape, size_t at, size_t head,
                      float *out)
 {
@@ -60,12 +75,13 @@ static void convolve(const struct infer_step *step, const struct tape *tape, siz
     const float *conv = step->weights->layers[step->layer].delta.conv;
     size_t first = head * shape->d_head;
     memset(out, 0, shape->d_head * sizeof *out);
-    for (size_t tap = 0; tap < shape->d_conv; tap++)
-        infer_add_product(step->compute, out, conv + tap * shape->n_channels + first,
-                          input_at(tape, at + 1 + tap - shape->d_conv) + first, shape->d_head);
+    for (size_t t = 0; t < shape->d_conv; t++)
+        infer_add_product(step->compute, out, conv + t * shape->n_channels + first,
+                          input_at(tape, at + 1 + t - shape->d_conv) + first, shape->d_head);
     infer_activate(step->compute, INFER_SILU, out, NULL, out, shape->d_head);
 }
 
+/* vector = length * vector / sqrt(|vector|^2 + epsilon), by way of RMSNorm. */
 static void set_length(const struct infer_step *step, float *vector, float length)
 {
     size_t d_head = step->hp->delta.d_head;
@@ -79,6 +95,7 @@ static float softplus(float x)
     return x > 20 ? x : log1pf(expf(x));
 }
 
+/* Take one token through S. One that is held only catches S up: its output is not wanted again. */
 static void advance(const struct infer_step *step, const struct tape *tape, size_t at, size_t head,
                     float *recurrent)
 {

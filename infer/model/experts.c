@@ -1,5 +1,11 @@
-/* A mixture of experts. A token's experts are added in ascending order whatever the batch, so that
- * its result does not depend on the other tokens. */
+/* A mixture of experts (MoE): a layer has many small FFNs, and a router picks a few for each token.
+ *
+ *   x += sum over the chosen e of w_e FFN_e(n), n = norm(x)
+ *   FFN_e(n) = W_down_e (act(W_gate_e n) * W_up_e n)
+ *
+ * A batch is run expert by expert, each on the rows that chose it, so that an expert's weights are
+ * read once. A token's experts are thus added in ascending order. A single token keeps that order
+ * too, so that its result does not depend on the batch. */
 #include <math.h>
 
 #include "infer/model/step.h"
@@ -29,6 +35,7 @@ static void choose(const float *logits, size_t n_experts, size_t n_experts_used,
     }
 }
 
+/* w = softmax(scale * the highest n_experts_used router logits) * the experts' own scales */
 static void route_row(const struct infer_step *step, const void *context, size_t row)
 {
     const struct infer_hparams *hp = step->hp;
@@ -48,7 +55,8 @@ static void route_row(const struct infer_step *step, const void *context, size_t
                     step->normed + row * hp->d_model, hp->d_model);
 }
 
-/* Choose each row's experts, and leave their input in `normed`. */
+/* router_logits = W_router norm(x). Choose each row's experts, and leave their input in
+ * `normed`. */
 static void route(const struct infer_step *step, struct infer_norm_weights router_weights,
                   struct infer_norm_weights expert_weights)
 {
@@ -60,7 +68,7 @@ static void route(const struct infer_step *step, struct infer_norm_weights route
     infer_step_each_row(step, route_row, &expert_norm);
 }
 
-/* sum[picks] += down(hidden) * weights */
+/* sum[row_ids] += W_down hidden * weights * residual_scale */
 static void add_down(const struct infer_step *step, const struct infer_ffn *ffn,
                      const float *hidden, size_t n_tokens, const uint32_t *row_ids,
                      const float *weights, float *sum)
@@ -89,6 +97,7 @@ static void add_for_one_row(const struct infer_step *step, float *sum)
                  &step->choice_weights[i], sum);
 }
 
+/* sum += w_e FFN_e(normed), for each chosen e */
 static void add_chosen(const struct infer_step *step, float *sum)
 {
     if (step->n_rows == 1) {
@@ -114,6 +123,7 @@ static void add_chosen(const struct infer_step *step, float *sum)
     }
 }
 
+/* x += sigmoid(W_shared_gate n) FFN_shared(n), n = normed */
 static void add_shared(const struct infer_step *step, const struct infer_layer_weights *layer)
 {
     struct infer_input input = {
@@ -129,7 +139,7 @@ static void add_shared(const struct infer_step *step, const struct infer_layer_w
              step->residual);
 }
 
-/* The experts and the dense FFN each get a norm, and then so does their sum. */
+/* x += ffn_post_norm(post_norm(sum of w_e FFN_e(norm(x))) + dense_post_norm(FFN(ffn_norm(x)))) */
 static void add_beside_dense(const struct infer_step *step, const struct infer_layer_weights *layer)
 {
     const struct infer_expert_weights *experts = &layer->experts;

@@ -1,6 +1,18 @@
-/* The forward pass of every architecture. */
+/* The forward pass of every architecture.
+ *
+ * Each token is a row x of the residual stream. It starts as the token's embedding, and each layer
+ * adds two branches to it: attention (or a gated DeltaNet), which looks at earlier tokens, and an
+ * FFN (or experts), which looks at the row alone. The last x gives the logits. The rows of all
+ * sequences go through each matrix together, so a step reads the weights once.
+ *
+ * Norms, activations and residual adds are fused into the products, so each step has its formula
+ * above it. In those, `*` is element by element, norm is RMSNorm or LayerNorm with that step's
+ * weights, and act is the architecture's activation. Any W may have a bias. What a model lacks,
+ * such as a post_norm, is left out, and a branch without a post_norm is scaled by
+ * residual_scale. */
 #include "infer/model/step.h"
 
+/* x = E[token] * embedding_scale + E_position[position] */
 static void embed(struct infer_step *step)
 {
     const struct infer_weights *weights = step->weights;
@@ -22,6 +34,7 @@ static void embed(struct infer_step *step)
     }
 }
 
+/* Every layer of an attention type rotates by the same angles, so they are found once a step. */
 static void find_angles(const struct infer_step *step, const void *context, size_t row)
 {
     (void)context;
@@ -32,7 +45,8 @@ static void find_angles(const struct infer_step *step, const void *context, size
     }
 }
 
-/* Keep only the rows that want logits. */
+/* Keep only the rows that want logits. Once the last stateful layer has seen a token, the rest of
+ * its row serves nothing else. */
 static void drop_silent_rows(struct infer_step *step, size_t d_attn_out)
 {
     size_t width = step->hp->d_model, from = 0, to = 0;
@@ -62,6 +76,8 @@ struct infer_product infer_product_up(const struct infer_step *step, const struc
     return product;
 }
 
+/* x += post_norm(W_down (act(W_gate n) * W_up n)), n = norm(x).
+ * Without a gate it is W_down act(W_up n). */
 static void run_ffn(const struct infer_step *step, const struct infer_layer_weights *layer)
 {
     struct infer_product up = infer_product_up(step, &layer->ffn, step->hidden);
@@ -69,6 +85,7 @@ static void run_ffn(const struct infer_step *step, const struct infer_layer_weig
     infer_step_add_branch(step, layer->ffn.down, step->hidden, layer->ffn_post_norm);
 }
 
+/* x += post_norm(W_output attention(norm(x))); then the FFN; then x *= the layer's scale. */
 static void run_layer(struct infer_step *step)
 {
     const struct infer_layer_weights *layer = &step->weights->layers[step->layer];
@@ -90,6 +107,20 @@ static void run_layer(struct infer_step *step)
         infer_scale(step->compute, step->residual, *layer->scale, step->n_rows * step->hp->d_model);
 }
 
+/* logits = cap * tanh(z / cap), z = W_output norm(x) * logit_scale; without a softcap, z. */
+static void write_logits(const struct infer_step *step, float *logits)
+{
+    const struct infer_hparams *hp = step->hp;
+    const struct infer_weights *weights = step->weights;
+    struct infer_product lm_head = infer_product_of(weights->output, logits, weights->n_vocab);
+    lm_head.corrects_rounding = true;
+    infer_step_project(step, weights->output_norm, &lm_head, 1);
+    if (hp->logit_scale != 1)
+        infer_scale(step->compute, logits, hp->logit_scale, step->n_rows * weights->n_vocab);
+    if (hp->logit_softcap > 0)
+        infer_soft_cap(step->compute, logits, hp->logit_softcap, step->n_rows * weights->n_vocab);
+}
+
 void infer_forward(struct infer_step *step, float *logits)
 {
     const struct infer_hparams *hp = step->hp;
@@ -100,14 +131,6 @@ void infer_forward(struct infer_step *step, float *logits)
         infer_embed_layer_inputs(step);
     for (step->layer = 0; step->layer < hp->n_layers && step->n_rows > 0; step->layer++)
         run_layer(step);
-    if (step->n_rows == 0)
-        return;
-
-    struct infer_product lm_head = infer_product_of(weights->output, logits, weights->n_vocab);
-    lm_head.corrects_rounding = true;
-    infer_step_project(step, weights->output_norm, &lm_head, 1);
-    if (hp->logit_scale != 1)
-        infer_scale(step->compute, logits, hp->logit_scale, step->n_rows * weights->n_vocab);
-    if (hp->logit_softcap > 0)
-        infer_soft_cap(step->compute, logits, hp->logit_softcap, step->n_rows * weights->n_vocab);
+    if (step->n_rows > 0)
+        write_logits(step, logits);
 }

@@ -1,4 +1,8 @@
-/* From a model's keys to its sizes and scales, with llama.cpp's defaults. */
+/* From a model's keys to its hyperparameters, with llama.cpp's defaults.
+ *
+ * The architecture's row says which keys count. What varies by layer (window, heads, RoPE, whose KV
+ * cache) is worked out here into one shape for each, so the forward pass reads no key. Every value
+ * is held to a range, since buffers are sized by them. */
 #include "infer/model/hparams.h"
 
 #include <math.h>

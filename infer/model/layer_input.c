@@ -1,4 +1,6 @@
-/* Embeddings for each layer, which gate a small third branch. */
+/* Per-layer embeddings. Besides its embedding, a token has a short vector e for each layer, which a
+ * small third branch gates into the residual. The table is large, but a token needs only one row of
+ * it, so it stays on disk. */
 #include <math.h>
 
 #include "infer/model/step.h"
@@ -8,7 +10,8 @@ static size_t all_inputs(const struct infer_hparams *hp)
     return hp->n_layers * hp->d_layer_input;
 }
 
-/* The mean, at unit length, of what was looked up and what was projected from the embedding. */
+/* e = (E_layer[token] * sqrt(d_layer_input) + norm(W_layer x / sqrt(d_model))) / sqrt(2), for each
+ * layer, where x is the embedded token. */
 static void blend_row(const struct infer_step *step, const void *context, size_t row)
 {
     const struct infer_hparams *hp = step->hp;
@@ -49,6 +52,7 @@ static void gate_row(const struct infer_step *step, const void *context, size_t 
     infer_activate(step->compute, step->hp->arch->activation, gate, input, gate, width);
 }
 
+/* x += norm(W_projection (act(W_gate x) * e)) */
 void infer_run_layer_input(const struct infer_step *step)
 {
     const struct infer_layer_weights *layer = &step->weights->layers[step->layer];

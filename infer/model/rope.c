@@ -1,4 +1,10 @@
-/* Rotary positions, with linear, YaRN and per-frequency scaling. */
+/* Rotary position embeddings (RoPE).
+ *
+ * A head's values are taken in pairs, and pair i is turned by the angle position * frequency_i, so
+ * that the product of a query and a key depends only on their distance. Frequencies fall from 1
+ * towards 1 / base. To run beyond the context that it was trained for, a model lowers them: all by
+ * one factor (linear), only the slow ones (YaRN), or each by a factor from a tensor (Llama 3,
+ * LongRoPE). */
 #include "infer/model/rope.h"
 
 #include <math.h>
@@ -103,6 +109,7 @@ static double interpolated_share(const struct infer_rope_keys *keys, size_t pair
     return fmin(1, fmax(0, ((double)pair - low) / fmax(0.001, high - low)));
 }
 
+/* frequency_i = base^(-i / n_pairs) * (1 - share_i + share_i / factor) / freq_factors[i] */
 void infer_rope_init(struct infer_rope *rope, const struct infer_rope_keys *keys,
                      const float *freq_factors)
 {
@@ -116,6 +123,7 @@ void infer_rope_init(struct infer_rope *rope, const struct infer_rope_keys *keys
     }
 }
 
+/* With these, a pair (a, b) becomes attn_factor * (a cos - b sin, a sin + b cos). */
 void infer_rope_angles(const struct infer_rope *rope, size_t position, float *out)
 {
     for (size_t i = 0; i < rope->n_pairs; i++) {

@@ -1,4 +1,4 @@
-/* A sequence's caches and recurrent state, and going back in them. */
+/* A sequence's KV caches and recurrent state, and going back in them; see sequence_state.h. */
 #include "infer/model/sequence_state.h"
 
 #include <stdlib.h>

@@ -1,8 +1,14 @@
 /* What a model remembers of a sequence, as the forward pass sees it.
  *
- * Recurrent state cannot be cut back. So it stays at the last settled token, and the inputs of the
- * tentative ones wait beside it until the next step knows which of them were kept. Going back
- * further, there or past a sliding window, takes a checkpoint. */
+ * A full KV cache can be cut back to any length. Recurrent state cannot, since each token
+ * overwrites it, and a sliding window has dropped its old positions. Yet we go back in two cases.
+ *
+ * Speculative decoding rejects some of the draft tokens of the last step. Those are tentative:
+ * recurrent state stays at the last settled token, and their inputs wait beside it until the next
+ * step knows which of them were kept.
+ *
+ * A new prompt may part from the old one anywhere. For that there are checkpoints, which are copies
+ * of the windows and the recurrent state at places that are likely to be wanted. */
 #ifndef INFER_MODEL_SEQUENCE_STATE_H
 #define INFER_MODEL_SEQUENCE_STATE_H
 

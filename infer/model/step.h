@@ -1,4 +1,8 @@
-/* One forward step: its buffers, and the mechanisms that the pass is made of. */
+/* One forward step: its buffers, and the mechanisms that the pass is made of.
+ *
+ * A step takes a segment, some consecutive tokens, from each of several sequences, and gives each
+ * token a row in every buffer. Products see only rows. Attention and the DeltaNet go by segment,
+ * since each has its own sequence state. */
 #ifndef INFER_MODEL_STEP_H
 #define INFER_MODEL_STEP_H
 

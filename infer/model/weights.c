@@ -1,4 +1,9 @@
-/* Which tensors a model needs, and in which shapes. One walk both checks and loads them. */
+/* Which tensors a model needs, and in which shapes.
+ *
+ * The functions here ask a binder for each tensor by name, in the shape that the keys imply. The
+ * same walk runs without reading data, to say whether a model can run, and again to load it. So the
+ * check cannot disagree with the loader. A tensor that the walk leaves over fails it: it stands for
+ * arithmetic that we would otherwise skip in silence. */
 #include "infer/model/weights.h"
 
 #include <stdlib.h>

@@ -1,4 +1,8 @@
-/* Attention over one block of the KV cache, with a running softmax. Positions that a query does
+/* Attention over one block of the KV cache, with a running (online) softmax:
+ *
+ *   scores = q K; m = max(m, scores); p = exp(scores - m); exp_sums += p; sums += p V
+ *
+ * Whenever m rises, exp_sums and sums are first scaled down to match. Positions that a query does
  * not see add exact zeros, so its result does not depend on the queries beside it. */
 
 #define QUERY_ROWS 6

@@ -1,5 +1,13 @@
 /* Products of quantised weights and quantised activations, a span of columns at a time.
  *
+ * With weights d * (q - offset) and activations s * c, a group adds to its row's sum
+ *
+ *   d * s * (sum of q * c  -  offset * sum of c)
+ *
+ * Only the first sum is left for the inner loop, in integers; the second came with the activations.
+ * Types differ in how q and d are read (a reader) and in the arithmetic around that sum (a form). A
+ * run is a sum in a register, which some CPUs keep in 16 bits and must widen before it overflows.
+ *
  * A few tokens wait on memory, so they unpack the weights in registers as they go. For more, a span
  * is expanded to bytes in the first-level cache once. Both ways run the same loop, so a token's
  * arithmetic cannot depend on its company. */

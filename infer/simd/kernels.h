@@ -1,8 +1,12 @@
 /* What a kernel set offers, and the data layouts that all sets share.
  *
  * Packed weights interleave the rows of a panel, so that each 32-bit lane of a vector sums one
- * output row and nothing is ever summed across lanes. A packed block holds 8 rows at once: a
- * field of `width` bytes at `offset` in one row's block lies at 8 * offset + row * width. */
+ * output row and nothing is ever summed across lanes. A packed block holds 8 rows at once: a field
+ * of `width` bytes at `offset` in one row's block lies at 8 * offset + row * width.
+ *
+ * Rows go 8 to a panel and 32 to a tile. Columns go 4 to a step (the bytes of one lane), 32 to a
+ * group (a block of Q4_0) and 256 to a span (a super-block of a K-quant). A code is a quantised
+ * value, before its scale. docs/kernels.md works through an example. */
 #ifndef INFER_SIMD_KERNELS_H
 #define INFER_SIMD_KERNELS_H
 
@@ -46,11 +50,11 @@ static inline struct infer_bits infer_code_bits(unsigned n_bits, unsigned step, 
                                n_bits + start - word_start};
 }
 
-/* How activations are quantised for a type. */
+/* How activations are quantised to 8 bits for a type, by the columns that share a scale. */
 enum infer_q8_format {
-    INFER_Q8_32,         /* a scale for each group */
-    INFER_Q8_32_BOUNDED, /* likewise, for weights of 8 bits */
-    INFER_Q8_256, /* one for the span, so that the integer scales of K-quants apply in integers */
+    INFER_Q8_32,         /* like ggml's Q8_0 and Q8_1 */
+    INFER_Q8_32_BOUNDED, /* with smaller codes, for weights of 8 bits; see infer_span */
+    INFER_Q8_256,        /* like Q8_K: the K-quants' own scales apply in integers */
     INFER_N_Q8_FORMATS,
 };
 

@@ -1,4 +1,9 @@
-/* One kernel set, named KERNELS, made of the primitives that the including file has chosen. */
+/* One kernel set, named KERNELS.
+ *
+ * The kernels are written once, over the vector primitives that vec.h declares. A target file such
+ * as avx2.c defines those primitives and includes this, so each instruction set gets its own
+ * compiled copy. Nearly every function is inlined with constant arguments, which serves as a
+ * template would: the branches on them vanish. */
 #include <float.h>
 #include <math.h>
 

@@ -1,4 +1,8 @@
-/* Quantising activations, as struct infer_span describes. */
+/* Quantising activations, as struct infer_span describes.
+ *
+ * The columns that share a scale become codes round(x / scale), with scale = peak / 127. The peak
+ * is their largest magnitude, or more in the bounded format. Sums of the codes are stored too: with
+ * them a kernel undoes the weights' offset or minimum once a group, rather than once a weight. */
 
 #define GROUP_VECTORS (INFER_GROUP / LANES)
 #define HALF_VECTORS (GROUP_VECTORS / 2)

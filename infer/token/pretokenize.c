@@ -1,4 +1,4 @@
-/* THE table of pre-tokenizers, and running its patterns.
+/* The table of pre-tokenizers, and running its patterns.
  *
  * The patterns give the words that the publishers' do, also where llama.cpp approximates them.
  * They repeat single character classes only: PCRE2 keeps no stack for those, so a word may be of

@@ -1,4 +1,8 @@
-/* One pass over the text for each length that special tokens have, however many have it. */
+/* Special tokens are cut out of a text before the rest is tokenized, the longest first.
+ *
+ * A vocabulary may have thousands, but they come in few lengths. So there is one pass over the text
+ * for each length, which looks up the bytes at each position in the vocabulary's hash table, and
+ * searches only the gaps that longer tokens have left. */
 #include <stdlib.h>
 
 #include "infer/token/table.h"

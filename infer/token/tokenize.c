@@ -1,4 +1,6 @@
-/* Text to ids: cut out the special tokens, split the rest into words, and merge each word. */
+/* Text to ids, in three stages. Special tokens are cut out. The pre-tokenizer splits what lies
+ * between them into words. Each word starts as single characters, and neighbours are merged until
+ * the vocabulary has no merge left. No token crosses a boundary of an earlier stage. */
 #include <stdlib.h>
 
 #include "infer/token/merge.h"
