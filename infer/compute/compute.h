@@ -19,7 +19,7 @@ struct infer_compute;
 
 /* The kernel sets that this CPU runs, best first; NULL past the last. */
 const char *infer_isa_name(size_t index);
-/* The static name of the set that `name` means in any case, or NULL if this CPU runs none such.
+/* The static name of a kernel set, matched without regard to case; NULL if this CPU lacks it.
  * "" and "auto" mean the best. */
 const char *infer_isa_find(struct gguf_str name);
 /* The CPUs that this process may use, at most INFER_MAX_THREADS. A quota of CPU time counts as it

@@ -36,8 +36,8 @@ struct infer_product {
 
     float *out; /* [n_tokens][stride]; overlaps neither the input nor another product's values */
     size_t stride;
-    const uint32_t
-        *row_ids; /* [n_tokens], all different: token t goes to row row_ids[t] of `out` */
+    /* [n_tokens], all different: token t goes to row row_ids[t] of `out`. */
+    const uint32_t *row_ids;
     /* If either is set, out += result * add_scale * add_weights[t] rather than out = result:
      * add_scale = 1 is a residual add, and add_weights are an expert's. */
     float add_scale;

@@ -48,7 +48,7 @@ static bool decode_columns(const struct infer_product_task *task, const struct i
         if (!tile)
             return false;
         if (matrix->layout)
-            task->compute->kernels->expand[matrix->type_id](tile + first * INFER_PANEL_ROWS *
+            task->compute->kernels->decode[matrix->type_id](tile + first * INFER_PANEL_ROWS *
                                                                        matrix->type->block_bytes,
                                                             gap, n_columns, out + row, n_rows);
         for (size_t i = 0; !matrix->layout && i < INFER_TILE_ROWS; i++)

@@ -10,8 +10,8 @@
 #include "infer/compute/vector.h"
 
 enum infer_positions {
-    INFER_ROPE_HALVES,
-    INFER_ROPE_ADJACENT,
+    INFER_ROPE_HALVES,   /* pairs are (i, i + n_pairs): llama.cpp's NEOX */
+    INFER_ROPE_ADJACENT, /* pairs are (2i, 2i + 1): its NORM */
     INFER_LEARNED_POSITIONS,
 };
 
@@ -49,10 +49,10 @@ struct infer_arch {
     bool has_score_softcap;
     float default_score_softcap;
     bool has_attn_temperature; /* queries grow with the position */
-    bool has_sinks;
-    bool gates_attention;  /* attn_q holds a gate after each head */
-    bool shares_kv_caches; /* the last layers may use those of earlier ones */
-    bool has_delta_net;    /* in place of attention, in most layers */
+    bool has_sinks;            /* a learned score for each head, which joins its softmax */
+    bool gates_attention;      /* attn_q holds a gate after each head */
+    bool shares_kv_caches;     /* the last layers may use those of earlier ones */
+    bool has_delta_net;        /* in place of attention, in most layers */
 
     /* Sliding windows */
     bool has_sliding_window;

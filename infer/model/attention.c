@@ -110,6 +110,7 @@ static size_t list_kv_segments(const struct infer_step *step, const struct heads
     return n_segments;
 }
 
+/* attn_out = softmax(softcap(score_scale * q K)) V. A sink joins the softmax and has no value. */
 void infer_run_attention(const struct infer_step *step)
 {
     const struct infer_layer_shape *shape = &step->hp->layers[step->layer];

@@ -85,7 +85,8 @@ static void run_ffn(const struct infer_step *step, const struct infer_layer_weig
     infer_step_add_branch(step, layer->ffn.down, step->hidden, layer->ffn_post_norm);
 }
 
-/* x += post_norm(W_output attention(norm(x))); then the FFN; then x *= the layer's scale. */
+/* x += post_norm(W_output attention(norm(x))); then the FFN or the experts, and the per-layer
+ * input; then x *= the layer's scale. */
 static void run_layer(struct infer_step *step)
 {
     const struct infer_layer_weights *layer = &step->weights->layers[step->layer];

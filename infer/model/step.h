@@ -44,8 +44,8 @@ struct infer_step {
     float *router_logits;                   /* [n_rows][n_experts] */
     uint32_t *choices;                      /* [n_rows][n_experts_used] experts, ascending */
     float *choice_weights;                  /* likewise */
-    uint32_t *row_ids;                      /* [n_rows] */
-    float *row_weights;                     /* [n_rows] */
+    uint32_t *row_ids;                      /* [n_rows], those that chose one expert */
+    float *row_weights;                     /* [n_rows], their weights for it */
 
     char *memory; /* behind all of those */
     size_t n_bytes;

@@ -37,7 +37,8 @@ struct infer_expert_weights {
     struct infer_ffn *ffns;          /* [n_experts] */
     struct infer_linear shared_gate; /* of the layer's dense FFN */
     const float *scales;             /* [n_experts] */
-                                     /* Where experts stand beside a dense FFN. */
+
+    /* Where experts stand beside a dense FFN. */
     struct infer_norm_weights router_norm, norm, post_norm, dense_post_norm;
 };
 

@@ -133,7 +133,7 @@ INLINE void multiply_floats(const struct infer_tile *tile, load_fn *load, size_t
                         2);
 }
 
-INLINE void expand_floats(const uint8_t *tile, size_t gap, size_t width, float *out, size_t stride,
+INLINE void decode_floats(const uint8_t *tile, size_t gap, size_t width, float *out, size_t stride,
                           load_fn *load, size_t value_bytes)
 {
     for (size_t k = 0; k < width; k++, out += stride, tile += INFER_PANEL_ROWS * value_bytes) {
@@ -148,10 +148,10 @@ INLINE void expand_floats(const uint8_t *tile, size_t gap, size_t width, float *
     {                                                                                              \
         multiply_floats(tile, load, value_bytes);                                                  \
     }                                                                                              \
-    static void expand_##name(const uint8_t *tile, size_t gap, size_t width, float *out,           \
+    static void decode_##name(const uint8_t *tile, size_t gap, size_t width, float *out,           \
                               size_t stride)                                                       \
     {                                                                                              \
-        expand_floats(tile, gap, width, out, stride, load, value_bytes);                           \
+        decode_floats(tile, gap, width, out, stride, load, value_bytes);                           \
     }
 
 DEFINE_FLOAT_TYPE(f32, vec_load_f32, 4)

@@ -120,8 +120,8 @@ struct infer_queries {
     const size_t *first; /* [n_rows], ascending: a row sees positions from `first` */
     const size_t *end;   /* [n_rows], ascending: up to but not including `end` */
     float *max_scores;   /* [n_rows], the highest score; starts at -FLT_MAX */
-    float *exp_sums; /* [n_rows][INFER_MAX_LANES], adding up to the sum of exp(score - max_score) */
-    float *sums;     /* [n_rows][d_value], the values weighted likewise */
+    float *exp_sums;     /* [n_rows][INFER_MAX_LANES]: partial sums of exp(score - max_score) */
+    float *sums;         /* [n_rows][d_value], the values weighted likewise */
 };
 
 struct infer_kernels {
@@ -131,7 +131,7 @@ struct infer_kernels {
     void (*quantize)(const float *in, size_t n, enum infer_q8_format format, struct infer_span *out,
                      size_t stride);
     /* Turn `width` columns of a packed float tile into out[width][stride]. */
-    void (*expand[GGUF_N_TYPE_IDS])(const uint8_t *tile, size_t gap, size_t width, float *out,
+    void (*decode[GGUF_N_TYPE_IDS])(const uint8_t *tile, size_t gap, size_t width, float *out,
                                     size_t stride);
     void (*finish)(const struct infer_finish *finish, const float *sums, const float *gate_sums,
                    float factor, float *out);

@@ -45,7 +45,7 @@ const struct infer_kernels KERNELS = {
             [GGUF_MXFP4] = tile_mxfp4,
         },
     .quantize = quantize,
-    .expand = {[GGUF_F32] = expand_f32, [GGUF_F16] = expand_f16, [GGUF_BF16] = expand_bf16},
+    .decode = {[GGUF_F32] = decode_f32, [GGUF_F16] = decode_f16, [GGUF_BF16] = decode_bf16},
     .finish = finish_rows,
     .attend = attend,
     .to_f16 = to_f16,

@@ -9,7 +9,7 @@ from tools.running import TIMEOUT, program
 
 
 class Stepper:
-    """A loaded model with four pasts, numbered from 0."""
+    """A loaded model with four sequence states, numbered from 0."""
 
     def __init__(self, model, *, threads=1, isa="auto", build="build/asan", **process_options):
         command = [program(f"{build}/tests/tools/stepper"), model, str(threads), isa]
@@ -30,24 +30,25 @@ class Stepper:
         self._process.stdin.flush()
         return np.frombuffer(self._process.stdout.read(4 * n_floats), np.float32, n_floats)
 
-    def step(self, *pieces):
-        """Each piece is (past, tokens, n_logits)."""
-        words = ["s", len(pieces)]
-        for past, tokens, n_logits in pieces:
-            words += [past, n_logits, len(tokens), *tokens]
-        n_rows = sum(piece[2] for piece in pieces)
+    def step(self, *segments):
+        """Each segment is (state, tokens, n_logits)."""
+        words = ["s", len(segments)]
+        for state, tokens, n_logits in segments:
+            words += [state, n_logits, len(tokens), *tokens]
+        n_rows = sum(segment[2] for segment in segments)
         return self._ask(words, n_rows * self.n_vocab).reshape(n_rows, self.n_vocab)
 
-    def cut(self, past, n_tokens):
-        return int(self._ask(["c", past, n_tokens], 1)[0])
+    def cut(self, state, n_tokens):
+        return int(self._ask(["c", state, n_tokens], 1)[0])
 
-    def set_context(self, past, n_context):
-        self._ask(["x", past, n_context], 0)
+    def set_context(self, state, n_context):
+        self._ask(["x", state, n_context], 0)
 
-    def all_logits(self, tokens, sizes=(), past=0):
+    def all_logits(self, tokens, sizes=(), state=0):
         """Logits after every token, in batches of the given sizes and then one for the rest."""
         batches = np.split(np.array(tokens), np.cumsum(sizes, dtype=int))
-        return np.concatenate([self.step((past, part, len(part))) for part in batches if len(part)])
+        logits = [self.step((state, part, len(part))) for part in batches if len(part)]
+        return np.concatenate(logits)
 
 
 def llama_logits(llama, model, text, folder, context=512, *arguments):
