@@ -39,11 +39,6 @@ struct gguf_quoted gguf_form_name(struct gguf_form form)
     return name;
 }
 
-static bool is_word(struct gguf_str text, const char *word)
-{
-    return text.n_bytes == strlen(word) && strncasecmp(text.bytes, word, text.n_bytes) == 0;
-}
-
 int gguf_form_parse(struct gguf_str name, struct gguf_form *out, struct gguf_error *err)
 {
     struct gguf_str leaf = gguf_str_trim(name);
@@ -54,7 +49,8 @@ int gguf_form_parse(struct gguf_str name, struct gguf_form *out, struct gguf_err
     for (enum gguf_value_type type = 0; type < GGUF_N_VALUE_TYPES; type++) {
         if (type == GGUF_VALUE_ARRAY && depth == 0)
             continue;
-        if (is_word(leaf, gguf_value_traits[type].name) || is_word(leaf, long_names[type])) {
+        if (gguf_str_is_word(leaf, gguf_value_traits[type].name) ||
+            gguf_str_is_word(leaf, long_names[type])) {
             *out = (struct gguf_form){type, depth};
             return 0;
         }

@@ -1,8 +1,8 @@
 /* Perplexity, with the chunks and the scoring of llama-perplexity. */
 #include <math.h>
 
+#include "gguf/text/lines.h"
 #include "infer/chat/lexicon.h"
-#include "infer/chat/transcript.h"
 #include "infer/compute/vector.h"
 #include "infer/engine/runtime.h"
 
@@ -96,7 +96,7 @@ static int tokenize_file(const struct infer_lexicon *lexicon, struct gguf_str te
     const struct infer_vocab_info *info = infer_vocab_info(lexicon->vocab);
     if (gguf_str_starts(text, "\xff\xfe") || gguf_str_starts(text, "\xfe\xff"))
         return gguf_fail(err, -EILSEQ, "the text is in UTF-16; convert it with iconv -t UTF-8");
-    text = infer_skip_mark(text);
+    text = gguf_skip_mark(text);
     text.n_bytes -= gguf_str_ends(text, "\n");
     int rc = info->add_bos ? infer_tokens_add(tokens, info->bos, err) : 0;
     if (rc == 0)

@@ -100,18 +100,13 @@ static int render_stats(const struct fs_node *node, struct gguf_buf *text, struc
 
 static const struct fs_kind stats_kind = {FS_TEXT, .text = {.render = render_stats}};
 
-static bool is_word(struct gguf_str line, const char *word)
-{
-    return line.n_bytes == strlen(word) && strncasecmp(line.bytes, word, line.n_bytes) == 0;
-}
-
 static int control(const struct fs_node *node, struct gguf_str line, struct gguf_error *err)
 {
-    if (is_word(line, "cancel"))
+    if (gguf_str_is_word(line, "cancel"))
         infer_conversation_cancel(conversation_of(node));
-    else if (is_word(line, "reset"))
+    else if (gguf_str_is_word(line, "reset"))
         infer_conversation_reset(conversation_of(node));
-    else if (is_word(line, "unload"))
+    else if (gguf_str_is_word(line, "unload"))
         infer_engine_unload(node->tree->engine);
     else
         return gguf_fail(err, -EINVAL, "there is no command %s; write cancel, reset or unload",

@@ -58,7 +58,7 @@ static int run_command(const struct fs_node *node, struct gguf_str line, struct 
     struct gguf_str rest =
         gguf_str_trim((struct gguf_str){line.bytes + n_letters, line.n_bytes - n_letters});
     for (const struct command *row = commands; row < commands + GGUF_COUNT(commands); row++) {
-        if (n_letters != strlen(row->name) || strncasecmp(line.bytes, row->name, n_letters) != 0)
+        if (!gguf_str_is_word((struct gguf_str){line.bytes, n_letters}, row->name))
             continue;
         if (row->run_counted)
             return run_counted(node, row, rest, err);

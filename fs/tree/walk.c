@@ -5,6 +5,7 @@
 
 #include "fs/tree/root.h"
 #include "gguf/store/store.h"
+#include "gguf/text/lines.h"
 
 struct fs_node fs_node_root(struct fs_tree *tree)
 {
@@ -110,16 +111,12 @@ int fs_tree_check_writable(struct fs_tree *tree, const struct fs_kind *kind, str
 
 int fs_node_control(const struct fs_node *node, struct gguf_str text, struct gguf_error *err)
 {
-    static const char mark[] = "\xEF\xBB\xBF";
-    size_t start = gguf_str_starts(text, mark) ? sizeof mark - 1 : 0;
+    text = gguf_skip_mark(text);
     int rc = 0;
-    while (rc == 0 && start < text.n_bytes) {
-        const char *newline = memchr(text.bytes + start, '\n', text.n_bytes - start);
-        size_t end = newline ? (size_t)(newline - text.bytes) : text.n_bytes;
-        struct gguf_str line = gguf_str_trim((struct gguf_str){text.bytes + start, end - start});
+    for (struct gguf_str line; rc == 0 && gguf_line_next(&text, &line);) {
+        line = gguf_str_trim(line);
         if (line.n_bytes > 0)
             rc = node->kind->control(node, line, err);
-        start = end + 1;
     }
     return rc;
 }

@@ -16,6 +16,11 @@ bool gguf_str_is(struct gguf_str str, const char *text)
     return gguf_str_equal(str, gguf_str_of(text));
 }
 
+bool gguf_str_is_word(struct gguf_str str, const char *word)
+{
+    return str.n_bytes == strlen(word) && strncasecmp(str.bytes, word, str.n_bytes) == 0;
+}
+
 bool gguf_str_starts(struct gguf_str str, const char *prefix)
 {
     size_t n_bytes = strlen(prefix);

@@ -38,6 +38,8 @@ static inline struct gguf_str gguf_str_of(const char *text)
 
 bool gguf_str_equal(struct gguf_str a, struct gguf_str b);
 bool gguf_str_is(struct gguf_str str, const char *text);
+/* The same in any case of ASCII letters. */
+bool gguf_str_is_word(struct gguf_str str, const char *word);
 bool gguf_str_starts(struct gguf_str str, const char *prefix);
 bool gguf_str_ends(struct gguf_str str, const char *suffix);
 /* Without ASCII white space at either end. */

@@ -12,6 +12,11 @@ static struct gguf_str after(struct gguf_str text, size_t n_bytes)
     return (struct gguf_str){text.bytes + n_bytes, text.n_bytes - n_bytes};
 }
 
+struct gguf_str gguf_skip_mark(struct gguf_str text)
+{
+    return gguf_str_starts(text, MARK) ? after(text, strlen(MARK)) : text;
+}
+
 int gguf_lines_start(struct gguf_str *text, struct gguf_error *err)
 {
     bool has_wide_mark = gguf_str_starts(*text, "\xff\xfe") || gguf_str_starts(*text, "\xfe\xff");
@@ -19,8 +24,7 @@ int gguf_lines_start(struct gguf_str *text, struct gguf_error *err)
         return gguf_fail(err, -EBADMSG,
                          "the text is UTF-16; save it as UTF-8, or pass it through "
                          "`iconv -f UTF-16 -t UTF-8`");
-    if (gguf_str_starts(*text, MARK))
-        *text = after(*text, strlen(MARK));
+    *text = gguf_skip_mark(*text);
     return 0;
 }
 
@@ -118,15 +122,21 @@ int gguf_line_put_string(struct gguf_buf *payload, struct gguf_str line, struct 
     return rc;
 }
 
+size_t gguf_valid_utf8_bytes(struct gguf_str text)
+{
+    size_t at = 0;
+    while (at < text.n_bytes) {
+        utf8proc_int32_t code;
+        utf8proc_ssize_t n = utf8proc_iterate((const uint8_t *)text.bytes + at,
+                                              (utf8proc_ssize_t)(text.n_bytes - at), &code);
+        if (n <= 0)
+            break;
+        at += (size_t)n;
+    }
+    return at;
+}
+
 bool gguf_is_utf8(struct gguf_str text)
 {
-    while (text.n_bytes > 0) {
-        utf8proc_int32_t point;
-        utf8proc_ssize_t width =
-            utf8proc_iterate((const utf8proc_uint8_t *)text.bytes, text.n_bytes, &point);
-        if (width < 0)
-            return false;
-        text = after(text, width);
-    }
-    return true;
+    return gguf_valid_utf8_bytes(text) == text.n_bytes;
 }

@@ -4,7 +4,9 @@
 
 #include "gguf/base/error.h"
 
-/* Drop a leading UTF-8 byte-order mark. Fails if the text is UTF-16. */
+/* Without a leading UTF-8 byte-order mark. */
+struct gguf_str gguf_skip_mark(struct gguf_str text);
+/* Drop that mark, and fail if the text is UTF-16. */
 int gguf_lines_start(struct gguf_str *text, struct gguf_error *err);
 
 /* Whether so short a text may yet become a byte-order mark. */
@@ -25,6 +27,8 @@ int gguf_line_unescape(struct gguf_buf *bytes, struct gguf_str line, struct gguf
 /* Append the payload of the string that an escaped line stands for. */
 int gguf_line_put_string(struct gguf_buf *payload, struct gguf_str line, struct gguf_error *err);
 
+/* The length of the longest prefix that is valid UTF-8. */
+size_t gguf_valid_utf8_bytes(struct gguf_str text);
 bool gguf_is_utf8(struct gguf_str text);
 
 #endif

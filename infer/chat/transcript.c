@@ -4,15 +4,8 @@
 #include "gguf/text/json_text.h"
 #include "gguf/text/lines.h"
 #include "infer/infer.h"
-#include "infer/sample/answer.h"
 
 #define EXAMPLE "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}]}"
-
-struct gguf_str infer_skip_mark(struct gguf_str text)
-{
-    size_t n_skipped = gguf_str_starts(text, "\xef\xbb\xbf") ? 3 : 0;
-    return (struct gguf_str){text.bytes + n_skipped, text.n_bytes - n_skipped};
-}
 
 /* A value takes up to 256 bytes in memory however short its text is, and when it is shown again,
  * two lines that are indented by its depth. */
@@ -35,7 +28,7 @@ static bool has_too_many_values(struct gguf_str json)
 
 static json_t *load(struct gguf_str json, json_error_t *fault)
 {
-    json = infer_skip_mark(json);
+    json = gguf_skip_mark(json);
     return json_loadb(json.bytes, json.n_bytes, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, fault);
 }
 
@@ -84,16 +77,14 @@ static int settle_role(json_t *message, size_t number, struct gguf_error *err)
     struct gguf_str name =
         gguf_str_trim((struct gguf_str){json_string_value(role), json_string_length(role)});
     for (size_t i = 0; i < GGUF_COUNT(usual_roles); i++)
-        if (name.n_bytes == strlen(usual_roles[i]) &&
-            strncasecmp(name.bytes, usual_roles[i], name.n_bytes) == 0)
+        if (gguf_str_is_word(name, usual_roles[i]))
             return json_string_set(role, usual_roles[i]) == 0 ? 0 : gguf_fail_memory(err);
     return 0;
 }
 
 int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf_error *err)
 {
-    if (json.n_bytes <= INFER_MAX_MESSAGE_BYTES &&
-        gguf_str_trim(infer_skip_mark(json)).n_bytes == 0)
+    if (json.n_bytes <= INFER_MAX_MESSAGE_BYTES && gguf_str_trim(gguf_skip_mark(json)).n_bytes == 0)
         json = gguf_str_of("[]");
     json_t *root = NULL;
     int rc = infer_transcript_parse(json, &root, err);
@@ -176,8 +167,8 @@ int infer_transcript_of_message(struct gguf_str sent, json_t **out, struct gguf_
     if (sent.n_bytes > INFER_MAX_MESSAGE_BYTES)
         return gguf_fail(err, -EFBIG, "the message is longer than %zu MiB; send a shorter one",
                          INFER_MAX_MESSAGE_BYTES >> 20);
-    sent = gguf_line_chomp(infer_skip_mark(sent));
-    size_t n_valid = infer_valid_utf8_bytes(sent);
+    sent = gguf_line_chomp(gguf_skip_mark(sent));
+    size_t n_valid = gguf_valid_utf8_bytes(sent);
     if (n_valid < sent.n_bytes)
         return gguf_fail(err, -EILSEQ,
                          "the message is not UTF-8 at byte %zu; convert it with iconv -t UTF-8",

@@ -35,7 +35,4 @@ int infer_transcript_put(const json_t *transcript, struct gguf_buf *out, struct 
 /* Append any JSON value, indented, and a newline. NULL means that memory ran out. */
 int infer_put_json(const json_t *value, size_t flags, struct gguf_buf *out, struct gguf_error *err);
 
-/* Without a leading byte-order mark. */
-struct gguf_str infer_skip_mark(struct gguf_str text);
-
 #endif

@@ -33,18 +33,13 @@ size_t infer_default_threads(void)
     return GGUF_MIN((size_t)CPU_COUNT(&cpus), most_threads);
 }
 
-static bool is_word(struct gguf_str text, const char *word)
-{
-    return text.n_bytes == strlen(word) && strncasecmp(text.bytes, word, text.n_bytes) == 0;
-}
-
 static const struct infer_kernels *find_kernels(struct gguf_str name)
 {
-    if (name.n_bytes == 0 || is_word(name, "auto"))
+    if (name.n_bytes == 0 || gguf_str_is_word(name, "auto"))
         return infer_kernels_at(0);
     const struct infer_kernels *kernels;
     for (size_t i = 0; (kernels = infer_kernels_at(i)); i++)
-        if (is_word(name, kernels->name))
+        if (gguf_str_is_word(name, kernels->name))
             break;
     return kernels;
 }

@@ -3,19 +3,7 @@
 
 #include <utf8proc.h>
 
-size_t infer_valid_utf8_bytes(struct gguf_str text)
-{
-    size_t at = 0;
-    while (at < text.n_bytes) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t n = utf8proc_iterate((const uint8_t *)text.bytes + at,
-                                              (utf8proc_ssize_t)(text.n_bytes - at), &code);
-        if (n <= 0)
-            break;
-        at += (size_t)n;
-    }
-    return at;
-}
+#include "gguf/text/lines.h"
 
 /* Whether these bytes, which are no character, are a lead byte with too few to follow it. */
 static bool is_unfinished(struct gguf_str rest)
@@ -32,7 +20,7 @@ static size_t put_characters(struct gguf_str bytes, bool is_last, struct gguf_bu
 {
     struct gguf_str rest = bytes;
     for (;;) {
-        size_t n_valid = infer_valid_utf8_bytes(rest);
+        size_t n_valid = gguf_valid_utf8_bytes(rest);
         gguf_buf_append(text, rest.bytes, n_valid);
         rest = (struct gguf_str){rest.bytes + n_valid, rest.n_bytes - n_valid};
         if (rest.n_bytes == 0 || (!is_last && is_unfinished(rest)))

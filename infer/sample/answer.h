@@ -16,7 +16,4 @@ struct infer_answer {
  * UTF-8 become U+FFFD. Returns whether a stop string was met; it and what follows are dropped. */
 bool infer_answer_release(struct infer_answer *answer, bool is_last, struct gguf_buf *text);
 
-/* The length of the longest prefix that is valid UTF-8. */
-size_t infer_valid_utf8_bytes(struct gguf_str text);
-
 #endif

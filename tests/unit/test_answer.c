@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include "gguf/text/lines.h"
 #include "infer/sample/answer.h"
 
 #define BAD "\xef\xbf\xbd"
@@ -42,7 +43,7 @@ static void generate(const struct example *example, struct gguf_array stops, uin
         gguf_buf_putc(&answer.held, example->generated[i]);
         if (cuts >> i & 1)
             is_stopped = infer_answer_release(&answer, false, &text);
-        assert_int_equal(infer_valid_utf8_bytes(gguf_buf_str(&text)), text.n_bytes);
+        assert_int_equal(gguf_valid_utf8_bytes(gguf_buf_str(&text)), text.n_bytes);
     }
     is_stopped = is_stopped || infer_answer_release(&answer, true, &text);
     assert_string_equal(gguf_buf_str(&text).bytes, example->shown);
