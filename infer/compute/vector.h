@@ -5,23 +5,7 @@
 #define INFER_COMPUTE_VECTOR_H
 
 #include "infer/compute/compute.h"
-
-/* x / sqrt(mean(x * x) + epsilon) * weight + bias */
-struct infer_norm {
-    const float *weight; /* may be NULL */
-    const float *bias;   /* may be NULL */
-    float epsilon;
-    bool subtracts_mean; /* first: LayerNorm rather than RMS */
-};
-
-enum infer_activation {
-    INFER_IDENTITY,
-    INFER_SILU,
-    INFER_GELU, /* the tanh form */
-    INFER_SIGMOID,
-    /* gpt-oss: with g = min(gate, 7), g * sigmoid(1.702 g) * (clamp(up, -7, 7) + 1) */
-    INFER_CLAMPED_SWIGLU,
-};
+#include "infer/simd/operations.h"
 
 void infer_normalize(const struct infer_compute *compute, const struct infer_norm *norm,
                      const float *in, float *out, size_t n);
@@ -41,31 +25,9 @@ void infer_add_product(const struct infer_compute *compute, float *sum, const fl
 /* The largest of n >= 1 values. */
 float infer_maximum(const struct infer_compute *compute, const float *x, size_t n);
 
-/* RoPE at one position: pair i, (a, b), becomes (a cos - b sin, a sin + b cos). */
-struct infer_rotation {
-    const float *cosines; /* [n_pairs] */
-    const float *sines;   /* [n_pairs] */
-    size_t n_pairs;
-    bool is_adjacent; /* pairs are (2i, 2i + 1) rather than (i, i + n_pairs) */
-};
-
 /* Rotate the first 2 * n_pairs values of each head of heads[n_heads][d_head]. */
 void infer_rotate(const struct infer_compute *compute, const struct infer_rotation *rotation,
                   float *heads, size_t n_heads, size_t d_head);
-
-/* One token of one head of a gated DeltaNet:
- * state *= decay; state += key (beta (value - key' state))'; out = query' state. */
-struct infer_delta_step {
-    float *state;       /* [d_key][d_value] */
-    const float *query; /* [d_key], already normalised and scaled */
-    const float *key;   /* [d_key], already normalised */
-    const float *value; /* [d_value] */
-    float *out;         /* [d_value] */
-    float decay;        /* the factor itself, not its logarithm */
-    float beta;
-    size_t d_key;
-    size_t d_value;
-};
 
 /* Make each head a task that loops over the batch, so that its state stays in cache. */
 void infer_delta_rule(const struct infer_compute *compute, const struct infer_delta_step *step);

@@ -11,7 +11,7 @@
 #define INFER_SIMD_KERNELS_H
 
 #include "gguf/blocks/types.h"
-#include "infer/compute/vector.h"
+#include "infer/simd/operations.h"
 
 #define INFER_PANEL_ROWS 8
 #define INFER_TILE_PANELS 4 /* far apart, as memory is faster with several streams */
