@@ -1,5 +1,8 @@
 /* One immutable, counted generation of a model: its shards seen as a whole.
- * Any thread may read it. It stays valid and unchanged through later edits. */
+ *
+ * It holds the headers, and for the tensors only where their bytes are. An edit makes a new
+ * snapshot over the same sources, and whoever has the old one goes on with it. So readers need no
+ * lock, and never see half of an edit. Any thread may read it. */
 #ifndef GGUF_SNAPSHOT_H
 #define GGUF_SNAPSHOT_H
 

@@ -1,4 +1,4 @@
-/* Opening and replacing the file of an overlay. */
+/* Reading an overlay, showing the model through it, and replacing it. */
 #include "gguf/store/overlay.h"
 
 #include <fcntl.h>

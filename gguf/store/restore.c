@@ -1,4 +1,7 @@
-/* Giving shards a padded header that is known already: undo, redo, revert and compact. */
+/* Going to a state that is known already: undo, redo, revert and compact.
+ *
+ * Each plans the exact padded header of every shard, checks the model that they make together, and
+ * then commits them as any save does. So going back is as safe as going on. */
 #include <stdlib.h>
 
 #include "gguf/store/backend.h"

@@ -1,4 +1,7 @@
-/* Building prompts. Only the template and a raw message can spell control tokens. */
+/* Building prompts. Only the template and a raw message can spell control tokens.
+ *
+ * A rendering knows which of its ranges were quoted from the messages, and those are tokenized as
+ * plain text. So a user who types <|im_end|> cannot end the turn. */
 #include "infer/chat/prompt.h"
 
 #include "infer/chat/transcript.h"

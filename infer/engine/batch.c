@@ -1,4 +1,8 @@
-/* Sharing one forward pass among the jobs that run. */
+/* Sharing one forward pass among the jobs that run.
+ *
+ * A job that decodes has one token to evaluate, and one that is still in its prompt may have
+ * thousands. A step takes the one token of each, and fills up with chunks of the prompts. So a long
+ * prompt slows the other answers, but never stops them. */
 #include "infer/engine/batch.h"
 
 #include "infer/compute/multiply.h"

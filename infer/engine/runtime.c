@@ -1,4 +1,8 @@
-/* Loading on first use, and following edits without packing the weights again. */
+/* Loading on first use, and following edits without packing the weights again.
+ *
+ * An edit costs only what it touches. One of a name or of the tokenizer changes no arithmetic, and
+ * everything stays. One of a key such as the RoPE base keeps the weights, but not the caches. Only
+ * other tensors, as their content ids tell, are read again. */
 #include "infer/engine/runtime.h"
 
 #include <stdlib.h>
