@@ -73,7 +73,8 @@ static int read_ledger(struct gguf_store *store, struct gguf_model_id model, str
 static int open_file(struct gguf_store *store, struct gguf_model_id model, struct gguf_error *err)
 {
     const char *path = store->options.overlay;
-    if (gguf_store_is_writable(store) && faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0) {
+    bool is_new = faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0;
+    if (is_new && gguf_store_is_writable(store)) {
         int fd = gguf_io.create(AT_FDCWD, path, DEFFILEMODE);
         if (fd < 0 && errno != EEXIST)
             return gguf_fail_errno(err, "cannot create the overlay %s", path);
@@ -84,7 +85,7 @@ static int open_file(struct gguf_store *store, struct gguf_model_id model, struc
     if (rc < 0)
         return rc;
     struct gguf_source *file = store->overlay;
-    if (gguf_store_is_writable(store))
+    if (!is_new && gguf_store_is_writable(store))
         gguf_commit_check_access(file, "edit a copy of that overlay",
                                  &store->status.read_only_reason);
     bool is_empty = file->n_bytes == 0;

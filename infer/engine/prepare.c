@@ -55,8 +55,10 @@ bool infer_prepare_next(struct infer_engine *engine)
     int rc = prepare(&job->request, &engine->lexicon, &job->prepared, &err);
     double seconds = infer_now() - start;
     pthread_mutex_lock(&engine->lock);
-    job->stats =
-        (struct infer_stats){.n_prompt = job->prepared.prompt.n_ids, .load_seconds = seconds};
+    if (!infer_job_has_ended(job)) {
+        job->stats.n_prompt = job->prepared.prompt.n_ids;
+        job->stats.load_seconds = seconds;
+    }
     job->is_prepared = true;
     if (rc < 0)
         infer_job_fail(job, rc, &err);

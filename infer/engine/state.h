@@ -123,9 +123,9 @@ static inline bool infer_job_has_ended(const struct infer_job *job)
 void *infer_job_new(struct infer_engine *engine, size_t n_bytes);
 struct infer_job *infer_job_ref(struct infer_job *job);
 
-/* The engine's threads. */
-void *infer_preparer_run(void *engine);
-void *infer_scheduler_run(void *engine);
+/* The engine's threads, whose argument it is. */
+void *infer_preparer_run(void *argument);
+void *infer_scheduler_run(void *argument);
 
 /* The rest need the lock. */
 
