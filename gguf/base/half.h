@@ -1,4 +1,4 @@
-/* Floats from their bits, and the 16-bit float formats, in portable C. */
+/* Floats from their bits, and the 16-bit and 8-bit float formats, in portable C. */
 #ifndef GGUF_BASE_HALF_H
 #define GGUF_BASE_HALF_H
 
@@ -32,6 +32,14 @@ static inline float gguf_float_of_f16(uint16_t bits)
         return gguf_float_of_bits(sign | gguf_bits_of_float((float)magnitude * 0x1p-24f));
     uint32_t exponent_shift = magnitude >= 0x7c00 ? 255 - 31 : 127 - 15;
     return gguf_float_of_bits(sign | ((magnitude << 13) + (exponent_shift << 23)));
+}
+
+/* FP8 with four bits of exponent. It has no infinity, and the largest magnitude is NaN. The others
+ * are the top bits of an F16 that is 256 times smaller. */
+static inline float gguf_float_of_e4m3(uint8_t bits)
+{
+    unsigned magnitude = (bits & 0x7f) == 0x7f ? 0x7e00 : (bits & 0x7f) << 7;
+    return 256 * gguf_float_of_f16((uint16_t)((bits & 0x80) << 8 | magnitude));
 }
 
 /* Rounds to nearest, ties to even, as the conversion instructions do. */

@@ -13,4 +13,8 @@ extern const uint16_t gguf_iq2_s_points[1024];
 extern const uint16_t gguf_iq3_xxs_points[256];
 extern const uint16_t gguf_iq3_s_points[512];
 
+extern const int8_t gguf_iq2_levels[4];
+extern const int8_t gguf_iq3_xxs_levels[8];
+extern const int8_t gguf_iq3_s_levels[8];
+
 #endif

@@ -14,6 +14,7 @@
 DEFINE_CONVERTER(f32, float, (float))
 DEFINE_CONVERTER(f16, uint16_t, gguf_float_of_f16)
 DEFINE_CONVERTER(bf16, uint16_t, gguf_float_of_bf16)
+DEFINE_CONVERTER(f8_e4m3, uint8_t, gguf_float_of_e4m3)
 DEFINE_CONVERTER(f64, double, (float))
 DEFINE_CONVERTER(i8, int8_t, (float))
 DEFINE_CONVERTER(i16, int16_t, (float))

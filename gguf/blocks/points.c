@@ -5,9 +5,9 @@
 
 #define N_RUNS 32
 
-static const int8_t iq2_levels[4] = {8, 25, 43};
-static const int8_t iq3_xxs_levels[8] = {4, 12, 20, 28, 36, 44, 52, 62};
-static const int8_t iq3_s_levels[8] = {1, 3, 5, 7, 9, 11, 13, 15};
+const int8_t gguf_iq2_levels[4] = {8, 25, 43};
+const int8_t gguf_iq3_xxs_levels[8] = {4, 12, 20, 28, 36, 44, 52, 62};
+const int8_t gguf_iq3_s_levels[8] = {1, 3, 5, 7, 9, 11, 13, 15};
 
 static inline void put_signed_run(float *restrict out, float scale, const int8_t *levels,
                                   int n_bits, uint32_t fields, uint32_t signs)
@@ -40,7 +40,7 @@ static void decode_iq2_xxs(const uint8_t *block, float *restrict out)
     for (int run = 0; run < N_RUNS; run++, out += 8) {
         const uint8_t *group = block + 2 + 8 * (run / 4);
         uint32_t word = gguf_u32_at(group + 4);
-        put_signed_run(out, iq2_scale(block, gguf_field(word, 4, 7)), iq2_levels, 2,
+        put_signed_run(out, iq2_scale(block, gguf_field(word, 4, 7)), gguf_iq2_levels, 2,
                        gguf_iq2_xxs_points[group[run % 4]],
                        with_parity(gguf_field(word, 7, run % 4)));
     }
@@ -51,7 +51,7 @@ static void decode_iq2_xs(const uint8_t *block, float *restrict out)
     for (int run = 0; run < N_RUNS; run++, out += 8) {
         uint32_t word = gguf_u16_at(block + 2 + 2 * run);
         put_signed_run(out, iq2_scale(block, gguf_field(block[66 + run / 4], 4, run / 2 % 2)),
-                       iq2_levels, 2, gguf_iq2_xs_points[word % 512], with_parity(word / 512));
+                       gguf_iq2_levels, 2, gguf_iq2_xs_points[word % 512], with_parity(word / 512));
     }
 }
 
@@ -60,7 +60,7 @@ static void decode_iq2_s(const uint8_t *block, float *restrict out)
     for (int run = 0; run < N_RUNS; run++, out += 8) {
         int index = block[2 + run] + 256 * gguf_field(block[66 + run / 4], 2, run % 4);
         put_signed_run(out, iq2_scale(block, gguf_field(block[74 + run / 4], 4, run / 2 % 2)),
-                       iq2_levels, 2, gguf_iq2_s_points[index], block[34 + run]);
+                       gguf_iq2_levels, 2, gguf_iq2_s_points[index], block[34 + run]);
     }
 }
 
@@ -69,7 +69,7 @@ static void decode_iq3_xxs(const uint8_t *block, float *restrict out)
     for (int run = 0; run < N_RUNS; run++, out += 8) {
         const uint8_t *indices = block + 2 + 2 * run;
         uint32_t word = gguf_u32_at(block + 66 + 4 * (run / 4));
-        put_signed_run(out, 2 * iq2_scale(block, gguf_field(word, 4, 7)), iq3_xxs_levels, 3,
+        put_signed_run(out, 2 * iq2_scale(block, gguf_field(word, 4, 7)), gguf_iq3_xxs_levels, 3,
                        gguf_iq3_xxs_points[indices[0]] | gguf_iq3_xxs_points[indices[1]] << 12,
                        with_parity(gguf_field(word, 7, run % 4)));
     }
@@ -85,7 +85,7 @@ static void decode_iq3_s(const uint8_t *block, float *restrict out)
 {
     for (int run = 0; run < N_RUNS; run++, out += 8) {
         int level = gguf_field(block[106 + run / 8], 4, run / 4 % 2);
-        put_signed_run(out, gguf_f16_at(block) * (2 * level + 1), iq3_s_levels, 3,
+        put_signed_run(out, gguf_f16_at(block) * (2 * level + 1), gguf_iq3_s_levels, 3,
                        iq3_s_point(block, 2 * run) | iq3_s_point(block, 2 * run + 1) << 12,
                        block[74 + run]);
     }

@@ -41,6 +41,7 @@ static const struct gguf_type types[GGUF_N_TYPE_IDS] = {
     [GGUF_NVFP4] = {"NVFP4", 64, 36, {{0}}, NULL, gguf_decode_nvfp4},
     [GGUF_Q1_0] = {"Q1_0", 128, 18, {{0, 2, 1, 0}}, NULL, gguf_decode_q1_0},
     [GGUF_Q2_0] = {"Q2_0", 64, 18, {{0, 2, 1, 0}}, NULL, gguf_decode_q2_0},
+    [GGUF_F8_E4M3] = {"F8_E4M3", 1, 1, {{0}}, NULL, gguf_decode_f8_e4m3},
 };
 
 static const char *const retired_names[GGUF_N_TYPE_IDS] = {

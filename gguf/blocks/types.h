@@ -41,6 +41,7 @@ enum gguf_type_id {
     GGUF_NVFP4 = 40,
     GGUF_Q1_0 = 41,
     GGUF_Q2_0 = 42,
+    GGUF_F8_E4M3 = 43,
     GGUF_N_TYPE_IDS,
 };
 

@@ -265,7 +265,7 @@ static void run_bundles(struct job *job, size_t n_splits)
         infer_parallel(compute, job->n_bundles, bundle_task, job);
         return;
     }
-    job->spread = infer_scratch(compute, 0, INFER_SCRATCH_VALUES, n_floats * sizeof(float));
+    job->spread = infer_scratch(compute, 0, INFER_SCRATCH_TOKENS, n_floats * sizeof(float));
     if (job->spread)
         infer_parallel(compute, n_splits, split_task, job);
     if (!infer_compute_is_halted(compute))

@@ -9,6 +9,7 @@
 
 #include <assert.h>
 
+#include "infer/compute/recode.h"
 #include "infer/simd/unroll.h"
 
 /* Fields of one width that are only interleaved. */
@@ -30,41 +31,51 @@ struct plane {
     } kind;
 };
 
+#define N_RUNS 3
+
 /* A packed block is its runs, and then for each group the words that infer_code_bits describes. */
 struct infer_layout {
-    enum infer_q8_format format;
-    struct run runs[2];
+    struct run runs[N_RUNS];
     struct plane planes[2]; /* the low bits first; none if the file's own words will do */
+    infer_recode_fn *recode; /* done first, if there is one */
 };
 
 static const struct infer_layout layouts[GGUF_N_TYPE_IDS] = {
     [GGUF_F32] = {.runs = {{0, 4, 4}}},
     [GGUF_F16] = {.runs = {{0, 2, 2}}},
     [GGUF_BF16] = {.runs = {{0, 2, 2}}},
-    [GGUF_Q4_0] = {INFER_Q8_32, .runs = {{0, 2, 2}, {2, 16, 4}}},
-    [GGUF_Q4_1] = {INFER_Q8_32, .runs = {{0, 4, 2}, {4, 16, 4}}},
-    [GGUF_MXFP4] = {INFER_Q8_32, .runs = {{0, 1, 1}, {1, 16, 4}}},
-    [GGUF_Q5_0] = {INFER_Q8_32, {{0, 2, 2}}, {{6, 4, NIBBLES}, {2, 1, BIT_EACH}}},
-    [GGUF_Q5_1] = {INFER_Q8_32, {{0, 4, 2}}, {{8, 4, NIBBLES}, {4, 1, BIT_EACH}}},
-    [GGUF_Q8_0] = {INFER_Q8_32_BOUNDED, .runs = {{0, 2, 2}, {2, 32, 4}}},
-    [GGUF_IQ4_NL] = {INFER_Q8_32_BOUNDED, .runs = {{0, 2, 2}, {2, 16, 4}}},
-    [GGUF_IQ4_XS] = {INFER_Q8_32_BOUNDED, .runs = {{0, 4, 2}, {4, 132, 4}}},
-    [GGUF_Q2_K] = {INFER_Q8_256, {{80, 4, 2}, {0, 16, 4}}, {{16, 2, SHARED}}},
-    [GGUF_Q3_K] = {INFER_Q8_256, {{108, 2, 2}, {96, 12, 4}}, {{32, 2, SHARED}, {0, 1, SHARED}}},
-    [GGUF_Q4_K] = {INFER_Q8_256, {{0, 4, 2}, {4, 12, 4}}, {{16, 4, SHARED}}},
-    [GGUF_Q5_K] = {INFER_Q8_256, {{0, 4, 2}, {4, 12, 4}}, {{48, 4, SHARED}, {16, 1, SHARED}}},
-    [GGUF_Q6_K] = {INFER_Q8_256, {{208, 2, 2}, {192, 16, 4}}, {{0, 4, CROSSED}, {128, 2, SHARED}}},
+    [GGUF_F8_E4M3] = {.runs = {{0, 1, 1}}},
+    [GGUF_Q4_0] = {.runs = {{0, 2, 2}, {2, 16, 4}}},
+    [GGUF_Q4_1] = {.runs = {{0, 4, 2}, {4, 16, 4}}},
+    [GGUF_MXFP4] = {.runs = {{0, 1, 1}, {1, 16, 4}}},
+    [GGUF_Q5_0] = {{{0, 2, 2}}, .planes = {{6, 4, NIBBLES}, {2, 1, BIT_EACH}}},
+    [GGUF_Q5_1] = {{{0, 4, 2}}, .planes = {{8, 4, NIBBLES}, {4, 1, BIT_EACH}}},
+    [GGUF_Q8_0] = {.runs = {{0, 2, 2}, {2, 32, 4}}},
+    [GGUF_IQ4_NL] = {.runs = {{0, 2, 2}, {2, 16, 4}}},
+    [GGUF_IQ4_XS] = {.runs = {{0, 4, 2}, {4, 132, 4}}},
+    [GGUF_Q2_K] = {{{80, 4, 2}, {0, 16, 4}}, .planes = {{16, 2, SHARED}}},
+    [GGUF_Q3_K] = {{{108, 2, 2}, {96, 12, 4}}, .planes = {{32, 2, SHARED}, {0, 1, SHARED}}},
+    [GGUF_Q4_K] = {{{0, 4, 2}, {4, 12, 4}}, .planes = {{16, 4, SHARED}}},
+    [GGUF_Q5_K] = {{{0, 4, 2}, {4, 12, 4}}, .planes = {{48, 4, SHARED}, {16, 1, SHARED}}},
+    [GGUF_Q6_K] = {{{208, 2, 2}, {192, 16, 4}}, .planes = {{0, 4, CROSSED}, {128, 2, SHARED}}},
+    [GGUF_NVFP4] = {.runs = {{0, 36, 4}}},
+    [GGUF_TQ1_0] = {.runs = {{52, 2, 2}, {0, 52, 4}}},
+    [GGUF_TQ2_0] = {{{64, 2, 2}}, .planes = {{0, 2, SHARED}}},
+    [GGUF_Q1_0] = {{{0, 2, 2}, {2, 16, 4}}, .recode = infer_recode_q1_0},
+    [GGUF_Q2_0] = {{{0, 2, 2}, {2, 16, 4}}, .recode = infer_recode_q2_0},
+    [GGUF_IQ1_S] = {.runs = {{0, 2, 2}, {2, 32, 4}, {34, 16, 2}}},
+    [GGUF_IQ1_M] = {.runs = {{0, 48, 4}, {48, 8, 2}}},
+    [GGUF_IQ2_XXS] = {{{0, 2, 2}, {2, 64, 4}}, .recode = infer_recode_iq2_xxs},
+    [GGUF_IQ2_XS] = {{{0, 2, 2}, {2, 72, 4}}, .recode = infer_recode_iq2_xs},
+    [GGUF_IQ2_S] = {{{0, 2, 2}, {2, 80, 4}}, .recode = infer_recode_iq2_s},
+    [GGUF_IQ3_XXS] = {{{0, 2, 2}, {2, 96, 4}}, .recode = infer_recode_iq3_xxs},
+    [GGUF_IQ3_S] = {{{0, 2, 2}, {2, 108, 4}}, .recode = infer_recode_iq3_s},
 };
 
 const struct infer_layout *infer_layout_find(uint32_t type_id)
 {
     bool exists = type_id < GGUF_COUNT(layouts) && layouts[type_id].runs[0].n_bytes > 0;
     return exists ? &layouts[type_id] : NULL;
-}
-
-enum infer_q8_format infer_layout_q8_format(const struct infer_layout *layout)
-{
-    return layout->format;
 }
 
 INLINE unsigned code_bits_of(const struct infer_layout *layout)
@@ -75,12 +86,12 @@ INLINE unsigned code_bits_of(const struct infer_layout *layout)
 /* Those that have planes. */
 INLINE unsigned n_groups_of(const struct infer_layout *layout)
 {
-    return !code_bits_of(layout) ? 0 : layout->format == INFER_Q8_256 ? INFER_SPAN_GROUPS : 1;
+    return !code_bits_of(layout) ? 0 : layout->planes[0].kind == NIBBLES ? 1 : INFER_SPAN_GROUPS;
 }
 
 INLINE size_t block_bytes_of(const struct infer_layout *layout)
 {
-    return layout->runs[0].n_bytes + layout->runs[1].n_bytes +
+    return layout->runs[0].n_bytes + layout->runs[1].n_bytes + layout->runs[2].n_bytes +
            4 * code_bits_of(layout) * n_groups_of(layout);
 }
 
@@ -169,14 +180,16 @@ INLINE void pack_codes(const struct infer_layout *layout, const uint8_t *rows, s
     }
 }
 
-INLINE void pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,
+INLINE void pack(const struct infer_layout *layout, uint8_t *rows, size_t n_blocks,
                  uint8_t *panel)
 {
     size_t block_bytes = block_bytes_of(layout), row_bytes = n_blocks * block_bytes;
+    for (size_t block = 0; layout->recode && block < INFER_PANEL_ROWS * n_blocks; block++)
+        layout->recode(rows + block * block_bytes, false);
     for (size_t at = 0; at < row_bytes; at += block_bytes) {
         uint8_t *out = panel + INFER_PANEL_ROWS * at;
         UNROLL
-        for (size_t i = 0; i < 2; i++) {
+        for (size_t i = 0; i < N_RUNS; i++) {
             struct run run = layout->runs[i];
             interleave(rows + at + run.offset, row_bytes, run.n_bytes, run.width, out);
             out += INFER_PANEL_ROWS * run.n_bytes;
@@ -192,13 +205,14 @@ INLINE void pack(const struct infer_layout *layout, const uint8_t *rows, size_t 
         pack(&layouts[id], rows, n_blocks, panel);                                                 \
         break
 
-void infer_layout_pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,
+void infer_layout_pack(const struct infer_layout *layout, uint8_t *rows, size_t n_blocks,
                        uint8_t *panel)
 {
     switch (layout - layouts) {
         PACK_AS(GGUF_F32);
         PACK_AS(GGUF_F16);
         PACK_AS(GGUF_BF16);
+        PACK_AS(GGUF_F8_E4M3);
         PACK_AS(GGUF_Q4_0);
         PACK_AS(GGUF_Q4_1);
         PACK_AS(GGUF_MXFP4);
@@ -212,6 +226,18 @@ void infer_layout_pack(const struct infer_layout *layout, const uint8_t *rows, s
         PACK_AS(GGUF_Q4_K);
         PACK_AS(GGUF_Q5_K);
         PACK_AS(GGUF_Q6_K);
+        PACK_AS(GGUF_NVFP4);
+        PACK_AS(GGUF_TQ1_0);
+        PACK_AS(GGUF_TQ2_0);
+        PACK_AS(GGUF_Q1_0);
+        PACK_AS(GGUF_Q2_0);
+        PACK_AS(GGUF_IQ1_S);
+        PACK_AS(GGUF_IQ1_M);
+        PACK_AS(GGUF_IQ2_XXS);
+        PACK_AS(GGUF_IQ2_XS);
+        PACK_AS(GGUF_IQ2_S);
+        PACK_AS(GGUF_IQ3_XXS);
+        PACK_AS(GGUF_IQ3_S);
     default:
         assert(!"every layout needs a case");
     }
@@ -244,7 +270,7 @@ void infer_layout_unpack(const struct infer_layout *layout, const uint8_t *panel
     size_t block_bytes = block_bytes_of(layout);
     memset(out, 0, n_blocks * block_bytes);
     for (size_t block = 0; block < n_blocks; block++, out += block_bytes) {
-        for (const struct run *run = layout->runs; run < layout->runs + 2; run++)
+        for (const struct run *run = layout->runs; run < layout->runs + N_RUNS; run++)
             for (size_t at = 0; at < run->n_bytes; at += run->width) {
                 memcpy(out + run->offset + at, panel + row * run->width, run->width);
                 panel += INFER_PANEL_ROWS * run->width;
@@ -255,5 +281,7 @@ void infer_layout_unpack(const struct infer_layout *layout, const uint8_t *panel
         }
         if (layout->planes[1].kind == BIT_EACH)
             unspread_bits(out + layout->planes[1].offset);
+        if (layout->recode)
+            layout->recode(out, true);
     }
 }

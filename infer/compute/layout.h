@@ -9,11 +9,9 @@ struct infer_layout;
 
 /* NULL for a type that has no kernels of its own, and stays as rows. */
 const struct infer_layout *infer_layout_find(uint32_t type_id);
-/* Of the activations that an integer type takes, like ggml's vec_dot_type. */
-enum infer_q8_format infer_layout_q8_format(const struct infer_layout *layout);
 
-/* Turn rows[8][n_blocks], in host order, into one panel. */
-void infer_layout_pack(const struct infer_layout *layout, const uint8_t *rows, size_t n_blocks,
+/* Turn rows[8][n_blocks], in host order, into one panel. The rows may be changed. */
+void infer_layout_pack(const struct infer_layout *layout, uint8_t *rows, size_t n_blocks,
                        uint8_t *panel);
 /* Get one of its rows back, byte for byte. */
 void infer_layout_unpack(const struct infer_layout *layout, const uint8_t *panel, size_t n_blocks,

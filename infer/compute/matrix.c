@@ -128,7 +128,7 @@ static bool load_tiles(struct infer_compute *compute, size_t thread,
                        uint8_t *out, size_t gap)
 {
     size_t panel_bytes = panel_bytes_of(matrix);
-    const uint8_t *rows =
+    uint8_t *rows =
         read_rows(compute, thread, matrix, first * INFER_TILE_ROWS, n_tiles * INFER_TILE_ROWS);
     for (size_t i = 0; rows && i < INFER_TILE_PANELS * n_tiles; i++) {
         uint8_t *panel = out + i / INFER_TILE_PANELS * panel_bytes + i % INFER_TILE_PANELS * gap;

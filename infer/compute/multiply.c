@@ -10,6 +10,7 @@
 #include <assert.h>
 
 #include "infer/compute/blas.h"
+#include "infer/compute/operand.h"
 #include "infer/compute/sums.h"
 
 /* The tokens that run past a tile at once: enough to pay for unpacking it, and few enough that
@@ -32,6 +33,7 @@
 /* How one product is cut. Its tasks go through the rows for one chunk of tokens, then the next. */
 struct tiling {
     bool uses_blas;
+    const struct infer_operand *operands[2]; /* of the matrix and of the gate */
     size_t task_tiles;
     size_t chunk_tokens;
     size_t n_row_tasks;
@@ -44,12 +46,9 @@ struct job {
     const struct infer_product *products;
     struct tiling *tilings; /* one a product */
     size_t width;
-    size_t n_spans;
     size_t chunk_tokens;
-    /* The input in the forms that the matrices want; NULL where none does. */
-    struct infer_span *spans[INFER_N_Q8_FORMATS]; /* [chunk][n_spans][its tokens] */
-    float *values;                                /* [n_tokens][value_stride] */
-    size_t value_stride;
+    struct infer_operand *operands; /* all different */
+    size_t n_operands;
 };
 
 /* The size of the fewest equal parts of at most `most`. */
@@ -58,58 +57,20 @@ static size_t even_part(size_t n, size_t most)
     return infer_count_parts(n, infer_count_parts(n, most));
 }
 
-/* The terms that each token is quantised into: the second is what rounding the first left over. A
- * chunk has all its first terms, then the second. */
-static size_t count_terms(const struct job *job, enum infer_q8_format format)
-{
-    return job->products->corrects_rounding && format == INFER_Q8_32_BOUNDED ? 2 : 1;
-}
-
-static struct infer_span *chunk_spans(const struct job *job, enum infer_q8_format format,
-                                      size_t first)
-{
-    return job->spans[format] + first * count_terms(job, format) * job->n_spans;
-}
-
-static void quantize_token(const struct job *job, enum infer_q8_format format, size_t token,
-                           const float *row)
-{
-    const struct infer_kernels *kernels = job->compute->kernels;
-    size_t first = token - token % job->chunk_tokens, n_terms = count_terms(job, format);
-    size_t n_tokens = GGUF_MIN(job->chunk_tokens, job->input->n_tokens - first);
-    struct infer_span *span = chunk_spans(job, format, first) + (token - first);
-    kernels->quantize(row, job->width, format, span, n_terms * n_tokens);
-    for (size_t at = 0; n_terms == 2 && at < job->width; at += INFER_SPAN, span += 2 * n_tokens) {
-        float rest[INFER_SPAN_GROUPS][INFER_GROUP];
-        size_t n_groups = GGUF_MIN(job->width - at, INFER_SPAN) / INFER_GROUP;
-        for (size_t g = 0; g < n_groups; g++)
-            for (size_t i = 0; i < INFER_GROUP; i++)
-                rest[g][i] =
-                    row[at + g * INFER_GROUP + i] - span->scales[g] * (float)span->codes[g][i];
-        kernels->quantize((const float *)rest, n_groups * INFER_GROUP, format, span + n_tokens, 0);
-    }
-}
-
 static void prepare_task(void *context, size_t index, size_t thread)
 {
     const struct job *job = context;
     const struct infer_input *input = job->input;
     const struct infer_kernels *kernels = job->compute->kernels;
-    size_t n_bytes = job->width * sizeof(float);
     size_t end = GGUF_MIN((index + 1) * PREPARE_TOKENS, input->n_tokens);
-    float *spare = infer_scratch(job->compute, thread, INFER_SCRATCH_FLOATS, n_bytes);
-    for (size_t t = index * PREPARE_TOKENS; spare && t < end; t++) {
+    float *normed =
+        infer_scratch(job->compute, thread, INFER_SCRATCH_FLOATS, job->width * sizeof *normed);
+    for (size_t t = index * PREPARE_TOKENS; normed && t < end; t++) {
         const float *row = input->values + (input->row_ids ? input->row_ids[t] : t) * input->stride;
-        float *copy = job->values ? job->values + t * job->value_stride : spare;
-        if (input->norm) {
-            kernels->normalize(input->norm, row, copy, job->width);
-            row = copy;
-        } else if (job->values) {
-            memcpy(copy, row, n_bytes);
-        }
-        for (int format = 0; format < INFER_N_Q8_FORMATS; format++)
-            if (job->spans[format])
-                quantize_token(job, format, t, row);
+        if (input->norm)
+            kernels->normalize(input->norm, row, normed, job->width);
+        for (size_t i = 0; i < job->n_operands; i++)
+            infer_operand_store(&job->operands[i], kernels, t, input->norm ? normed : row);
     }
 }
 
@@ -142,20 +103,17 @@ static void finish_task(const struct infer_product *product, const struct infer_
 }
 
 /* `sums` has room for two terms. False on failure. */
-static bool sum_task(const struct job *job, const struct infer_product_task *task,
+static bool sum_task(struct infer_product_task task, const struct infer_operand *operand,
                      size_t first_token, const struct infer_matrix *matrix, float *sums)
 {
-    if (!infer_matrix_takes_spans(matrix))
-        return infer_product_task_sum(task, matrix, sums);
-    enum infer_q8_format format = infer_layout_q8_format(matrix->layout);
-    struct infer_product_task terms = *task;
-    terms.spans = chunk_spans(job, format, first_token);
-    terms.n_tokens *= count_terms(job, format);
-    if (!infer_product_task_sum(&terms, matrix, sums))
+    size_t n_sums = task.n_tokens * INFER_TILE_ROWS;
+    task.tokens = operand->bytes + infer_operand_offset(operand, first_token);
+    task.value_stride = infer_operand_stride(operand);
+    task.n_tokens *= operand->n_terms;
+    if (!infer_product_task_sum(&task, matrix, sums))
         return false;
-    size_t n_sums = task->n_tokens * INFER_TILE_ROWS;
-    if (terms.n_tokens > task->n_tokens)
-        job->compute->kernels->add_scaled(sums, sums + n_sums, 1, n_sums);
+    if (operand->n_terms == 2)
+        task.compute->kernels->add_scaled(sums, sums + n_sums, 1, n_sums);
     return true;
 }
 
@@ -174,8 +132,6 @@ static void product_task(void *context, size_t index, size_t thread)
         .first_tile = first_tile,
         .n_tiles = GGUF_MIN(tiling->task_tiles, product->matrix->n_tiles - first_tile),
         .n_tokens = GGUF_MIN(tiling->chunk_tokens, job->input->n_tokens - first_token),
-        .values = job->values ? job->values + first_token * job->value_stride : NULL,
-        .value_stride = job->value_stride,
         .uses_blas = tiling->uses_blas,
     };
     size_t end_tile = first_tile + task.n_tiles;
@@ -188,8 +144,8 @@ static void product_task(void *context, size_t index, size_t thread)
         return;
     float *gate_sums = product->gate ? sums + n_sums : NULL;
     for (; task.first_tile < end_tile; task.first_tile += task.n_tiles) {
-        if (!sum_task(job, &task, first_token, product->matrix, sums) ||
-            (gate_sums && !sum_task(job, &task, first_token, product->gate, gate_sums)))
+        if (!sum_task(task, tiling->operands[0], first_token, product->matrix, sums) ||
+            (gate_sums && !sum_task(task, tiling->operands[1], first_token, product->gate, gate_sums)))
             return;
         finish_task(product, &task, first_token, sums, gate_sums);
     }
@@ -202,25 +158,58 @@ static size_t count_task_tiles(const struct infer_matrix *matrix, size_t n_token
     return GGUF_MAX(1, GGUF_MIN(n_tiles, matrix->n_tiles / MIN_TASKS));
 }
 
-/* Pack a product's matrices, make room for the input that they want, and cut it. */
+static bool suits_blas(const struct infer_kernels *kernels, const struct infer_matrix *matrix)
+{
+    return !matrix || !matrix->layout ||
+           (!kernels->types[matrix->type_id].format && !kernels->beats_blas);
+}
+
+/* The form of the input that a matrix wants, which is added to the job's if it is new. */
+static const struct infer_operand *find_operand(struct job *job, const struct infer_matrix *matrix,
+                                                bool uses_blas)
+{
+    const struct infer_q8_format *format = job->compute->kernels->types[matrix->type_id].format;
+    bool corrects = job->products->corrects_rounding && format && format->offset == INFER_BYTE_OFFSET;
+    struct infer_operand *wanted = &job->operands[job->n_operands], *found = job->operands;
+    *wanted = (struct infer_operand){
+        .kind = format ? INFER_SPANS : matrix->layout && !uses_blas ? INFER_STRIPS : INFER_ROWS,
+        .format = format ? *format : (struct infer_q8_format){0},
+        .n_terms = corrects ? 2 : 1,
+        .width = job->width,
+        .n_tokens = job->input->n_tokens,
+        .chunk_tokens = job->chunk_tokens,
+    };
+    while (!infer_operand_is_like(found, wanted))
+        found++;
+    job->n_operands += found == wanted;
+    return found;
+}
+
+static void place_operands(struct job *job)
+{
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < job->n_operands; i++)
+        n_bytes += infer_operand_offset(&job->operands[i], job->input->n_tokens);
+    uint8_t *bytes = infer_scratch(job->compute, 0, INFER_SCRATCH_TOKENS, n_bytes);
+    for (size_t i = 0; bytes && i < job->n_operands; i++) {
+        job->operands[i].bytes = bytes;
+        bytes += infer_operand_offset(&job->operands[i], job->input->n_tokens);
+    }
+}
+
+/* Pack a product's matrices, note the input that they want, and cut it. */
 static struct tiling plan_product(struct job *job, const struct infer_product *product)
 {
+    const struct infer_kernels *kernels = job->compute->kernels;
     struct infer_matrix *matrices[] = {product->matrix, product->gate};
     size_t n_tokens = job->input->n_tokens, n_tiles = product->matrix->n_tiles;
-    struct tiling tiling = {.uses_blas = n_tokens >= INFER_BLAS_TOKENS && !product->avoids_blas};
+    struct tiling tiling = {.uses_blas = n_tokens >= INFER_BLAS_TOKENS && !product->avoids_blas &&
+                                         suits_blas(kernels, product->matrix) &&
+                                         suits_blas(kernels, product->gate)};
     for (size_t i = 0; i < GGUF_COUNT(matrices) && matrices[i]; i++) {
         assert(matrices[i]->width == job->width && matrices[i]->n_tiles == n_tiles);
         infer_matrix_pack(job->compute, matrices[i]);
-        if (infer_matrix_takes_spans(matrices[i])) {
-            tiling.uses_blas = false;
-            enum infer_q8_format format = infer_layout_q8_format(matrices[i]->layout);
-            size_t n_spans = n_tokens * count_terms(job, format) * job->n_spans;
-            job->spans[format] = infer_scratch(job->compute, 0, INFER_SCRATCH_SPANS + format,
-                                               n_spans * sizeof(struct infer_span));
-        } else {
-            job->values = infer_scratch(job->compute, 0, INFER_SCRATCH_VALUES,
-                                        n_tokens * job->value_stride * sizeof *job->values);
-        }
+        tiling.operands[i] = find_operand(job, matrices[i], tiling.uses_blas);
     }
     tiling.task_tiles = tiling.uses_blas ? even_part(n_tiles, BLAS_TILES)
                                          : count_task_tiles(product->matrix, n_tokens);
@@ -253,16 +242,15 @@ void infer_multiply(struct infer_compute *compute, const struct infer_input *inp
         .products = products,
         .tilings = infer_scratch(compute, 0, INFER_SCRATCH_PLAN, n_products * sizeof *job.tilings),
         .width = width,
-        .n_spans = infer_count_parts(width, INFER_SPAN),
         .chunk_tokens = even_part(input->n_tokens, most_tokens),
-        /* An odd number of cache lines, so that rows do not compete for the same cache sets. */
-        .value_stride = gguf_round_up(width, 16) | 16,
+        .operands = infer_scratch(compute, 0, INFER_SCRATCH_OPERANDS, 2 * n_products * sizeof *job.operands),
     };
-    for (size_t i = 0; job.tilings && i < n_products; i++) {
+    for (size_t i = 0; job.tilings && job.operands && i < n_products; i++) {
         job.tilings[i] = plan_product(&job, &products[i]);
         n_tasks += job.tilings[i].n_tasks;
         n_blas_tasks += job.tilings[i].uses_blas ? job.tilings[i].n_tasks : 0;
     }
+    place_operands(&job);
     if (n_blas_tasks > 0)
         prepare_blas(compute, n_blas_tasks);
     if (infer_compute_is_halted(compute))

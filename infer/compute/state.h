@@ -8,8 +8,8 @@
 /* Each thread has one growing buffer for each of these. */
 enum infer_scratch {
     /* Thread 0's are shared with the tasks, for the length of one operation. */
-    INFER_SCRATCH_SPANS, /* one for each infer_q8_format */
-    INFER_SCRATCH_VALUES = INFER_SCRATCH_SPANS + INFER_N_Q8_FORMATS,
+    INFER_SCRATCH_TOKENS,
+    INFER_SCRATCH_OPERANDS,
     INFER_SCRATCH_PLAN,
     /* These last for one task. */
     INFER_SCRATCH_SUMS,

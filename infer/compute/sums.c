@@ -6,11 +6,6 @@
 /* OpenBLAS gets this many columns at once, so that their floats stay in the second-level cache. */
 #define BLAS_COLUMNS 512
 
-bool infer_matrix_takes_spans(const struct infer_matrix *matrix)
-{
-    return matrix->layout && matrix->type->block_elems > 1;
-}
-
 /* Decode part of one row of a tile that is not packed. */
 static void decode_row(const struct infer_matrix *matrix, const uint8_t *tile, size_t gap,
                        size_t row, size_t first_column, size_t n_columns, float *out)
@@ -31,7 +26,7 @@ static bool sum_by_rows(const struct infer_product_task *task, const struct infe
         decode_row(matrix, tile, gap, row, 0, matrix->width, weights);
         for (size_t t = 0; t < task->n_tokens; t++)
             sums[t * INFER_TILE_ROWS + row] = task->compute->kernels->dot(
-                weights, task->values + t * task->value_stride, matrix->width);
+                weights, (const float *)task->tokens + t * task->value_stride, matrix->width);
     }
     return weights != NULL;
 }
@@ -48,7 +43,7 @@ static bool decode_columns(const struct infer_product_task *task, const struct i
         if (!tile)
             return false;
         if (matrix->layout)
-            task->compute->kernels->decode[matrix->type_id](tile + first * INFER_PANEL_ROWS *
+            task->compute->kernels->types[matrix->type_id].decode(tile + first * INFER_PANEL_ROWS *
                                                                        matrix->type->block_bytes,
                                                             gap, n_columns, out + row, n_rows);
         for (size_t i = 0; !matrix->layout && i < INFER_TILE_ROWS; i++)
@@ -74,7 +69,7 @@ static bool sum_by_blas(const struct infer_product_task *task, const struct infe
             .n_tokens = task->n_tokens,
             .n_rows = n_rows,
             .n_columns = n_columns,
-            .values = task->values + first,
+            .values = (const float *)task->tokens + first,
             .value_stride = task->value_stride,
             .weights = weights,
             .is_by_columns = matrix->layout != NULL,
@@ -93,9 +88,7 @@ bool infer_product_task_sum(const struct infer_product_task *task,
     struct infer_tile tile = {
         .width = matrix->width,
         .n_tokens = task->n_tokens,
-        .spans = task->spans,
-        .values = task->values,
-        .value_stride = task->value_stride,
+        .tokens = task->tokens,
         .sums = sums,
     };
     tile.weights =
@@ -104,6 +97,6 @@ bool infer_product_task_sum(const struct infer_product_task *task,
         return false;
     if (!matrix->layout)
         return sum_by_rows(task, matrix, tile.weights, tile.panel_gap, sums);
-    task->compute->kernels->tiles[matrix->type_id](&tile);
+    task->compute->kernels->types[matrix->type_id].multiply(&tile);
     return true;
 }

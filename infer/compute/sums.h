@@ -11,14 +11,10 @@ struct infer_product_task {
     size_t first_tile;
     size_t n_tiles;
     size_t n_tokens;
-    const struct infer_span *spans; /* [width / 256][n_tokens], for integers */
-    const float *values;            /* [n_tokens][value_stride], for the others */
-    size_t value_stride;
+    const void *tokens;  /* as struct infer_tile has them, or rows of floats where there is no kernel */
+    size_t value_stride; /* of those rows */
     bool uses_blas; /* if not, there is one tile */
 };
-
-/* Whether the matrix has integer kernels, which want quantised activations. */
-bool infer_matrix_takes_spans(const struct infer_matrix *matrix);
 
 /* Fill sums[n_tokens][32 * n_tiles]. False on failure. */
 bool infer_product_task_sum(const struct infer_product_task *task,

@@ -11,9 +11,10 @@
 INLINE size_t multiply_columns(struct outer *p, size_t n_rows, size_t n_vectors, size_t n_left)
 {
     for (; n_left >= n_vectors; n_left -= n_vectors) {
+        p->ahead_step = n_vectors * LANES * p->value_bytes / 2;
         multiply_outer(*p, vec_load_f16, GGUF_MIN(n_rows, QUERY_ROWS), n_vectors);
         p->right += n_vectors * LANES * p->value_bytes;
-        p->ahead += n_vectors * LANES * p->value_bytes * p->n_steps / 2;
+        p->ahead += p->ahead_step * p->n_steps;
         p->out += n_vectors * LANES;
     }
     return n_left;
@@ -23,7 +24,7 @@ INLINE void multiply_halves(struct outer p, bool fetches, size_t n_rows, size_t 
 {
     p.value_bytes = sizeof(uint16_t);
     p.right_gap = INFER_PANEL_ROWS * p.value_bytes;
-    p.fetches = fetches;
+    p.n_streams = fetches ? 2 : 0;
     size_t n_left = n_columns / LANES;
     if (n_rows <= rows_at_once(MAX_VECTORS))
         n_left = multiply_columns(&p, n_rows, MAX_VECTORS, n_left);

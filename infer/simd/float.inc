@@ -1,31 +1,25 @@
-/* Products in floats: out[row][column] = the sum over k of left[row][k] * right[k][column], where
- * lanes are columns. Float weights and both halves of attention have that form. */
+/* Products of float weights, a strip of columns at a time.
+ *
+ * As with integers, a few tokens convert the weights as they go, and for more a strip is converted
+ * once, into the first-level cache. Either way a sum takes its terms in the order of the columns. */
 
-#define MAX_ROWS 8
-#define MAX_VECTORS 4
-
-struct outer {
-    const float *left;
-    size_t left_stride;
-    const uint8_t *right;
-    size_t right_step; /* bytes from one k to the next */
-    size_t value_bytes;
-    size_t right_gap; /* bytes from one panel's worth of columns to the next */
-    /* Each step may fetch a little more of two other streams. */
-    bool fetches;
-    const uint8_t *ahead;
-    size_t ahead_gap;
-    size_t n_steps;
-    float *out;
-    size_t out_stride;
-    bool adds;
-};
-
-typedef vfloat load_fn(const void *bytes, size_t gap);
+#define FEW_FLOAT_TOKENS 6
+#ifndef FV
+#define FV 2
+#endif
+#ifndef FAHEAD
+#define FAHEAD 1024
+#endif
 
 INLINE vfloat vec_load_f32(const void *bytes, size_t gap)
 {
     return (vfloat)vec_load_u32(bytes, gap);
+}
+
+INLINE vfloat vec_load_whole(const void *bytes, size_t gap)
+{
+    (void)gap;
+    return vec_load(bytes);
 }
 
 INLINE vfloat vec_load_bf16(const void *bytes, size_t gap)
@@ -33,104 +27,78 @@ INLINE vfloat vec_load_bf16(const void *bytes, size_t gap)
     return (vfloat)(vec_load_u16(bytes, gap) << 16);
 }
 
-/* Bytes from the first column to another. */
-INLINE size_t column_offset(size_t column, size_t gap, size_t value_bytes)
+/* As gguf_float_of_e4m3. Only the magnitude of NaN carries into the exponent's top bit. */
+INLINE vfloat vec_load_e4m3(const void *bytes, size_t gap)
 {
-    return column / INFER_PANEL_ROWS * gap + column % INFER_PANEL_ROWS * value_bytes;
+    vuint bits = vec_load_u8(bytes, gap), magnitude = (bits & 127) << 7;
+    return vec_of_f16(magnitude | (bits & 128) << 8 | ((magnitude + 128) & 0x4000)) * 256.f;
 }
 
-INLINE void multiply_rows(struct outer p, load_fn *load, size_t n_rows, size_t n_vectors)
+/* The strip that starts at a column, for all the tile's rows and its first tokens. */
+INLINE struct outer strip_of(const struct infer_tile *tile, size_t column, size_t value_bytes)
 {
-    vfloat sums[MAX_ROWS][MAX_VECTORS];
-    UNROLL
-    for (size_t r = 0; r < n_rows; r++) {
-        UNROLL
-        for (size_t v = 0; v < n_vectors; v++)
-            sums[r][v] = p.adds ? vec_load(p.out + r * p.out_stride + v * LANES) : (vfloat){0};
-    }
-    for (size_t k = 0; k < p.n_steps; k++, p.right += p.right_step) {
-        if (p.fetches) {
-            const uint8_t *ahead = p.ahead + k * (n_vectors * LANES * p.value_bytes / 2);
-            __builtin_prefetch(ahead);
-            __builtin_prefetch(ahead + p.ahead_gap);
-        }
-        vfloat left[MAX_ROWS], right[MAX_VECTORS];
-        /* The inner loop is the shorter, whose operands stay in registers. */
-        UNROLL
-        for (size_t at = 0; at < n_rows * n_vectors; at++) {
-            size_t r = n_rows < n_vectors ? at % n_rows : at / n_vectors;
-            size_t v = n_rows < n_vectors ? at / n_rows : at % n_vectors;
-            if (v == 0)
-                left[r] = vec_splat(p.left[r * p.left_stride + k]);
-            if (r == 0)
-                right[v] = load(p.right + column_offset(v * LANES, p.right_gap, p.value_bytes),
-                                p.right_gap);
-            sums[r][v] = vec_fma(left[r], right[v], sums[r][v]);
-            PIN(sums[r][v]);
-        }
-    }
-    UNROLL
-    for (size_t r = 0; r < n_rows; r++) {
-        UNROLL
-        for (size_t v = 0; v < n_vectors; v++)
-            vec_store(p.out + r * p.out_stride + v * LANES, sums[r][v]);
-    }
+    return (struct outer){
+        .left = (const float *)tile->tokens + column * tile->n_tokens,
+        .left_stride = INFER_STRIP,
+        .right = tile->weights + column * INFER_PANEL_ROWS * value_bytes,
+        .right_step = INFER_PANEL_ROWS * value_bytes,
+        .value_bytes = value_bytes,
+        .right_gap = tile->panel_gap,
+        .n_steps = GGUF_MIN(tile->width - column, INFER_STRIP),
+        .out = tile->sums,
+        .out_stride = INFER_TILE_ROWS,
+        .adds = column > 0,
+    };
 }
 
-/* The most rows whose sums fit in the registers. */
-INLINE size_t rows_at_once(size_t n_vectors)
-{
-    return GGUF_MIN(MAX_ROWS, N_REGISTERS * 3 / 4 / n_vectors);
-}
-
-/* n_rows is at most rows_at_once; each count gets a loop of its own. */
-INLINE void multiply_outer(struct outer p, load_fn *load, size_t n_rows, size_t n_vectors)
-{
-#define CASE(n)                                                                                    \
-    if (n_rows == (n) && (n) <= rows_at_once(n_vectors))                                           \
-    multiply_rows(p, load, n, n_vectors)
-    CASE(1);
-    CASE(2);
-    CASE(3);
-    CASE(4);
-    CASE(5);
-    CASE(6);
-    CASE(7);
-    CASE(8);
-#undef CASE
-}
-
-/* The tile's rows, n_vectors at a time, for some tokens. */
-INLINE void multiply_tokens(const struct infer_tile *tile, load_fn *load, size_t value_bytes,
-                            size_t first, size_t n_tokens, size_t n_vectors)
+/* The rows of a tile, n_vectors at a time. */
+INLINE void multiply_strip(struct outer p, load_fn *load, size_t n_tokens, size_t n_vectors)
 {
     for (size_t row = 0; row < INFER_TILE_ROWS; row += n_vectors * LANES) {
-        struct outer p = {
-            .left = tile->values + first * tile->value_stride,
-            .left_stride = tile->value_stride,
-            .right = tile->weights + column_offset(row, tile->panel_gap, value_bytes),
-            .right_step = INFER_PANEL_ROWS * value_bytes,
-            .value_bytes = value_bytes,
-            .right_gap = tile->panel_gap,
-            .n_steps = tile->width,
-            .out = tile->sums + first * INFER_TILE_ROWS + row,
-            .out_stride = INFER_TILE_ROWS,
-        };
-        multiply_outer(p, load, n_tokens, n_vectors);
+        struct outer part = p;
+        part.right += column_offset(row, p.right_gap, p.value_bytes);
+        part.out += row;
+        multiply_outer(part, load, n_tokens, n_vectors);
     }
 }
 
-INLINE void multiply_floats(const struct infer_tile *tile, load_fn *load, size_t value_bytes)
+/* They wait on memory, so they read as many panels at once as they can. */
+INLINE void multiply_few_floats(struct outer p, load_fn *load, size_t n_tokens)
 {
-    /* A few tokens wait on memory, and read as many panels at once as they can. */
-    size_t n_vectors = GGUF_MIN(MAX_VECTORS, INFER_TILE_ROWS / LANES);
-    if (n_vectors > 2 && tile->n_tokens <= 2) {
-        multiply_tokens(tile, load, value_bytes, 0, tile->n_tokens, n_vectors);
-        return;
+    size_t n_vectors = GGUF_MIN(MAX_VECTORS, TILE_VECTORS);
+    if (FAHEAD) {
+    p.n_streams = INFER_TILE_PANELS;
+    p.ahead = p.right + FAHEAD;
+    p.ahead_gap = p.right_gap;
+    p.ahead_step = p.right_step;
     }
-    for (size_t t = 0; t < tile->n_tokens; t += rows_at_once(2))
-        multiply_tokens(tile, load, value_bytes, t, GGUF_MIN(tile->n_tokens - t, rows_at_once(2)),
-                        2);
+    if (n_vectors > 2 && n_tokens <= 2)
+        multiply_strip(p, load, n_tokens, n_vectors);
+    else
+        multiply_strip(p, load, GGUF_MIN(n_tokens, FEW_FLOAT_TOKENS), 2);
+}
+
+/* While the tokens go by, the later ones are fetched, and so is the next strip of weights. */
+static __attribute__((noinline)) void multiply_many_floats(const struct infer_tile *tile, size_t column,
+                                                           size_t value_bytes, const float *weights)
+{
+    struct outer packed = strip_of(tile, column, value_bytes), p = strip_of(tile, column, sizeof *weights);
+    size_t most = rows_at_once(FV), strip_bytes = INFER_STRIP * packed.right_step;
+    size_t step = gguf_round_up(most * strip_bytes / tile->n_tokens + 1, 64), n_fetched = 0;
+    p.right = (const uint8_t *)weights;
+    p.right_step = INFER_TILE_ROWS * sizeof *weights;
+    p.right_gap = INFER_PANEL_ROWS * sizeof *weights;
+    p.n_streams = 1;
+    p.ahead_step = most * sizeof *p.left;
+    for (size_t t = 0; t < tile->n_tokens; t += most) {
+        n_fetched = prefetch_panels(packed.right + strip_bytes, tile->panel_gap, n_fetched,
+                                    GGUF_MIN(n_fetched + step, strip_bytes));
+        size_t n_tokens = GGUF_MIN(tile->n_tokens - t, most);
+        p.ahead = (const uint8_t *)(p.left + n_tokens * INFER_STRIP);
+        multiply_strip(p, vec_load_whole, n_tokens, FV);
+        p.left += most * INFER_STRIP;
+        p.out += most * INFER_TILE_ROWS;
+    }
 }
 
 INLINE void decode_floats(const uint8_t *tile, size_t gap, size_t width, float *out, size_t stride,
@@ -140,6 +108,20 @@ INLINE void decode_floats(const uint8_t *tile, size_t gap, size_t width, float *
         UNROLL
         for (size_t row = 0; row < INFER_TILE_ROWS; row += LANES)
             vec_store(out + row, load(tile + column_offset(row, gap, value_bytes), gap));
+    }
+}
+
+INLINE void multiply_floats(const struct infer_tile *tile, load_fn *load, size_t value_bytes)
+{
+    _Alignas(64) float weights[INFER_STRIP * INFER_TILE_ROWS];
+    for (size_t column = 0; column < tile->width; column += INFER_STRIP) {
+        struct outer p = strip_of(tile, column, value_bytes);
+        if (tile->n_tokens <= FEW_FLOAT_TOKENS) {
+            multiply_few_floats(p, load, tile->n_tokens);
+        } else {
+            decode_floats(p.right, p.right_gap, p.n_steps, weights, INFER_TILE_ROWS, load, value_bytes);
+            multiply_many_floats(tile, column, value_bytes, weights);
+        }
     }
 }
 
@@ -157,3 +139,4 @@ INLINE void decode_floats(const uint8_t *tile, size_t gap, size_t width, float *
 DEFINE_FLOAT_TYPE(f32, vec_load_f32, 4)
 DEFINE_FLOAT_TYPE(f16, vec_load_f16, 2)
 DEFINE_FLOAT_TYPE(bf16, vec_load_bf16, 2)
+DEFINE_FLOAT_TYPE(f8_e4m3, vec_load_e4m3, 1)

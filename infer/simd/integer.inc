@@ -16,31 +16,33 @@
 #define N_RUNS 8 /* vectors of rows times tokens, summed in registers at once */
 #define FEW_TOKENS 8
 /* With no unpacking to share among tokens, a patch is best as tall as the tile. */
-#define EXPANDED_TOKENS (TILE_VECTORS == 2 ? 4 : 2)
+#define EXPANDED_TOKENS (TILE_VECTORS == 2 ? 6 : 2)
+#define MAX_RUNS GGUF_MAX(N_RUNS, 2 * EXPANDED_TOKENS)
 
-/* The arithmetic that a family of types shares. */
+/* The arithmetic that a family of types shares. Their offsets may differ, up to the format's. */
 struct form {
-    enum infer_q8_format format;
-    bool has_minimum;
-    bool has_halves;         /* Q8_256: a factor for each 16 weights rather than each 32 */
-    bool has_five_bits;      /* so a 16-bit sum holds only half a group */
-    bool has_six_bits;       /* Q8_256: and only if it starts with the offset taken off */
-    enum infer_total offset; /* Q8_32 */
+    struct infer_q8_format format;
+    bool has_five_bits; /* or more, so a 16-bit sum holds only half a group */
 };
 
-/* Where weights come from. K-quants have factors, and the other types a scale. */
+/* Where weights come from. With no `scale`, the scales of the span have been read beforehand. */
 struct reader {
     codes_fn *codes;
     scale_fn *scale;
-    factors_fn *factors;
+};
+
+/* The scales of a span, and its codes as whole vectors. */
+struct expanded {
+    struct scale scales[2 * INFER_SPAN_GROUPS][TILE_VECTORS];
+    vuint codes[INFER_SPAN_GROUPS][8][TILE_VECTORS];
 };
 
 /* One span of a tile, and some tokens. */
 struct pass {
-    const uint8_t *weights;        /* the first panel */
-    size_t panel_gap;              /* expanded, from one vector to the next */
-    size_t group_bytes;            /* of a panel; 0 if the weights are expanded */
-    const struct factors *factors; /* [TILE_VECTORS] */
+    const uint8_t *weights; /* the first panel */
+    size_t panel_gap;
+    size_t group_bytes; /* of a panel */
+    struct expanded *expanded;
     size_t n_groups;
     const struct infer_span *tokens;
     float *sums;
@@ -72,37 +74,27 @@ INLINE size_t token_at(struct patch patch, size_t at)
 
 INLINE struct source source_of(struct pass pass, size_t vector)
 {
-    if (pass.group_bytes == 0)
-        return (struct source){.span = pass.weights + vector * pass.panel_gap};
     size_t row = vector * LANES;
     return (struct source){pass.weights + row / INFER_PANEL_ROWS * pass.panel_gap, pass.panel_gap,
                            row % INFER_PANEL_ROWS};
 }
 
-/* An expanded span is whole vectors: [TILE_VECTORS][8 groups] of these. */
-struct expanded {
-    vuint codes[8];
-    struct scale scale;
-};
-
-INLINE const struct expanded *expanded_at(struct source source, size_t g)
+INLINE unsigned n_parts_of(struct form form)
 {
-    return (const struct expanded *)source.span + g;
+    return form.format.has_halves ? 2 : 1;
 }
-
-DEFINE_CODES(expanded, expanded_at(s, g)->codes[i])
-DEFINE_SCALE(expanded, expanded_at(s, g)->scale.scale, expanded_at(s, g)->scale.minimum)
 
 /* Add steps `from` up to `to` of a group to the runs. */
 INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch, size_t g,
-                      unsigned from, unsigned to, vuint runs[N_RUNS])
+                      unsigned from, unsigned to, vuint runs[MAX_RUNS])
 {
     UNROLL
     for (unsigned i = from; i < to; i++) {
-        vuint weights[N_RUNS], tokens[N_RUNS];
+        vuint weights[MAX_RUNS], tokens[MAX_RUNS];
         FOR_PATCH (patch) {
             if (t == 0) {
-                weights[v] = reader.codes(source_of(pass, patch.first + v), g, i);
+                weights[v] = reader.codes ? reader.codes(source_of(pass, patch.first + v), g, i)
+                                          : pass.expanded->codes[g][i][patch.first + v];
                 PIN(weights[v]);
             }
             if (v == 0)
@@ -114,9 +106,30 @@ INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch
     }
 }
 
-INLINE vuint widen(vuint run)
+/* The integer sums over a part of a group, as floats that are ROUNDER too high. */
+INLINE void sum_part(struct form form, struct reader reader, struct pass pass, struct patch patch,
+                     size_t g, unsigned part, vuint dots[MAX_RUNS])
 {
-    return DOT_IS_NARROW ? vec_dot_pairs(run, vec_splat_bits(0x10001)) : run;
+    unsigned first = 4 * part, end = first + 8 / n_parts_of(form);
+    unsigned n_steps = form.has_five_bits ? 4 : end - first;
+    bool has_starts = form.format.offset != 0 && !has_narrow_starts(form.format);
+    vuint runs[MAX_RUNS];
+    UNROLL
+    for (unsigned i = first; DOT_IS_NARROW && i < end; i += n_steps) {
+        FOR_PATCH (patch)
+            runs[at] = vec_splat_bits(has_narrow_starts(form.format) ? pass.tokens[t].starts[g][i / 4] : 0);
+        run_steps(reader, pass, patch, g, i, i + n_steps, runs);
+        FOR_PATCH (patch) {
+            vuint widened = vec_dot_pairs(runs[at], vec_splat_bits(0x10001));
+            dots[at] = i == first ? widened : dots[at] + widened;
+        }
+    }
+    FOR_PATCH (patch) {
+        vuint start = vec_splat_bits(has_starts ? pass.tokens[t].starts[g][part] : ROUNDER_BITS);
+        dots[at] = DOT_IS_NARROW ? dots[at] + start : start;
+    }
+    if (!DOT_IS_NARROW)
+        run_steps(reader, pass, patch, g, first, end, dots);
 }
 
 INLINE float *sums_of(struct pass pass, struct patch patch, size_t v, size_t t)
@@ -124,88 +137,43 @@ INLINE float *sums_of(struct pass pass, struct patch patch, size_t v, size_t t)
     return pass.sums + t * INFER_TILE_ROWS + (patch.first + v) * LANES;
 }
 
-INLINE void add_group_32(struct form form, struct reader reader, struct pass pass,
-                         struct patch patch, size_t g)
+/* Whether the float sums of a patch fit in registers beside its runs. */
+#define HOLDS_SUMS (N_REGISTERS > 16)
+
+INLINE void add_part(struct form form, struct reader reader, struct pass pass, struct patch patch,
+                     size_t g, unsigned part, vfloat sums[MAX_RUNS])
 {
-    vuint runs[N_RUNS] = {0}, dots[N_RUNS] = {0};
-    bool is_bounded = form.format == INFER_Q8_32_BOUNDED;
-    unsigned n_steps = (is_bounded || form.has_five_bits) && DOT_IS_NARROW ? 4 : 8;
-    UNROLL
-    for (unsigned i = 0; i < 8; i += n_steps) {
-        FOR_PATCH (patch)
-            runs[at] = vec_splat_bits(is_bounded ? pass.tokens[t].starts[g][i / 4] : 0);
-        run_steps(reader, pass, patch, g, i, i + n_steps, runs);
-        FOR_PATCH (patch)
-            dots[at] += widen(runs[at]);
-    }
-    struct scale weights[N_RUNS];
-    vfloat steps[N_RUNS], totals[N_RUNS];
+    vuint dots[MAX_RUNS];
+    sum_part(form, reader, pass, patch, g, part, dots);
+    struct scale weights[MAX_RUNS];
+    size_t index = g * n_parts_of(form) + part;
     FOR_PATCH (patch) {
+        const struct infer_span *token = &pass.tokens[t];
         if (t == 0)
-            weights[v] = reader.scale(source_of(pass, patch.first + v), g);
-        if (v == 0) {
-            steps[t] = vec_splat(pass.tokens[t].scales[g]);
-            totals[t] = vec_splat(pass.tokens[t].totals[form.offset][g]);
-        }
-        vfloat x = vec_float(dots[at]), sum = vec_load(sums_of(pass, patch, v, t));
-        if (form.has_minimum)
-            sum = vec_fma(totals[t], weights[v].minimum, sum);
-        if (form.has_minimum || is_bounded)
-            sum = vec_fma(x, steps[t] * weights[v].scale, sum);
-        else
-            sum = vec_fma(vec_fma(x, steps[t], totals[t]), weights[v].scale, sum);
-        vec_store(sums_of(pass, patch, v, t), sum);
+            weights[v] = reader.scale ? reader.scale(source_of(pass, patch.first + v), index)
+                                      : pass.expanded->scales[index][patch.first + v];
+        /* The two are equal, but the first needs a multiply-add that is really fused. */
+        vfloat x = FAVOURS_SPEED ? vec_fma((vfloat)dots[at], vec_splat(token->scales[g]), vec_splat(token->unbiases[g]))
+                                 : ((vfloat)dots[at] - ROUNDER) * token->scales[g];
+        vfloat sum = HOLDS_SUMS ? sums[at] : vec_load(sums_of(pass, patch, v, t));
+        if (form.format.offset == 0)
+            sum = vec_fma(vec_splat(token->totals[g][part]), weights[v].minimum, sum);
+        sums[at] = vec_fma(x, weights[v].scale, sum);
+        PIN(sums[at]);
+        if (!HOLDS_SUMS)
+            vec_store(sums_of(pass, patch, v, t), sums[at]);
     }
+    FORGET_LOADS();
 }
 
-INLINE void add_group_256(struct form form, struct reader reader, struct pass pass,
-                          struct patch patch, size_t g, vuint dots[N_RUNS])
-{
-    unsigned n_parts = form.has_halves || (form.has_five_bits && DOT_IS_NARROW) ? 2 : 1;
-    unsigned n_steps = 8 / n_parts;
-    UNROLL
-    for (unsigned part = 0; part < n_parts; part++) {
-        vuint runs[N_RUNS] = {0};
-        FOR_PATCH (patch)
-            runs[at] = vec_splat_bits(form.has_six_bits ? pass.tokens[t].starts[g][part] : 0);
-        run_steps(reader, pass, patch, g, part * n_steps, (part + 1) * n_steps, runs);
-        FOR_PATCH (patch) {
-            vuint factor =
-                pass.factors[patch.first + v].factors[form.has_halves ? 2 * g + part : g];
-            vuint run = runs[at];
-            dots[at] += DOT_IS_NARROW ? vec_dot_pairs(run, factor) : run * factor;
-        }
-    }
-}
-
-INLINE void finish_span_256(struct form form, struct pass pass, struct patch patch,
-                            const vuint dots[N_RUNS])
-{
-    vuint biases[N_RUNS] = {0};
-    size_t n_pairs = form.has_six_bits ? 0 : INFER_SPAN_GROUPS / (form.has_halves ? 1 : 2);
-    for (size_t i = 0; i < n_pairs; i++) {
-        FOR_PATCH (patch) {
-            uint32_t sums = form.has_halves ? pass.tokens[t].half_sums[i] : pass.tokens[t].sums[i];
-            biases[at] +=
-                vec_dot_pairs(pass.factors[patch.first + v].biases[i], vec_splat_bits(sums));
-        }
-    }
-    FOR_PATCH (patch) {
-        const struct factors *weights = &pass.factors[patch.first + v];
-        vuint dot = dots[at], bias = biases[at];
-        vfloat x = vec_float(form.has_minimum ? dot : dot - bias) * weights->scale;
-        if (form.has_minimum)
-            x = vec_fma(vec_float(bias), weights->minimum, x);
-        float *sums = sums_of(pass, patch, v, t);
-        vec_store(sums, vec_fma(x, vec_splat(pass.tokens[t].scales[0]), vec_load(sums)));
-    }
-}
-
+#ifndef AHEAD
+#define AHEAD 768
+#endif
 /* The CPU's own prefetcher runs ahead of us, and does best if we stay close behind it. But
  * patches of four tokens may take turns among the panels, which it follows less well. */
 INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
 {
-    size_t ahead = patch.n_tokens < 4 ? 768 : 2560;
+    size_t ahead = patch.n_tokens < 4 ? AHEAD : 2560;
     const uint8_t *group = source_of(pass, patch.first).span + g * pass.group_bytes;
     UNROLL
     for (size_t panel = 0; panel < patch.n_vectors * LANES / INFER_PANEL_ROWS; panel++) {
@@ -219,31 +187,36 @@ INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
 INLINE void multiply_patches(struct form form, struct reader reader, struct pass pass,
                              size_t n_tokens)
 {
-    size_t n_vectors = FAVOURS_SPEED ? GGUF_MIN(TILE_VECTORS, N_RUNS / n_tokens) : 2;
+    size_t n_vectors = FAVOURS_SPEED ? GGUF_MIN(TILE_VECTORS, GGUF_MAX(2, N_RUNS / n_tokens)) : 2;
     for (size_t first = 0; first < TILE_VECTORS; first += n_vectors) {
         struct patch patch = {first, n_vectors, n_tokens};
-        vuint dots[N_RUNS] = {0};
+        vfloat sums[MAX_RUNS];
+        FOR_PATCH (patch)
+            sums[at] = vec_load(sums_of(pass, patch, v, t));
         for (size_t g = 0; g < pass.n_groups; g++) {
-            prefetch_group(pass, patch, g);
-            if (form.format == INFER_Q8_256)
-                add_group_256(form, reader, pass, patch, g, dots);
-            else
-                add_group_32(form, reader, pass, patch, g);
+            if (reader.codes)
+                prefetch_group(pass, patch, g);
+            UNROLL
+            for (unsigned part = 0; part < n_parts_of(form); part++)
+                add_part(form, reader, pass, patch, g, part, sums);
         }
-        if (form.format == INFER_Q8_256)
-            finish_span_256(form, pass, patch, dots);
+        FOR_PATCH (patch)
+            if (HOLDS_SUMS)
+                vec_store(sums_of(pass, patch, v, t), sums[at]);
     }
 }
 
-/* Take the first 4, 2 or 1 of n_tokens off the pass, and return how many. */
+/* Take the first `most`, 4, 2 or 1 of n_tokens off the pass, and return how many. */
 INLINE size_t multiply_some(struct form form, struct reader reader, struct pass *pass,
-                            size_t n_tokens)
+                            size_t n_tokens, size_t most)
 {
-    size_t n = !FAVOURS_SPEED ? 1 : n_tokens >= 4 ? 4 : n_tokens >= 2 ? 2 : 1;
-    if (n == 4)
-        multiply_patches(form, reader, *pass, 4);
-    else if (n == 2)
-        multiply_patches(form, reader, *pass, 2);
+    size_t n = 1;
+    if (FAVOURS_SPEED && most > 4 && n_tokens >= most)
+        multiply_patches(form, reader, *pass, n = most);
+    else if (FAVOURS_SPEED && most >= 4 && n_tokens >= 4)
+        multiply_patches(form, reader, *pass, n = 4);
+    else if (FAVOURS_SPEED && n_tokens >= 2)
+        multiply_patches(form, reader, *pass, n = 2);
     else
         multiply_patches(form, reader, *pass, 1);
     pass->tokens += n;
@@ -251,113 +224,161 @@ INLINE size_t multiply_some(struct form form, struct reader reader, struct pass 
     return n;
 }
 
-/* The next span of `packed` is fetched a little at a time, while the tokens go by. */
-INLINE void multiply_expanded(struct form form, const struct pass *packed,
-                              const struct expanded *expanded, size_t n_tokens)
+/* Fetch some bytes of each panel into the second-level cache, and return where that ended. */
+INLINE size_t prefetch_panels(const uint8_t *first, size_t panel_gap, size_t from, size_t to)
 {
-    struct reader reader = {codes_expanded, .scale = scale_expanded};
-    struct pass pass = *packed;
-    size_t span_bytes = pass.n_groups * pass.group_bytes;
+    for (; from < to; from += 64)
+        for (size_t panel = 0; panel < INFER_TILE_PANELS; panel++)
+            __builtin_prefetch(first + panel * panel_gap + from, 0, 2);
+    return from;
+}
+
+/* The next span of weights is fetched a little at a time, while the tokens go by. */
+INLINE void multiply_expanded(struct form form, struct pass pass, size_t n_tokens)
+{
+    size_t span_bytes = n_tokens > FEW_TOKENS ? pass.n_groups * pass.group_bytes : 0;
     size_t step = gguf_round_up(EXPANDED_TOKENS * span_bytes / n_tokens + 1, 64), n_fetched = 0;
-    pass.weights = (const uint8_t *)expanded;
-    pass.panel_gap = INFER_SPAN_GROUPS * sizeof *expanded;
-    pass.group_bytes = 0;
     while (n_tokens > 0) {
-        for (size_t end = GGUF_MIN(n_fetched + step, span_bytes); n_fetched < end;
-             n_fetched += 64) {
-            for (size_t panel = 0; panel < INFER_TILE_PANELS; panel++)
-                __builtin_prefetch(
-                    packed->weights + panel * packed->panel_gap + span_bytes + n_fetched, 0, 2);
-        }
-        n_tokens -= multiply_some(form, reader, &pass, GGUF_MIN(n_tokens, EXPANDED_TOKENS));
+        n_fetched = prefetch_panels(pass.weights + span_bytes, pass.panel_gap, n_fetched,
+                                    GGUF_MIN(n_fetched + step, span_bytes));
+        n_tokens -= multiply_some(form, (struct reader){0}, &pass, n_tokens, EXPANDED_TOKENS);
     }
 }
 
-INLINE void expand_span(struct form form, struct reader reader, struct pass pass,
-                        struct expanded *out)
+/* Unrolled, so that the parts share the unpacking of their block. */
+INLINE void expand_scales(struct form form, struct reader reader, struct pass pass,
+                          struct expanded *restrict out)
 {
-    for (size_t v = 0; v < TILE_VECTORS; v++, out += INFER_SPAN_GROUPS) {
-        for (size_t g = 0; g < pass.n_groups; g++) {
-            UNROLL
-            for (unsigned i = 0; i < 8; i++)
-                out[g].codes[i] = reader.codes(source_of(pass, v), g, i);
-            if (form.format != INFER_Q8_256)
-                out[g].scale = reader.scale(source_of(pass, v), g);
+    for (size_t v = 0; v < TILE_VECTORS; v++) {
+        UNROLL
+        for (size_t part = 0; part < INFER_SPAN_GROUPS * n_parts_of(form); part++) {
+            if (part == pass.n_groups * n_parts_of(form))
+                break;
+            struct scale scale = reader.scale(source_of(pass, v), part);
+            out->scales[part][v].scale = scale.scale;
+            if (form.format.offset == 0)
+                out->scales[part][v].minimum = scale.minimum;
         }
     }
 }
 
-typedef void expanded_fn(const struct pass *packed, const struct expanded *expanded,
-                         size_t n_tokens);
+INLINE void expand_group(struct reader reader, struct pass pass, size_t v, size_t g)
+{
+    vuint codes[8]; /* all before any is stored, so that the steps share their loads and lookups */
+    UNROLL
+    for (unsigned i = 0; i < 8; i++)
+        codes[i] = reader.codes(source_of(pass, v), g, i);
+    UNROLL
+    for (unsigned i = 0; i < 8; i++)
+        pass.expanded->codes[g][i][v] = codes[i];
+}
+
+/* How a type is stored and unpacked. */
+struct blocks {
+    size_t n_elems;
+    size_t n_bytes;
+    bool is_costly; /* to unpack, so that even a single token waits for that and not for memory */
+};
+
+typedef void expanded_fn(const struct pass *pass, size_t n_tokens);
+
+INLINE void multiply_span(struct form form, expanded_fn *multiply_many, struct reader reader,
+                          struct blocks blocks, struct pass pass, size_t n_tokens)
+{
+    bool expands = blocks.is_costly || n_tokens > (FAVOURS_SPEED ? FEW_TOKENS : 1);
+    if (expands || blocks.n_elems > INFER_GROUP)
+        expand_scales(form, reader, pass, pass.expanded);
+    if (!expands) {
+        struct reader direct = {reader.codes, blocks.n_elems > INFER_GROUP ? NULL : reader.scale};
+        while (n_tokens > 0)
+            n_tokens -= multiply_some(form, direct, &pass, n_tokens, 4);
+        return;
+    }
+    for (size_t v = 0; v < TILE_VECTORS; v++) {
+        if (blocks.is_costly) {
+            UNROLL
+            for (size_t g = 0; g < INFER_SPAN_GROUPS; g++) {
+                prefetch_group(pass, (struct patch){v, 1, 4}, g);
+                expand_group(reader, pass, v, g);
+            }
+        } else {
+            for (size_t g = 0; g < pass.n_groups; g++)
+                expand_group(reader, pass, v, g);
+        }
+    }
+    struct pass copy = pass; /* so that `pass` can stay in registers */
+    multiply_many(&copy, n_tokens);
+}
 
 INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, struct reader reader,
-                          size_t span_bytes, struct infer_tile tile)
+                          struct blocks blocks, struct infer_tile tile)
 {
-    struct expanded expanded[TILE_VECTORS * INFER_SPAN_GROUPS];
-    struct factors factors[TILE_VECTORS];
+    struct expanded expanded;
+    size_t span_bytes = INFER_PANEL_ROWS * INFER_SPAN / blocks.n_elems * blocks.n_bytes;
     memset(tile.sums, 0, tile.n_tokens * INFER_TILE_ROWS * sizeof *tile.sums);
     for (size_t span = 0; span * INFER_SPAN < tile.width; span++) {
         size_t n_columns = GGUF_MIN(tile.width - span * INFER_SPAN, INFER_SPAN);
         struct pass pass = {
-            .weights = tile.weights + span * INFER_PANEL_ROWS * span_bytes,
+            .weights = tile.weights + span * span_bytes,
             .panel_gap = tile.panel_gap,
-            .group_bytes = INFER_PANEL_ROWS * span_bytes / INFER_SPAN_GROUPS,
-            .factors = factors,
-            .n_groups = form.format == INFER_Q8_256 ? INFER_SPAN_GROUPS : n_columns / INFER_GROUP,
-            .tokens = tile.spans + span * tile.n_tokens,
+            .group_bytes = span_bytes / INFER_SPAN_GROUPS,
+            .expanded = &expanded,
+            .n_groups = (blocks.n_elems == INFER_SPAN ? INFER_SPAN : n_columns) / INFER_GROUP,
+            .tokens = (const struct infer_span *)tile.tokens + span * tile.n_tokens,
             .sums = tile.sums,
         };
-        for (size_t v = 0; form.format == INFER_Q8_256 && v < TILE_VECTORS; v++)
-            reader.factors(source_of(pass, v), &factors[v]);
-        if (tile.n_tokens > (FAVOURS_SPEED ? FEW_TOKENS : 1)) {
-            struct pass copy = pass; /* so that `pass` can stay in registers */
-            expand_span(form, reader, pass, expanded);
-            multiply_many(&copy, expanded, tile.n_tokens);
-        } else {
-            for (size_t n_left = tile.n_tokens; n_left > 0;)
-                n_left -= multiply_some(form, reader, &pass, n_left);
-        }
+        multiply_span(form, multiply_many, reader, blocks, pass, tile.n_tokens);
     }
 }
 
-#define DEFINE_FORM(name, ...)                                                                     \
-    static const struct form form_##name = {__VA_ARGS__};                                          \
-    static __attribute__((noinline)) void expanded_##name(                                         \
-        const struct pass *packed, const struct expanded *bytes, size_t n_tokens)                  \
+#define DEFINE_FORM(name, offset, has_halves, has_five_bits)    \
+    enum { name##_has_halves = (has_halves) }; \
+    static const struct form form_##name = {{offset, has_halves}, has_five_bits};                                          \
+    static __attribute__((noinline)) void expanded_##name(const struct pass *pass, size_t n_tokens) \
     {                                                                                              \
-        multiply_expanded(form_##name, packed, bytes, n_tokens);                                   \
+        multiply_expanded(form_##name, *pass, n_tokens);                                   \
     }
 
-DEFINE_FORM(offset_8, INFER_Q8_32, .offset = INFER_TIMES_MINUS_8)
-DEFINE_FORM(offset_16, INFER_Q8_32, .has_five_bits = true, .offset = INFER_TIMES_MINUS_16)
-DEFINE_FORM(minimum, INFER_Q8_32, .has_minimum = true, .offset = INFER_TIMES_1)
-DEFINE_FORM(minimum_5, INFER_Q8_32, .has_minimum = true, .has_five_bits = true,
-            .offset = INFER_TIMES_1)
-DEFINE_FORM(bounded, .format = INFER_Q8_32_BOUNDED)
-DEFINE_FORM(k_minimum, INFER_Q8_256, .has_minimum = true)
-DEFINE_FORM(k_minimum_5, INFER_Q8_256, .has_minimum = true, .has_five_bits = true)
-DEFINE_FORM(halves_6, INFER_Q8_256, .has_halves = true, .has_six_bits = true)
-DEFINE_FORM(halves, INFER_Q8_256, .has_halves = true)
-DEFINE_FORM(halves_minimum, INFER_Q8_256, .has_minimum = true, .has_halves = true)
+DEFINE_FORM(small, 8, false, false)
+DEFINE_FORM(medium, 16, false, true)
+DEFINE_FORM(large, INFER_BYTE_OFFSET, false, true)
+DEFINE_FORM(medium_halves, 16, true, true)
+DEFINE_FORM(large_halves, INFER_BYTE_OFFSET, true, true)
+DEFINE_FORM(minimum, 0, false, false)
+DEFINE_FORM(minimum_5, 0, false, true)
+DEFINE_FORM(minimum_halves, 0, true, false)
 
-/* span_bytes are those of one row, and `kind` is scale or factors. */
-#define DEFINE_TILE(name, form, kind, span_bytes)                                                  \
+/* The last arguments are a struct blocks. */
+#define DEFINE_TILE(name, form, offset, ...)                                                       \
+    static const struct infer_q8_format format_##name = {offset, form##_has_halves};   \
     static void tile_##name(const struct infer_tile *tile)                                         \
     {                                                                                              \
-        struct reader reader = {codes_##name, .kind = kind##_##name};                              \
-        multiply_tile(form_##form, expanded_##form, reader, span_bytes, *tile);                    \
+        multiply_tile(form_##form, expanded_##form, (struct reader){codes_##name, scale_##name},   \
+                      (struct blocks){__VA_ARGS__}, *tile);                                        \
     }
 
-DEFINE_TILE(q4_0, offset_8, scale, 8 * 18)
-DEFINE_TILE(q4_1, minimum, scale, 8 * 20)
-DEFINE_TILE(q5_0, offset_16, scale, 8 * 22)
-DEFINE_TILE(q5_1, minimum_5, scale, 8 * 24)
-DEFINE_TILE(q8_0, bounded, scale, 8 * 34)
-DEFINE_TILE(iq4_nl, bounded, scale, 8 * 18)
-DEFINE_TILE(iq4_xs, bounded, scale, 136)
-DEFINE_TILE(mxfp4, offset_16, scale, 8 * 17)
-DEFINE_TILE(q2_k, halves_minimum, factors, 84)
-DEFINE_TILE(q3_k, halves, factors, 110)
-DEFINE_TILE(q4_k, k_minimum, factors, 144)
-DEFINE_TILE(q5_k, k_minimum_5, factors, 176)
-DEFINE_TILE(q6_k, halves_6, factors, 210)
+DEFINE_TILE(q4_0, small, 8, 32, 18, false)
+DEFINE_TILE(q4_1, minimum, 0, 32, 20, false)
+DEFINE_TILE(q5_0, medium, 16, 32, 22, false)
+DEFINE_TILE(q5_1, minimum_5, 0, 32, 24, false)
+DEFINE_TILE(q8_0, large, INFER_BYTE_OFFSET, 32, 34, false)
+DEFINE_TILE(iq4_nl, large, INFER_BYTE_OFFSET, 32, 18, false)
+DEFINE_TILE(iq4_xs, large, INFER_BYTE_OFFSET, 256, 136, false)
+DEFINE_TILE(mxfp4, medium, 16, 32, 17, false)
+DEFINE_TILE(nvfp4, medium_halves, 16, 64, 36, false)
+DEFINE_TILE(q1_0, small, 1, 128, 18, false)
+DEFINE_TILE(q2_0, small, 1, 64, 18, false)
+DEFINE_TILE(tq1_0, small, 1, 256, 54, true)
+DEFINE_TILE(tq2_0, small, 1, 256, 66, false)
+DEFINE_TILE(q2_k, minimum_halves, 0, 256, 84, false)
+DEFINE_TILE(q3_k, medium_halves, 4, 256, 110, false)
+DEFINE_TILE(q4_k, minimum, 0, 256, 144, false)
+DEFINE_TILE(q5_k, minimum_5, 0, 256, 176, false)
+DEFINE_TILE(q6_k, large_halves, 32, 256, 210, false)
+DEFINE_TILE(iq1_s, medium, 16, 256, 50, true)
+DEFINE_TILE(iq1_m, medium_halves, 16, 256, 56, true)
+DEFINE_TILE(iq2_xxs, large, INFER_BYTE_OFFSET, 256, 66, true)
+DEFINE_TILE(iq2_xs, large_halves, INFER_BYTE_OFFSET, 256, 74, true)
+DEFINE_TILE(iq2_s, large_halves, INFER_BYTE_OFFSET, 256, 82, true)
+DEFINE_TILE(iq3_xxs, large, INFER_BYTE_OFFSET, 256, 98, true)
+DEFINE_TILE(iq3_s, medium, 16, 256, 110, true)

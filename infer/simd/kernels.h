@@ -19,6 +19,8 @@
 #define INFER_GROUP 32 /* columns: 8 steps of 4 */
 #define INFER_SPAN_GROUPS 8
 #define INFER_SPAN (INFER_SPAN_GROUPS * INFER_GROUP)
+#define INFER_STRIP 128 /* columns of floats: a tile of them fits in the first-level cache */
+#define INFER_BYTE_OFFSET 128 /* of the codes of 8-bit weights */
 #define INFER_KV_BLOCK 64 /* positions */
 #define INFER_MAX_LANES 16
 /* Kernels prefetch up to this far ahead, so that much address space follows whatever they read. */
@@ -50,40 +52,21 @@ static inline struct infer_bits infer_code_bits(unsigned n_bits, unsigned step, 
                                n_bits + start - word_start};
 }
 
-/* How activations are quantised to 8 bits for a type, by the columns that share a scale. */
-enum infer_q8_format {
-    INFER_Q8_32,         /* like ggml's Q8_0 and Q8_1 */
-    INFER_Q8_32_BOUNDED, /* with smaller codes, for weights of 8 bits; see infer_span */
-    INFER_Q8_256,        /* like Q8_K: the K-quants' own scales apply in integers */
-    INFER_N_Q8_FORMATS,
+/* What a type asks of its quantised activations. */
+struct infer_q8_format {
+    /* A weight is scale * (code - offset). With an offset of 0 it is scale * code + minimum. */
+    uint8_t offset;
+    bool has_halves; /* the type has a scale for each 16 weights rather than each 32 */
 };
 
-/* A group's scale times the sum of its codes, times one of these, undoes a type's offset. */
-enum infer_total {
-    INFER_TIMES_1,
-    INFER_TIMES_MINUS_8,
-    INFER_TIMES_MINUS_16,
-    INFER_N_TOTALS,
-};
-
-/* Up to 256 quantised activations of one token.
- *
- * CPUs without a dot product instruction sum in 16 bits, which 8-bit weights could overflow. So in
- * INFER_Q8_32_BOUNDED the scale also keeps codes 2i and 2i + 1 from adding up to more than 128, and
- * the magnitudes of the eight codes that meet in a sum over half a group to more than 255. */
+/* Up to 256 quantised activations of one token; quantize.inc explains them. */
 struct infer_span {
     int8_t codes[INFER_SPAN_GROUPS][INFER_GROUP];
-    float scales[INFER_SPAN_GROUPS]; /* INFER_Q8_256 has one */
-    union {
-        float totals[INFER_N_TOTALS][INFER_SPAN_GROUPS]; /* INFER_Q8_32 */
-        struct {
-            /* Where the sum over half a group starts, to undo an offset of 128 in
-             * INFER_Q8_32_BOUNDED and of 32 in INFER_Q8_256. */
-            uint32_t starts[INFER_SPAN_GROUPS][2];
-            /* INFER_Q8_256: 16-bit sums of codes, in the pairs (0, 2), (1, 3), (4, 6) and so on. */
-            uint32_t sums[INFER_SPAN_GROUPS / 2];
-            uint32_t half_sums[INFER_SPAN_GROUPS];
-        };
+    float scales[INFER_SPAN_GROUPS];
+    float unbiases[INFER_SPAN_GROUPS];
+    union { /* for each group, or each half of one */
+        uint32_t starts[INFER_SPAN_GROUPS][2];
+        float totals[INFER_SPAN_GROUPS][2]; /* for weights with a minimum */
     };
 };
 
@@ -93,13 +76,19 @@ struct infer_tile {
     size_t panel_gap;       /* bytes from there to the next */
     size_t width;
     size_t n_tokens;
-    const struct infer_span *spans; /* [width / 256][n_tokens], for integer kernels */
-    const float *values;            /* [n_tokens][value_stride], for float kernels */
-    size_t value_stride;
+    /* For integer kernels, struct infer_span [width / 256][n_tokens]. For float kernels,
+     * float [width / 128][n_tokens][128]. The counts are rounded up. */
+    const void *tokens;
     float *sums; /* [n_tokens][32], the result */
 };
 
-typedef void infer_tile_kernel(const struct infer_tile *tile);
+/* The kernel of one type. */
+struct infer_type_kernel {
+    void (*multiply)(const struct infer_tile *tile);
+    const struct infer_q8_format *format; /* NULL if it takes floats */
+    /* If so, this turns `width` columns of a tile into out[width][stride]. */
+    void (*decode)(const uint8_t *tile, size_t gap, size_t width, float *out, size_t stride);
+};
 
 /* What turns one token's sums into its output; see struct infer_product. */
 struct infer_finish {
@@ -126,13 +115,11 @@ struct infer_queries {
 
 struct infer_kernels {
     const char *name;
-    infer_tile_kernel *tiles[GGUF_N_TYPE_IDS]; /* for every type that has a packed layout */
+    struct infer_type_kernel types[GGUF_N_TYPE_IDS]; /* for every type that has a packed layout */
+    bool beats_blas; /* with the float types, at any number of tokens */
     /* Write the spans of n values, `stride` apart. */
-    void (*quantize)(const float *in, size_t n, enum infer_q8_format format, struct infer_span *out,
+    void (*quantize)(const float *in, size_t n, struct infer_q8_format format, struct infer_span *out,
                      size_t stride);
-    /* Turn `width` columns of a packed float tile into out[width][stride]. */
-    void (*decode[GGUF_N_TYPE_IDS])(const uint8_t *tile, size_t gap, size_t width, float *out,
-                                    size_t stride);
     void (*finish)(const struct infer_finish *finish, const float *sums, const float *gate_sums,
                    float factor, float *out);
     /* Take in the block that starts at `position`: F16 keys [d_key][64], values [64][d_value].

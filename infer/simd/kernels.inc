@@ -7,45 +7,67 @@
 #include <float.h>
 #include <math.h>
 
+#include "gguf/blocks/codebooks.h"
 #include "gguf/blocks/dequant.h"
+#include "infer/simd/codebooks.h"
 
 #include "infer/simd/math.inc"
 
 #include "infer/simd/rows.inc"
 
-#include "infer/simd/unpack.inc"
-
 #include "infer/simd/quantize.inc"
 
+#include "infer/simd/unpack.inc"
+
+#include "infer/simd/points.inc"
+
 #include "infer/simd/integer.inc"
+
+#include "infer/simd/outer.inc"
 
 #include "infer/simd/float.inc"
 
 #include "infer/simd/attend.inc"
 
+#define FLOATS(name) {.multiply = tile_##name, .decode = decode_##name}
+#define INTEGERS(name) {.multiply = tile_##name, .format = &format_##name}
+
 const struct infer_kernels KERNELS = {
     .name = KERNELS_NAME,
-    .tiles =
+    .types =
         {
-            [GGUF_F32] = tile_f32,
-            [GGUF_F16] = tile_f16,
-            [GGUF_BF16] = tile_bf16,
-            [GGUF_Q4_0] = tile_q4_0,
-            [GGUF_Q4_1] = tile_q4_1,
-            [GGUF_Q5_0] = tile_q5_0,
-            [GGUF_Q5_1] = tile_q5_1,
-            [GGUF_Q8_0] = tile_q8_0,
-            [GGUF_Q2_K] = tile_q2_k,
-            [GGUF_Q3_K] = tile_q3_k,
-            [GGUF_Q4_K] = tile_q4_k,
-            [GGUF_Q5_K] = tile_q5_k,
-            [GGUF_Q6_K] = tile_q6_k,
-            [GGUF_IQ4_NL] = tile_iq4_nl,
-            [GGUF_IQ4_XS] = tile_iq4_xs,
-            [GGUF_MXFP4] = tile_mxfp4,
+            [GGUF_F32] = FLOATS(f32),
+            [GGUF_F16] = FLOATS(f16),
+            [GGUF_BF16] = FLOATS(bf16),
+            [GGUF_F8_E4M3] = FLOATS(f8_e4m3),
+            [GGUF_Q4_0] = INTEGERS(q4_0),
+            [GGUF_Q4_1] = INTEGERS(q4_1),
+            [GGUF_Q5_0] = INTEGERS(q5_0),
+            [GGUF_Q5_1] = INTEGERS(q5_1),
+            [GGUF_Q8_0] = INTEGERS(q8_0),
+            [GGUF_IQ4_NL] = INTEGERS(iq4_nl),
+            [GGUF_IQ4_XS] = INTEGERS(iq4_xs),
+            [GGUF_MXFP4] = INTEGERS(mxfp4),
+            [GGUF_NVFP4] = INTEGERS(nvfp4),
+            [GGUF_Q1_0] = INTEGERS(q1_0),
+            [GGUF_Q2_0] = INTEGERS(q2_0),
+            [GGUF_TQ1_0] = INTEGERS(tq1_0),
+            [GGUF_TQ2_0] = INTEGERS(tq2_0),
+            [GGUF_Q2_K] = INTEGERS(q2_k),
+            [GGUF_Q3_K] = INTEGERS(q3_k),
+            [GGUF_Q4_K] = INTEGERS(q4_k),
+            [GGUF_Q5_K] = INTEGERS(q5_k),
+            [GGUF_Q6_K] = INTEGERS(q6_k),
+            [GGUF_IQ1_S] = INTEGERS(iq1_s),
+            [GGUF_IQ1_M] = INTEGERS(iq1_m),
+            [GGUF_IQ2_XXS] = INTEGERS(iq2_xxs),
+            [GGUF_IQ2_XS] = INTEGERS(iq2_xs),
+            [GGUF_IQ2_S] = INTEGERS(iq2_s),
+            [GGUF_IQ3_XXS] = INTEGERS(iq3_xxs),
+            [GGUF_IQ3_S] = INTEGERS(iq3_s),
         },
+    .beats_blas = BEATS_BLAS,
     .quantize = quantize,
-    .decode = {[GGUF_F32] = decode_f32, [GGUF_F16] = decode_f16, [GGUF_BF16] = decode_bf16},
     .finish = finish_rows,
     .attend = attend,
     .to_f16 = to_f16,

@@ -1,8 +1,31 @@
-/* Quantising activations, as struct infer_span describes.
+/* Quantising activations.
  *
- * The columns that share a scale become codes round(x / scale), with scale = peak / 127. The peak
- * is their largest magnitude, or more in the bounded format. Sums of the codes are stored too: with
- * them a kernel undoes the weights' offset or minimum once a group, rather than once a weight. */
+ * A group becomes codes round(x / scale), with scale = peak / 127, where the peak is its largest
+ * magnitude. With the codes comes all that is the same for every row of weights:
+ *
+ *   starts    what an integer sum starts from: minus the weights' offset times the sum of the codes,
+ *             plus the bits of ROUNDER. The finished sum then reads as a float, ROUNDER too high.
+ *   unbiases  -ROUNDER * scale, exactly, so that one multiply-add scales the sum and corrects it.
+ *   totals    scale * the sum of the codes, which weights with a minimum need in place of starts.
+ *
+ * CPUs without a dot product instruction sum in 16 bits, which 8-bit weights could overflow. For
+ * those the activations are bounded: the peak is raised until codes 2i and 2i + 1 add up to at most
+ * 128, and the magnitudes of the eight codes that meet in a sum over half a group to at most 255. */
+
+#define ROUNDER_BITS 0x4b400000u
+
+/* Weights of 8 bits need no offset if the dot product takes them signed. */
+INLINE int applied_offset(struct infer_q8_format format)
+{
+    return format.offset == INFER_BYTE_OFFSET && DOT_IS_SIGNED ? 0 : format.offset;
+}
+
+/* Whether a 16-bit sum fits only with the offset taken off. If so, the starts are those of the two
+ * such sums in a lane, for each half of a group. */
+INLINE bool has_narrow_starts(struct infer_q8_format format)
+{
+    return DOT_IS_NARROW && format.offset > 16;
+}
 
 #define GROUP_VECTORS (INFER_GROUP / LANES)
 #define HALF_VECTORS (GROUP_VECTORS / 2)
@@ -77,69 +100,49 @@ INLINE bool has_nan(vfloat x)
     return vec_total((vuint)((vint)vec_abs(x) > 0x7f800000)) != 0;
 }
 
-INLINE void quantize_32(const float *in, size_t n_groups, bool is_bounded, struct infer_span *out)
+/* The nearest below with two bits to spare, so that its product with ROUNDER is exact. */
+INLINE float shortened(float scale)
+{
+    return gguf_float_of_bits(gguf_bits_of_float(scale) & ~3u);
+}
+
+INLINE void quantize_span(const float *in, size_t n_groups, struct infer_q8_format format,
+                          bool is_bounded, struct infer_span *out)
 {
     vfloat poison = {0};
+    int offset = applied_offset(format);
     /* Two loops, so that the long chains of several groups overlap. */
     for (size_t g = 0; g < n_groups; g++)
         out->scales[g] = vec_highest(group_peaks(in + g * INFER_GROUP, is_bounded, &poison));
     for (size_t g = 0; g < n_groups; g++) {
         int sums[2][2];
         round_group(in + g * INFER_GROUP, out->scales[g], out->codes[g], sums);
-        int sum = sums[0][0] + sums[0][1] + sums[1][0] + sums[1][1];
-        out->scales[g] *= 1.f / 127;
-        if (!is_bounded) {
-            float total = out->scales[g] * (float)sum;
-            out->totals[INFER_TIMES_1][g] = total;
-            out->totals[INFER_TIMES_MINUS_8][g] = -8 * total;
-            out->totals[INFER_TIMES_MINUS_16][g] = -16 * total;
+        out->scales[g] = shortened(out->scales[g] * (1.f / 127));
+        out->unbiases[g] = -ROUNDER * out->scales[g];
+        int halves[] = {sums[0][0] + sums[0][1], sums[1][0] + sums[1][1]};
+        UNROLL
+        for (size_t half = 0; half < 2; half++) {
+            int sum = format.has_halves ? halves[half] : halves[0] + halves[1];
+            if (format.offset == 0)
+                out->totals[g][half] = out->scales[g] * (float)sum;
+            else if (has_narrow_starts(format))
+                out->starts[g][half] = join_halves(-offset * sums[half][0], -offset * sums[half][1]);
+            else
+                out->starts[g][half] = ROUNDER_BITS - (uint32_t)(offset * sum);
         }
-        for (size_t half = 0; is_bounded && half < 2; half++)
-            out->starts[g][half] = DOT_IS_NARROW
-                                       ? join_halves(-128 * sums[half][0], -128 * sums[half][1])
-                                       : (uint32_t)(-BYTE_OFFSET * sum);
     }
     if (has_nan(poison)) /* a broken model must not pass for a sound one */
         out->scales[0] = NAN;
 }
 
-static void quantize_256(const float *in, struct infer_span *out)
-{
-    vfloat poison = {0}, peaks = {0};
-    for (size_t g = 0; g < INFER_SPAN_GROUPS; g++)
-        peaks = vec_max(peaks, group_peaks(in + g * INFER_GROUP, false, &poison));
-    float peak = vec_highest(peaks);
-    out->scales[0] = has_nan(poison) ? NAN : peak * (1.f / 127);
-    int halves[2 * INFER_SPAN_GROUPS], wholes[INFER_SPAN_GROUPS];
-    for (size_t g = 0; g < INFER_SPAN_GROUPS; g++) {
-        int sums[2][2];
-        round_group(in + g * INFER_GROUP, peak, out->codes[g], sums);
-        halves[2 * g] = sums[0][0] + sums[0][1];
-        halves[2 * g + 1] = sums[1][0] + sums[1][1];
-        for (size_t half = 0; half < 2; half++)
-            out->starts[g][half] = DOT_IS_NARROW
-                                       ? join_halves(-32 * sums[half][0], -32 * sums[half][1])
-                                       : (uint32_t)(-32 * halves[2 * g + half]);
-        wholes[g] = halves[2 * g] + halves[2 * g + 1];
-    }
-    for (size_t i = 0; i < INFER_SPAN_GROUPS; i++) {
-        size_t first = i / 2 * 4 + i % 2;
-        out->half_sums[i] = join_halves(halves[first], halves[first + 2]);
-        if (i < INFER_SPAN_GROUPS / 2)
-            out->sums[i] = join_halves(wholes[first], wholes[first + 2]);
-    }
-}
-
-static void quantize(const float *in, size_t n, enum infer_q8_format format, struct infer_span *out,
-                     size_t stride)
+static void quantize(const float *in, size_t n, struct infer_q8_format format,
+                     struct infer_span *out, size_t stride)
 {
     for (size_t at = 0; at < n; at += INFER_SPAN, out += stride) {
         size_t n_groups = GGUF_MIN(n - at, INFER_SPAN) / INFER_GROUP;
-        if (format == INFER_Q8_256)
-            quantize_256(in + at, out);
-        else if (format == INFER_Q8_32_BOUNDED)
-            quantize_32(in + at, n_groups, true, out);
+        if (DOT_IS_NARROW && format.offset == INFER_BYTE_OFFSET)
+            quantize_span(in + at, n_groups, format, true, out);
         else
-            quantize_32(in + at, n_groups, false, out);
+            quantize_span(in + at, n_groups, format, false, out);
     }
 }

@@ -21,10 +21,16 @@
 #define FAVOURS_SPEED true
 #endif
 
+/* Whether the float kernels have been timed, and found no slower than OpenBLAS on long prompts. */
+#ifndef BEATS_BLAS
+#define BEATS_BLAS false
+#endif
+
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vuint __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
+typedef uint8_t vbyte __attribute__((vector_size(4 * LANES)));
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
 typedef uint64_t vulong __attribute__((vector_size(4 * LANES)));
@@ -50,10 +56,10 @@ INLINE void vec_store_f16(void *bytes, vfloat x);
 /* Lanes are from -128 to 127. */
 INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES]);
 
-/* Byte `index` of each lane, four times over. */
-INLINE vuint vec_repeat_byte(vuint x, unsigned index);
 /* Replace each byte, from 0 to 15, by that entry of the table. */
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes);
+/* Replace each 16-bit number by that entry of a table, whose length is a power of two from 256. */
+INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices);
 /* In each lane, the dot product of two pairs of signed 16-bit numbers. */
 INLINE vuint vec_dot_pairs(vuint a, vuint b);
 /* Add the products of each lane's four unsigned weights and four signed codes to `sum`. With
@@ -92,6 +98,40 @@ INLINE vfloat vec_load(const void *values)
 INLINE void vec_store(float *values, vfloat x)
 {
     memcpy(values, &x, sizeof x);
+}
+
+/* Each lane has the bits of an F16. */
+INLINE vfloat vec_of_f16(vuint bits)
+{
+    typedef uint16_t narrowed __attribute__((vector_size(2 * LANES)));
+    narrowed halves = __builtin_convertvector(bits, narrowed);
+    return vec_load_f16(&halves, INFER_PANEL_ROWS * sizeof halves[0]);
+}
+
+/* vec_lookup_shorts, one entry after another. Gathering instructions are no faster, and on many
+ * CPUs several times slower. */
+INLINE vuint vec_fetch_shorts(const uint16_t *table, vuint indices)
+{
+    typedef uint16_t eight_shorts __attribute__((vector_size(16)));
+    union {
+        vuint whole;
+        eight_shorts parts[LANES / 4];
+    } entries;
+    volatile union { /* since loads are cheaper than extracting from a register */
+        vuint whole;
+        uint16_t parts[LANES / 4][8];
+    } stored = {indices};
+    UNROLL
+    for (size_t part = 0; part < LANES / 4; part++) {
+        eight_shorts eight = {0};
+        UNROLL
+        for (size_t k = 0; k < 8; k++) {
+            eight[k] = table[stored.parts[part][k]];
+            PIN(eight);
+        }
+        entries.parts[part] = eight;
+    }
+    return entries.whole;
 }
 
 /* Four bytes a lane, the first in its low bits on any host. */

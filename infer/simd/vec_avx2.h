@@ -3,6 +3,7 @@
 
 #define LANES 8
 #define N_REGISTERS 16
+#define BEATS_BLAS true
 #include "infer/simd/vec.h"
 
 INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c)
@@ -77,16 +78,16 @@ INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
     _mm256_storeu_si256((void *)bytes, _mm256_permutevar8x32_epi32(mixed, (__m256i)order));
 }
 
-INLINE vuint vec_repeat_byte(vuint x, unsigned index)
-{
-    vuint row_ids = (((vuint)vec_lane_numbers() & 3) * 4 + index) * 0x01010101;
-    return (vuint)_mm256_shuffle_epi8((__m256i)x, (__m256i)row_ids);
-}
-
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     __m256i entries = _mm256_broadcastsi128_si256((__m128i)table);
     return (vuint)_mm256_shuffle_epi8(entries, (__m256i)codes);
+}
+
+INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices)
+{
+    (void)n_entries;
+    return vec_fetch_shorts(table, indices);
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

@@ -3,6 +3,7 @@
 
 #define LANES 16
 #define N_REGISTERS 32
+#define BEATS_BLAS true
 #include "infer/simd/vec.h"
 
 INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c)
@@ -83,16 +84,30 @@ INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
     _mm_storeu_si128((void *)(bytes + LANES), _mm512_cvtsepi32_epi8((__m512i)x[1]));
 }
 
-INLINE vuint vec_repeat_byte(vuint x, unsigned index)
-{
-    vuint row_ids = (((vuint)vec_lane_numbers() & 3) * 4 + index) * 0x01010101;
-    return (vuint)_mm512_shuffle_epi8((__m512i)x, (__m512i)row_ids);
-}
-
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     __m512i entries = _mm512_broadcast_i32x4((__m128i)table);
     return (vuint)_mm512_shuffle_epi8(entries, (__m512i)codes);
+}
+
+/* One permutation looks in a page of 64 entries, and the higher bits choose among the pages. */
+INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices)
+{
+    if (n_entries > 1024)
+        return vec_fetch_shorts(table, indices);
+    __m512i pages[16];
+    UNROLL
+    for (size_t page = 0; page < n_entries / 64; page++)
+        pages[page] = _mm512_permutex2var_epi16((__m512i)vec_load(table + 64 * page), (__m512i)indices,
+                                                (__m512i)vec_load(table + 64 * page + 32));
+    UNROLL
+    for (unsigned bit = 6; bit < 10; bit++) {
+        __mmask32 is_odd = _mm512_test_epi16_mask((__m512i)indices, _mm512_set1_epi16((short)(1 << bit)));
+        UNROLL
+        for (size_t page = 0; page < n_entries >> (bit + 1); page++)
+            pages[page] = _mm512_mask_blend_epi16(is_odd, pages[2 * page], pages[2 * page + 1]);
+    }
+    return (vuint)pages[0];
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

@@ -71,14 +71,15 @@ INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
         vst1_s8(bytes + v * LANES, vmovn_s16(vmovn_high_s32(vmovn_s32(x[v]), x[v + 1])));
 }
 
-INLINE vuint vec_repeat_byte(vuint x, unsigned index)
-{
-    return (x >> 8 * index & 255) * 0x01010101;
-}
-
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     return (vuint)vqtbl1q_s8((int8x16_t)table, (uint8x16_t)codes);
+}
+
+INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices)
+{
+    (void)n_entries;
+    return vec_fetch_shorts(table, indices);
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

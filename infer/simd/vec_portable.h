@@ -91,13 +91,6 @@ INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
         bytes[i] = (int8_t)x[i / LANES][i % LANES];
 }
 
-INLINE vuint vec_repeat_byte(vuint x, unsigned index)
-{
-    x = x >> 8 * index & 255;
-    x |= x << 8;
-    return x | x << 16;
-}
-
 static vuint look_up_bytes(sixteen_bytes table, vuint codes)
 {
     uint8_t bytes[sizeof codes];
@@ -110,6 +103,12 @@ static vuint look_up_bytes(sixteen_bytes table, vuint codes)
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     return look_up_bytes(table, codes);
+}
+
+INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices)
+{
+    (void)n_entries;
+    return vec_fetch_shorts(table, indices);
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

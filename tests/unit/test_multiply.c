@@ -143,7 +143,7 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
         {GGUF_Q4_0, 256, 33, 1. / 127}, {GGUF_Q8_0, 288, 3, 6. / 251},
         {GGUF_Q4_K, 256, 3, 1. / 127},  {GGUF_F16, 1031, 3, 0},
         {GGUF_F32, 5, 290, 0},          {GGUF_BF16, 32, 1, 0},
-        {GGUF_TQ2_0, 1280, 2, 0},
+        {GGUF_Q8_K, 1280, 2, 0}, {GGUF_F8_E4M3, 300, 2, 0}, {GGUF_IQ3_S, 512, 33, 1. / 127},
     };
     for (size_t i = 0; i < GGUF_COUNT(cases); i++) {
         size_t n_tokens = INFER_BLAS_TOKENS + 3;
@@ -185,7 +185,7 @@ static void a_sensitive_product_loses_far_less_to_rounding(void **state)
 static void check_batches(struct infer_compute *compute, struct infer_matrix *matrix,
                           const float *x, const float *whole)
 {
-    static const size_t sizes[] = {1, 7, 3};
+    static const size_t sizes[] = {1, 7, 3, 12, 4};
     size_t n_rows = infer_matrix_rows(matrix), width = infer_matrix_width(matrix);
     for (size_t i = 0, first = 0; i < GGUF_COUNT(sizes); first += sizes[i++]) {
         float *part = multiply(compute, matrix, x + first * width, sizes[i]);
@@ -199,29 +199,35 @@ static void bits_do_not_depend_on_the_batch_the_threads_or_the_set(void **state)
     (void)state;
     enum {
         N_ROWS = 35,
-        N_TOKENS = 11
+        N_TOKENS = 27
     };
     for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
-        if (!infer_layout_find(id) && id != GGUF_TQ2_0)
+        if (!infer_layout_find(id) && id != GGUF_Q8_K)
             continue;
         struct weights weights =
             weights_new(id, odd_width(gguf_type_find(id)), N_ROWS, GGUF_LITTLE, -1);
-        float *x = random_floats(N_TOKENS * weights.width), *first = NULL;
+        float *x = random_floats(N_TOKENS * weights.width), *firsts[2] = {NULL};
+        const struct infer_q8_format *format = infer_kernels_at(0)->types[id].format;
+        bool has_bytes = format && format->offset == INFER_BYTE_OFFSET;
         struct infer_compute *alone;
         for (size_t set = 0; (alone = compute_for_set(set, 1)); set++) {
             struct infer_compute *several = compute_for_set(set, 3);
             struct infer_matrix *matrix = matrix_of(several, &weights, 0, N_ROWS, INFER_PACKED);
             float *whole = multiply(several, matrix, x, N_TOKENS);
             check_batches(alone, matrix, x, whole);
-            /* Portable kernels may lack a fused multiply-add. */
-            if (first && strcmp(infer_compute_isa(alone), "portable") != 0)
-                assert_memory_equal(whole, first, sizeof(float[N_TOKENS][N_ROWS]));
-            free(first);
-            first = whole;
+            /* Sets with no dot product instruction bound the activations of 8-bit weights, and the
+             * portable one may lack a fused multiply-add. */
+            const char *isa = infer_compute_isa(alone);
+            float **first = &firsts[has_bytes && (strstr(isa, "vnni") || strstr(isa, "neon"))];
+            if (*first && strcmp(isa, "portable") != 0)
+                assert_memory_equal(whole, *first, sizeof(float[N_TOKENS][N_ROWS]));
+            free(*first);
+            *first = whole;
             infer_compute_free(several);
             infer_compute_free(alone);
         }
-        free(first);
+        free(firsts[0]);
+        free(firsts[1]);
         free(x);
         weights_free(&weights);
     }

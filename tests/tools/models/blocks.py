@@ -26,6 +26,7 @@ TYPES = {
         Type("F32", 0, 1, 4, words=([0], 4)),
         Type("F16", 1, 1, 2, words=([0], 2)),
         Type("BF16", 30, 1, 2, words=([0], 2)),
+        Type("F8_E4M3", 43, 1, 1),
         Type("Q4_0", 2, 32, 18, 0),
         Type("Q4_1", 3, 32, 20, 0, True),
         Type("Q5_0", 6, 32, 22, 0, words=([2], 4)),
@@ -107,6 +108,9 @@ def from_floats(kind, values):
     values = np.asarray(values, "<f4").reshape(-1, 1)
     if kind.name == "BF16":
         return values.view(np.uint8)[:, 2:].copy()
+    if kind.name == "F8_E4M3":  # the top bits of an F16 that is 256 times smaller, rounded
+        halves = (values / 256).astype("<f2").view("<u2") + 64
+        return (halves >> 8 & 128 | halves >> 7 & 127).astype(np.uint8)
     return values.astype(f"<f{kind.n_bytes}").view(np.uint8)
 
 

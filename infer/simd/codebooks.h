@@ -1,0 +1,19 @@
+/* The codebooks of the IQ1, IQ2 and IQ3 types, arranged for the kernels. */
+#ifndef INFER_SIMD_CODEBOOKS_H
+#define INFER_SIMD_CODEBOOKS_H
+
+#include <stdint.h>
+
+struct infer_codebook {
+    /* Eight elements of 2 bits or four of 4 bits: the even ones in the low byte, the odd in the
+     * high. */
+    _Alignas(64) uint16_t points[2048];
+    /* By an element and, in bit 3, its sign. Where an element has 2 bits, bit 2 means nothing. */
+    int8_t levels[16];
+};
+
+/* Filled before main starts. The levels of IQ1 are eighths, and its signs are those of a shift. */
+extern struct infer_codebook infer_codebook_iq1, infer_codebook_iq2_xxs, infer_codebook_iq2_xs,
+    infer_codebook_iq2_s, infer_codebook_iq3_xxs, infer_codebook_iq3_s;
+
+#endif
