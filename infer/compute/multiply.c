@@ -15,12 +15,16 @@
 
 /* The tokens that run past a tile at once: enough to pay for unpacking it, and few enough that
  * their activations stay in cache. */
+#ifndef MAX_CHUNK_TOKENS
 #define MAX_CHUNK_TOKENS 128
+#endif
 #define MIN_CHUNK_TOKENS 16
+#ifndef CHUNK_VALUES
 #define CHUNK_VALUES (1 << 20)
+#endif
 
 /* OpenBLAS copies both operands at every call, so it needs large tasks. */
-#define BLAS_TILES 8
+#define BLAS_TILES 4
 #define BLAS_CHUNK_TOKENS 512
 
 #define TASK_BYTES (128 << 10)

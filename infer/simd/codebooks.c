@@ -13,10 +13,14 @@ static void arrange(struct infer_codebook *out, const uint16_t *points, size_t n
                     const int8_t *levels)
 {
     int n_elements = n_bits == 2 ? 8 : 4;
-    for (size_t i = 0; i < n_points; i++)
+    out->n_points = n_points;
+    for (size_t i = 0; i < n_points; i++) {
         for (int e = 0; e < n_elements; e++)
             out->points[i] |= gguf_field(points[i], n_bits, e)
                               << (e % 2 * 8 + e / 2 * (16 / n_elements));
+        out->planes[0][i] = out->points[i] & 255;
+        out->planes[1][i] = out->points[i] >> 8;
+    }
     for (int i = 0; levels && i < 8; i++) {
         out->levels[i] = levels[gguf_field(i, n_bits, 0)];
         out->levels[8 + i] = (int8_t)-out->levels[i];

@@ -2,12 +2,15 @@
 #ifndef INFER_SIMD_CODEBOOKS_H
 #define INFER_SIMD_CODEBOOKS_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 struct infer_codebook {
     /* Eight elements of 2 bits or four of 4 bits: the even ones in the low byte, the odd in the
      * high. */
-    _Alignas(64) uint16_t points[2048];
+    uint16_t points[2048];
+    _Alignas(64) uint8_t planes[2][2048]; /* their low bytes, and their high ones */
+    size_t n_points;
     /* By an element and, in bit 3, its sign. Where an element has 2 bits, bit 2 means nothing. */
     int8_t levels[16];
 };
@@ -15,5 +18,9 @@ struct infer_codebook {
 /* Filled before main starts. The levels of IQ1 are eighths, and its signs are those of a shift. */
 extern struct infer_codebook infer_codebook_iq1, infer_codebook_iq2_xxs, infer_codebook_iq2_xs,
     infer_codebook_iq2_s, infer_codebook_iq3_xxs, infer_codebook_iq3_s;
+
+/* With AVX-512 VBMI, replace each 16-bit index by its point. They are aligned to 64 bytes, and
+ * n_indices is a multiple of 64. */
+void infer_codebook_permute(const struct infer_codebook *codebook, void *indices, size_t n_indices);
 
 #endif

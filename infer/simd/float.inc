@@ -5,33 +5,24 @@
 
 #define FEW_FLOAT_TOKENS 6
 #ifndef FV
-#define FV 2
+#define FV (LANES == 16 ? 4 : 2)
 #endif
 #ifndef FAHEAD
 #define FAHEAD 1024
 #endif
 
-INLINE vfloat vec_load_f32(const void *bytes, size_t gap)
+INLINE vfloat vec_load_bf16(const void *bytes)
 {
-    return (vfloat)vec_load_u32(bytes, gap);
+    return (vfloat)(vec_load_u16(bytes) << 16);
 }
 
-INLINE vfloat vec_load_whole(const void *bytes, size_t gap)
+/* As gguf_float_of_e4m3. Extending the sign also copies it to the top bit of the exponent. Adding
+ * one to the magnitude flips that bit for NaN alone, so the two together set it only there. */
+INLINE vfloat vec_load_e4m3(const void *bytes)
 {
-    (void)gap;
-    return vec_load(bytes);
-}
-
-INLINE vfloat vec_load_bf16(const void *bytes, size_t gap)
-{
-    return (vfloat)(vec_load_u16(bytes, gap) << 16);
-}
-
-/* As gguf_float_of_e4m3. Only the magnitude of NaN carries into the exponent's top bit. */
-INLINE vfloat vec_load_e4m3(const void *bytes, size_t gap)
-{
-    vuint bits = vec_load_u8(bytes, gap), magnitude = (bits & 127) << 7;
-    return vec_of_f16(magnitude | (bits & 128) << 8 | ((magnitude + 128) & 0x4000)) * 256.f;
+    vhalf bits = vec_load_i8(bytes) << 7;
+    bits ^= (bits + 128) & 0x4000;
+    return vec_load_f16(&bits) * 256.f;
 }
 
 /* The strip that starts at a column, for all the tile's rows and its first tokens. */
@@ -72,7 +63,7 @@ INLINE void multiply_few_floats(struct outer p, load_fn *load, size_t n_tokens)
     p.ahead_gap = p.right_gap;
     p.ahead_step = p.right_step;
     }
-    if (n_vectors > 2 && n_tokens <= 2)
+    if (n_tokens <= rows_at_once(n_vectors))
         multiply_strip(p, load, n_tokens, n_vectors);
     else
         multiply_strip(p, load, GGUF_MIN(n_tokens, FEW_FLOAT_TOKENS), 2);
@@ -95,7 +86,7 @@ static __attribute__((noinline)) void multiply_many_floats(const struct infer_ti
                                     GGUF_MIN(n_fetched + step, strip_bytes));
         size_t n_tokens = GGUF_MIN(tile->n_tokens - t, most);
         p.ahead = (const uint8_t *)(p.left + n_tokens * INFER_STRIP);
-        multiply_strip(p, vec_load_whole, n_tokens, FV);
+        multiply_strip(p, vec_load, n_tokens, FV);
         p.left += most * INFER_STRIP;
         p.out += most * INFER_TILE_ROWS;
     }
@@ -107,7 +98,7 @@ INLINE void decode_floats(const uint8_t *tile, size_t gap, size_t width, float *
     for (size_t k = 0; k < width; k++, out += stride, tile += INFER_PANEL_ROWS * value_bytes) {
         UNROLL
         for (size_t row = 0; row < INFER_TILE_ROWS; row += LANES)
-            vec_store(out + row, load(tile + column_offset(row, gap, value_bytes), gap));
+            vec_store(out + row, load(tile + column_offset(row, gap, value_bytes)));
     }
 }
 
@@ -136,7 +127,7 @@ INLINE void multiply_floats(const struct infer_tile *tile, load_fn *load, size_t
         decode_floats(tile, gap, width, out, stride, load, value_bytes);                           \
     }
 
-DEFINE_FLOAT_TYPE(f32, vec_load_f32, 4)
+DEFINE_FLOAT_TYPE(f32, vec_load, 4)
 DEFINE_FLOAT_TYPE(f16, vec_load_f16, 2)
 DEFINE_FLOAT_TYPE(bf16, vec_load_bf16, 2)
 DEFINE_FLOAT_TYPE(f8_e4m3, vec_load_e4m3, 1)

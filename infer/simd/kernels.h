@@ -13,18 +13,18 @@
 #include "gguf/blocks/types.h"
 #include "infer/simd/operations.h"
 
-#define INFER_PANEL_ROWS 8
+#define INFER_PANEL_ROWS 16
 #define INFER_TILE_PANELS 4 /* far apart, as memory is faster with several streams */
 #define INFER_TILE_ROWS (INFER_TILE_PANELS * INFER_PANEL_ROWS)
 #define INFER_GROUP 32 /* columns: 8 steps of 4 */
 #define INFER_SPAN_GROUPS 8
 #define INFER_SPAN (INFER_SPAN_GROUPS * INFER_GROUP)
-#define INFER_STRIP 128 /* columns of floats: a tile of them fits in the first-level cache */
+#define INFER_STRIP 64 /* columns of floats: a tile of them fits in the first-level cache */
 #define INFER_BYTE_OFFSET 128 /* of the codes of 8-bit weights */
 #define INFER_KV_BLOCK 64 /* positions */
 #define INFER_MAX_LANES 16
 /* Kernels prefetch up to this far ahead, so that much address space follows whatever they read. */
-#define INFER_PREFETCH_BYTES 4096
+#define INFER_PREFETCH_BYTES 16384
 
 /* A word of four such bytes. */
 #define INFER_BYTES(byte) ((byte)*0x01010101u)

@@ -21,6 +21,8 @@
 
 #include "infer/simd/points.inc"
 
+#include "infer/simd/patch.inc"
+
 #include "infer/simd/integer.inc"
 
 #include "infer/simd/outer.inc"

@@ -1,7 +1,7 @@
 /* Products in floats: out[row][column] = the sum over k of left[row][k] * right[k][column], where
  * lanes are columns. Float weights and both halves of attention have that form. */
 
-#define MAX_ROWS 12
+#define MAX_ROWS 6
 #define MAX_VECTORS 4
 
 struct outer {
@@ -22,7 +22,7 @@ struct outer {
     bool adds;
 };
 
-typedef vfloat load_fn(const void *bytes, size_t gap);
+typedef vfloat load_fn(const void *bytes);
 
 /* Bytes from the first column to another. */
 INLINE size_t column_offset(size_t column, size_t gap, size_t value_bytes)
@@ -52,8 +52,7 @@ INLINE void multiply_rows(struct outer p, load_fn *load, size_t n_rows, size_t n
             if (v == 0)
                 left[r] = vec_splat(p.left[r * p.left_stride + k]);
             if (r == 0)
-                right[v] = load(p.right + column_offset(v * LANES, p.right_gap, p.value_bytes),
-                                p.right_gap);
+                right[v] = load(p.right + column_offset(v * LANES, p.right_gap, p.value_bytes));
             sums[r][v] = vec_fma(left[r], right[v], sums[r][v]);
             PIN(sums[r][v]);
         }
@@ -84,11 +83,5 @@ INLINE void multiply_outer(struct outer p, load_fn *load, size_t n_rows, size_t 
     CASE(4);
     CASE(5);
     CASE(6);
-    CASE(7);
-    CASE(8);
-    CASE(9);
-    CASE(10);
-    CASE(11);
-    CASE(12);
 #undef CASE
 }

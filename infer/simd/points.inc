@@ -32,70 +32,73 @@ INLINE vuint interleave_points(vuint points, unsigned n_bits)
     return points ^ differences ^ differences << distance;
 }
 
-/* `indices` are those of the run of step i: with 2 bits an element, of runs r % 2 and r % 2 + 2. */
-INLINE vuint codes_of_points(const struct infer_codebook *codebook, size_t n_points, unsigned n_bits,
-                             uint8_t offset, vuint indices, vuint signs, unsigned i)
+/* Pair k of the indices of a group. In the 3-bit types that is run k; else runs k and k + 2. */
+typedef vuint indices_fn(struct source source, size_t g, unsigned k);
+
+#define DEFINE_INDICES(name, expression) \
+    INLINE vuint indices_##name(struct source s, size_t g, unsigned k) \
+    { \
+        return expression; \
+    }
+
+DEFINE_INDICES(iq1_s, low_bits(s, 2 + 4 * g, k) | high_bits(u16_at(s, 34 + 2 * g) >> 3 * k, 3, 0, 6))
+DEFINE_INDICES(iq1_m, low_bits(s, 4 * g, k) | high_bits(bits_at(s, 32, 16, g) >> 4 * k, 3, 0, 8))
+DEFINE_INDICES(iq2_xxs, low_bits(s, 2 + 8 * g, k))
+DEFINE_INDICES(iq2_xs, low_bits(s, 2 + 8 * g, k) | high_bits(bytes_at(s, 6 + 8 * g) >> 28, 1, k, k + 2))
+DEFINE_INDICES(iq2_s, low_bits(s, 2 + 4 * g, k) | high_bits(bits_at(s, 66, 8, g), 2, 2 * k, 2 * k + 4))
+DEFINE_INDICES(iq3_xxs, low_bits(s, 2 + 8 * g + k / 2 * 4, k % 2))
+DEFINE_INDICES(iq3_s, indices_iq3_xxs(s, g, k) | high_bits(bits_at(s, 66, 8, g), 1, 2 * k, 2 * k + 1))
+
+/* Replace each 16-bit index by its point. Without VBMI they are fetched one by one: gathering
+ * instructions are no faster, and on many CPUs several times slower. */
+static __attribute__((noinline)) void look_up_points(const struct infer_codebook *codebook, vuint *pairs, size_t n_vectors)
+{
+#if defined(__AVX512BW__) && !defined(NOVBMI)
+    if (__builtin_cpu_supports("avx512vbmi")) {
+        infer_codebook_permute(codebook, pairs, n_vectors * 2 * LANES);
+        return;
+    }
+#endif
+    typedef uint16_t eight_shorts __attribute__((vector_size(16)));
+    for (uint8_t *bytes = (uint8_t *)pairs; bytes < (uint8_t *)(pairs + n_vectors);) {
+        UNROLL
+        for (size_t part = 0; part < 4; part++, bytes += sizeof(eight_shorts)) {
+            eight_shorts points = {0};
+            UNROLL
+            for (size_t k = 0; k < 8; k++) {
+                points[k] = codebook->points[gguf_u16_at(bytes + 2 * k)];
+                PIN(points);
+            }
+            memcpy(bytes, &points, sizeof points);
+        }
+    }
+}
+
+INLINE vuint codes_of_points(struct source source, size_t g, unsigned i, const struct infer_codebook *codebook, unsigned n_bits,
+                             uint8_t offset, vuint signs)
 {
     unsigned run = i / 2;
-    vuint points = interleave_points(vec_lookup_shorts(codebook->points, n_points, indices), n_bits);
-    if (n_bits == 2)
-        points >>= run / 2 * 2;
+    vuint points = n_bits == 2 ? interleave_points(source.points[2 * g + run % 2], 2) >> run / 2 * 2
+                               : interleave_points(source.points[4 * g + run], 4);
     vuint nibbles = (points & 0x77777777) | (signs << (3 - run) & 0x88888888);
     return look_up_levels(codebook->levels, offset, nibbles >> 4 * (i % 2) & INFER_BYTES(15));
 }
 
-#define CODES_OF_POINTS(name, ...)                                                                 \
-    codes_of_points(&infer_codebook_##name, GGUF_COUNT(gguf_##name##_points), __VA_ARGS__)
+#define DEFINE_POINTS(name, book, ...) DEFINE_CODES(name, codes_of_points(s, g, i, &infer_codebook_##book, __VA_ARGS__))
 
-INLINE vuint codes_iq1_s(struct source source, size_t g, unsigned i)
+/* One bit of a word, in all its places. */
+INLINE vuint spread_bit(vuint word, unsigned index)
 {
-    unsigned k = i / 2 % 2;
-    vuint word = u16_at(source, 34 + 2 * g);
-    vuint indices = low_bits(source, 2 + 4 * g, k) | high_bits(word >> 3 * k, 3, 0, 6);
-    return CODES_OF_POINTS(iq1, 2, 16, indices, (vuint)((vint)(word << 16) >> 31), i);
+    return (vuint)((vint)(word << (31 - index)) >> 31);
 }
 
-INLINE vuint codes_iq1_m(struct source source, size_t g, unsigned i)
-{
-    unsigned run = i / 2, k = run % 2;
-    vuint nibbles = bits_at(source, 32, 16, g);
-    vuint indices = low_bits(source, 4 * g, k) | high_bits(nibbles >> 4 * k, 3, 0, 8);
-    return CODES_OF_POINTS(iq1, 2, 16, indices, (vuint)((vint)(nibbles << (28 - 4 * run)) >> 31), i);
-}
-
-INLINE vuint codes_iq2_xxs(struct source source, size_t g, unsigned i)
-{
-    return CODES_OF_POINTS(iq2_xxs, 2, INFER_BYTE_OFFSET, low_bits(source, 2 + 8 * g, i / 2 % 2),
-                           with_parity(bytes_at(source, 6 + 8 * g)), i);
-}
-
-INLINE vuint codes_iq2_xs(struct source source, size_t g, unsigned i)
-{
-    unsigned k = i / 2 % 2;
-    vuint word = bytes_at(source, 6 + 8 * g);
-    vuint indices = low_bits(source, 2 + 8 * g, k) | high_bits(word >> 28, 1, k, k + 2);
-    return CODES_OF_POINTS(iq2_xs, 2, INFER_BYTE_OFFSET, indices, with_parity(word), i);
-}
-
-INLINE vuint codes_iq2_s(struct source source, size_t g, unsigned i)
-{
-    unsigned k = i / 2 % 2;
-    vuint indices = low_bits(source, 2 + 4 * g, k) | high_bits(bits_at(source, 66, 8, g), 2, 2 * k, 2 * k + 4);
-    return CODES_OF_POINTS(iq2_s, 2, INFER_BYTE_OFFSET, indices, bytes_at(source, 34 + 4 * g), i);
-}
-
-INLINE vuint codes_iq3_xxs(struct source source, size_t g, unsigned i)
-{
-    return CODES_OF_POINTS(iq3_xxs, 4, INFER_BYTE_OFFSET, low_bits(source, 2 + 8 * g + i / 4 * 4, i / 2 % 2),
-                           with_parity(bytes_at(source, 66 + 4 * g)), i);
-}
-
-INLINE vuint codes_iq3_s(struct source source, size_t g, unsigned i)
-{
-    vuint indices = low_bits(source, 2 + 8 * g + i / 4 * 4, i / 2 % 2) |
-                    high_bits(bits_at(source, 66, 8, g), 1, i / 2 * 2, i / 2 * 2 + 1);
-    return CODES_OF_POINTS(iq3_s, 4, 16, indices, bytes_at(source, 74 + 4 * g), i);
-}
+DEFINE_POINTS(iq1_s, iq1, 2, 16, spread_bit(u16_at(s, 34 + 2 * g), 15))
+DEFINE_POINTS(iq1_m, iq1, 2, 16, spread_bit(bytes_at(s, 32 + g / 2 * 4), g % 2 * 16 + i / 2 * 4 + 3))
+DEFINE_POINTS(iq2_xxs, iq2_xxs, 2, INFER_BYTE_OFFSET, with_parity(bytes_at(s, 6 + 8 * g)))
+DEFINE_POINTS(iq2_xs, iq2_xs, 2, INFER_BYTE_OFFSET, with_parity(bytes_at(s, 6 + 8 * g)))
+DEFINE_POINTS(iq2_s, iq2_s, 2, INFER_BYTE_OFFSET, bytes_at(s, 34 + 4 * g))
+DEFINE_POINTS(iq3_xxs, iq3_xxs, 4, INFER_BYTE_OFFSET, with_parity(bytes_at(s, 66 + 4 * g)))
+DEFINE_POINTS(iq3_s, iq3_s, 4, 16, bytes_at(s, 74 + 4 * g))
 
 /* scale * (2 * level + 1), which is exact. */
 INLINE vfloat odd_multiple(vfloat scale, vuint level)

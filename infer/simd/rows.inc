@@ -159,8 +159,8 @@ INLINE void rotate_halves_step(struct infer_rotation rotation, float *head, size
 /* Each of the first n / 2 values twice. */
 INLINE vfloat load_doubled(const float *values, size_t n)
 {
-    typedef uint32_t vhalf __attribute__((vector_size(2 * LANES)));
-    vhalf half = {0};
+    typedef uint32_t half_lanes __attribute__((vector_size(2 * LANES)));
+    half_lanes half = {0};
     memcpy(&half, values, n / 2 * sizeof *values);
     vulong pairs = __builtin_convertvector(half, vulong);
     return (vfloat)(pairs | pairs << 32);

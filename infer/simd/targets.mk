@@ -13,6 +13,7 @@ ifeq ($(MACHINE),x86_64)
 %_emulated.o: TARGET_FLAGS := $(AVX2_FLAGS) -Wno-psabi
 %/avxvnni.o: TARGET_FLAGS := $(AVX2_FLAGS) -mavxvnni
 %/avx512.o: TARGET_FLAGS := $(AVX512_FLAGS)
+%/vbmi.o: TARGET_FLAGS := $(AVX512_FLAGS) -mavx512vbmi
 %/avx512vnni.o: TARGET_FLAGS := $(AVX512_FLAGS) -mavx512vnni
 endif
 

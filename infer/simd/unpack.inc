@@ -8,8 +8,8 @@
 /* LANES rows, from the start of a span. */
 struct source {
     const uint8_t *span;
-    size_t panel_gap;
     size_t row; /* the first, within the panel */
+    const vuint *points; /* for a codebook type, those of the span; see points.inc */
 };
 
 /* A weight is scale * (code - offset), or scale * code + minimum. */
@@ -28,17 +28,17 @@ INLINE const uint8_t *field_at(struct source source, size_t offset, size_t width
 
 INLINE vuint bytes_at(struct source source, size_t offset)
 {
-    return vec_load_bytes(field_at(source, offset, 4), source.panel_gap);
+    return vec_load_bytes(field_at(source, offset, 4));
 }
 
 INLINE vuint u16_at(struct source source, size_t offset)
 {
-    return vec_load_u16(field_at(source, offset, 2), source.panel_gap);
+    return vec_load_u16(field_at(source, offset, 2));
 }
 
 INLINE vfloat f16_at(struct source source, size_t offset)
 {
-    return vec_load_f16(field_at(source, offset, 2), source.panel_gap);
+    return vec_load_f16(field_at(source, offset, 2));
 }
 
 /* Field `index` of some words that are cut into fields of n_bits from the low end. */
@@ -159,7 +159,7 @@ INLINE struct scale scale_iq4_xs(struct source source, size_t g)
 /* 2^(exponent - 128), which is subnormal for the two lowest. */
 INLINE struct scale scale_mxfp4(struct source source, size_t g)
 {
-    vuint exponent = vec_load_u8(field_at(source, 17 * g, 1), source.panel_gap);
+    vuint exponent = vec_load_u8(field_at(source, 17 * g, 1));
     return (struct scale){.scale = vec_select((vint)exponent < 2, (vfloat)((exponent + 1) << 21),
                                               (vfloat)((exponent - 1) << 23))};
 }

@@ -31,6 +31,7 @@ typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vuint __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vbyte __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vhalf __attribute__((vector_size(2 * LANES))); /* 16 bits for each lane */
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
 typedef uint64_t vulong __attribute__((vector_size(4 * LANES)));
@@ -46,20 +47,17 @@ INLINE uint32_t vec_total(vuint x);
 /* Add the two halves of the vector, and so on, until every four lanes hold the same sums. */
 INLINE vfloat vec_sum_quads(vfloat x);
 
-/* One value a lane, in host order and at any address. Lanes from the eighth on, which are rows of
- * the next panel, start `gap` bytes after the first. */
-INLINE vuint vec_load_u8(const void *bytes, size_t gap);
-INLINE vuint vec_load_u16(const void *bytes, size_t gap);
-INLINE vuint vec_load_u32(const void *bytes, size_t gap);
-INLINE vfloat vec_load_f16(const void *bytes, size_t gap);
+/* One value a lane, in host order and at any address. */
+INLINE vuint vec_load_u8(const void *bytes);
+INLINE vhalf vec_load_i8(const void *bytes);
+INLINE vuint vec_load_u16(const void *bytes);
+INLINE vfloat vec_load_f16(const void *bytes);
 INLINE void vec_store_f16(void *bytes, vfloat x);
 /* Lanes are from -128 to 127. */
 INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES]);
 
 /* Replace each byte, from 0 to 15, by that entry of the table. */
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes);
-/* Replace each 16-bit number by that entry of a table, whose length is a power of two from 256. */
-INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices);
 /* In each lane, the dot product of two pairs of signed 16-bit numbers. */
 INLINE vuint vec_dot_pairs(vuint a, vuint b);
 /* Add the products of each lane's four unsigned weights and four signed codes to `sum`. With
@@ -103,41 +101,14 @@ INLINE void vec_store(float *values, vfloat x)
 /* Each lane has the bits of an F16. */
 INLINE vfloat vec_of_f16(vuint bits)
 {
-    typedef uint16_t narrowed __attribute__((vector_size(2 * LANES)));
-    narrowed halves = __builtin_convertvector(bits, narrowed);
-    return vec_load_f16(&halves, INFER_PANEL_ROWS * sizeof halves[0]);
-}
-
-/* vec_lookup_shorts, one entry after another. Gathering instructions are no faster, and on many
- * CPUs several times slower. */
-INLINE vuint vec_fetch_shorts(const uint16_t *table, vuint indices)
-{
-    typedef uint16_t eight_shorts __attribute__((vector_size(16)));
-    union {
-        vuint whole;
-        eight_shorts parts[LANES / 4];
-    } entries;
-    volatile union { /* since loads are cheaper than extracting from a register */
-        vuint whole;
-        uint16_t parts[LANES / 4][8];
-    } stored = {indices};
-    UNROLL
-    for (size_t part = 0; part < LANES / 4; part++) {
-        eight_shorts eight = {0};
-        UNROLL
-        for (size_t k = 0; k < 8; k++) {
-            eight[k] = table[stored.parts[part][k]];
-            PIN(eight);
-        }
-        entries.parts[part] = eight;
-    }
-    return entries.whole;
+    vhalf halves = __builtin_convertvector(bits, vhalf);
+    return vec_load_f16(&halves);
 }
 
 /* Four bytes a lane, the first in its low bits on any host. */
-INLINE vuint vec_load_bytes(const void *bytes, size_t gap)
+INLINE vuint vec_load_bytes(const void *bytes)
 {
-    vuint x = vec_load_u32(bytes, gap);
+    vuint x = (vuint)vec_load(bytes);
     if (GGUF_HOST_ORDER == GGUF_BIG)
         x = x << 24 | (x << 8 & 0xff0000) | (x >> 8 & 0xff00) | x >> 24;
     return x;

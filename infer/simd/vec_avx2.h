@@ -41,28 +41,24 @@ INLINE vfloat vec_sum_quads(vfloat x)
     return x + _mm256_permute2f128_ps(x, x, 1);
 }
 
-INLINE vuint vec_load_u8(const void *bytes, size_t gap)
+INLINE vuint vec_load_u8(const void *bytes)
 {
-    (void)gap;
     return (vuint)_mm256_cvtepu8_epi32(_mm_loadl_epi64(bytes));
 }
 
-INLINE vuint vec_load_u16(const void *bytes, size_t gap)
+INLINE vhalf vec_load_i8(const void *bytes)
 {
-    (void)gap;
+    return (vhalf)_mm_cvtepi8_epi16(_mm_loadl_epi64(bytes));
+}
+
+INLINE vuint vec_load_u16(const void *bytes)
+{
     return (vuint)_mm256_cvtepu16_epi32(_mm_loadu_si128(bytes));
 }
 
-INLINE vfloat vec_load_f16(const void *bytes, size_t gap)
+INLINE vfloat vec_load_f16(const void *bytes)
 {
-    (void)gap;
     return _mm256_cvtph_ps(_mm_loadu_si128(bytes));
-}
-
-INLINE vuint vec_load_u32(const void *bytes, size_t gap)
-{
-    (void)gap;
-    return (vuint)vec_load(bytes);
 }
 
 INLINE void vec_store_f16(void *bytes, vfloat x)
@@ -82,12 +78,6 @@ INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     __m256i entries = _mm256_broadcastsi128_si256((__m128i)table);
     return (vuint)_mm256_shuffle_epi8(entries, (__m256i)codes);
-}
-
-INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices)
-{
-    (void)n_entries;
-    return vec_fetch_shorts(table, indices);
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

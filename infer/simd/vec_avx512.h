@@ -41,36 +41,24 @@ INLINE vfloat vec_sum_quads(vfloat x)
     return x + _mm512_shuffle_f32x4(x, x, 0xb1);
 }
 
-INLINE vuint vec_load_u8(const void *bytes, size_t gap)
+INLINE vuint vec_load_u8(const void *bytes)
 {
-    const void *rest = (const uint8_t *)bytes + gap;
-    return (vuint)_mm512_cvtepu8_epi32(
-        _mm_unpacklo_epi64(_mm_loadl_epi64(bytes), _mm_loadl_epi64(rest)));
+    return (vuint)_mm512_cvtepu8_epi32(_mm_loadu_si128(bytes));
 }
 
-INLINE __m256i load_shorts(const void *bytes, size_t gap)
+INLINE vhalf vec_load_i8(const void *bytes)
 {
-    if (__builtin_constant_p(gap) && gap == sizeof(__m128i))
-        return _mm256_loadu_si256(bytes);
-    const void *rest = (const uint8_t *)bytes + gap;
-    return _mm256_set_m128i(_mm_loadu_si128(rest), _mm_loadu_si128(bytes));
+    return (vhalf)_mm256_cvtepi8_epi16(_mm_loadu_si128(bytes));
 }
 
-INLINE vuint vec_load_u16(const void *bytes, size_t gap)
+INLINE vuint vec_load_u16(const void *bytes)
 {
-    return (vuint)_mm512_cvtepu16_epi32(load_shorts(bytes, gap));
+    return (vuint)_mm512_cvtepu16_epi32(_mm256_loadu_si256(bytes));
 }
 
-INLINE vfloat vec_load_f16(const void *bytes, size_t gap)
+INLINE vfloat vec_load_f16(const void *bytes)
 {
-    return _mm512_cvtph_ps(load_shorts(bytes, gap));
-}
-
-INLINE vuint vec_load_u32(const void *bytes, size_t gap)
-{
-    const void *rest = (const uint8_t *)bytes + gap;
-    return (vuint)_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256(bytes)),
-                                     _mm256_loadu_si256(rest), 1);
+    return _mm512_cvtph_ps(_mm256_loadu_si256(bytes));
 }
 
 INLINE void vec_store_f16(void *bytes, vfloat x)
@@ -88,26 +76,6 @@ INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     __m512i entries = _mm512_broadcast_i32x4((__m128i)table);
     return (vuint)_mm512_shuffle_epi8(entries, (__m512i)codes);
-}
-
-/* One permutation looks in a page of 64 entries, and the higher bits choose among the pages. */
-INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices)
-{
-    if (n_entries > 1024)
-        return vec_fetch_shorts(table, indices);
-    __m512i pages[16];
-    UNROLL
-    for (size_t page = 0; page < n_entries / 64; page++)
-        pages[page] = _mm512_permutex2var_epi16((__m512i)vec_load(table + 64 * page), (__m512i)indices,
-                                                (__m512i)vec_load(table + 64 * page + 32));
-    UNROLL
-    for (unsigned bit = 6; bit < 10; bit++) {
-        __mmask32 is_odd = _mm512_test_epi16_mask((__m512i)indices, _mm512_set1_epi16((short)(1 << bit)));
-        UNROLL
-        for (size_t page = 0; page < n_entries >> (bit + 1); page++)
-            pages[page] = _mm512_mask_blend_epi16(is_odd, pages[2 * page], pages[2 * page + 1]);
-    }
-    return (vuint)pages[0];
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

@@ -35,28 +35,24 @@ INLINE vfloat vec_sum_quads(vfloat x)
     return x;
 }
 
-INLINE vuint vec_load_u8(const void *bytes, size_t gap)
+INLINE vuint vec_load_u8(const void *bytes)
 {
-    (void)gap;
     return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(gguf_load_uint(bytes, 4, GGUF_LITTLE)))));
 }
 
-INLINE vuint vec_load_u16(const void *bytes, size_t gap)
+INLINE vhalf vec_load_i8(const void *bytes)
 {
-    (void)gap;
+    return (vhalf)vget_low_s16(vmovl_s8(vcreate_s8(gguf_load_uint(bytes, 4, GGUF_LITTLE))));
+}
+
+INLINE vuint vec_load_u16(const void *bytes)
+{
     return vmovl_u16(vreinterpret_u16_u8(vld1_u8(bytes)));
 }
 
-INLINE vfloat vec_load_f16(const void *bytes, size_t gap)
+INLINE vfloat vec_load_f16(const void *bytes)
 {
-    (void)gap;
     return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(bytes)));
-}
-
-INLINE vuint vec_load_u32(const void *bytes, size_t gap)
-{
-    (void)gap;
-    return (vuint)vec_load(bytes);
 }
 
 INLINE void vec_store_f16(void *bytes, vfloat x)
@@ -74,12 +70,6 @@ INLINE void vec_store_group(int8_t *bytes, const vint x[INFER_GROUP / LANES])
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     return (vuint)vqtbl1q_s8((int8x16_t)table, (uint8x16_t)codes);
-}
-
-INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices)
-{
-    (void)n_entries;
-    return vec_fetch_shorts(table, indices);
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

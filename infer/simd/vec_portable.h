@@ -45,36 +45,34 @@ INLINE vfloat vec_sum_quads(vfloat x)
     return x;
 }
 
-INLINE vuint vec_load_u8(const void *bytes, size_t gap)
+INLINE vuint vec_load_u8(const void *bytes)
 {
-    (void)gap;
     const uint8_t *x = bytes;
     return (vuint){x[0], x[1], x[2], x[3]};
 }
 
-INLINE vuint vec_load_u16(const void *bytes, size_t gap)
+INLINE vhalf vec_load_i8(const void *bytes)
 {
-    (void)gap;
+    const int8_t *x = bytes;
+    return (vhalf){x[0], x[1], x[2], x[3]};
+}
+
+INLINE vuint vec_load_u16(const void *bytes)
+{
     uint16_t x[LANES];
     memcpy(x, bytes, sizeof x);
     return (vuint){x[0], x[1], x[2], x[3]};
 }
 
 /* gguf_float_of_f16, without branches. */
-INLINE vfloat vec_load_f16(const void *bytes, size_t gap)
+INLINE vfloat vec_load_f16(const void *bytes)
 {
-    vuint bits = vec_load_u16(bytes, gap), magnitude = bits & 0x7fff;
+    vuint bits = vec_load_u16(bytes), magnitude = bits & 0x7fff;
     vuint normal = (magnitude << 13) + ((127 - 15) << 23);
     normal |= (vuint)((vint)magnitude >= 0x7c00) & 0x7f800000;
     vfloat x =
         vec_select((vint)magnitude < 0x0400, vec_float(magnitude) * 0x1p-24f, (vfloat)normal);
     return (vfloat)((vuint)x | (bits & 0x8000) << 16);
-}
-
-INLINE vuint vec_load_u32(const void *bytes, size_t gap)
-{
-    (void)gap;
-    return (vuint)vec_load(bytes);
 }
 
 INLINE void vec_store_f16(void *bytes, vfloat x)
@@ -103,12 +101,6 @@ static vuint look_up_bytes(sixteen_bytes table, vuint codes)
 INLINE vuint vec_lookup(sixteen_bytes table, vuint codes)
 {
     return look_up_bytes(table, codes);
-}
-
-INLINE vuint vec_lookup_shorts(const uint16_t *table, size_t n_entries, vuint indices)
-{
-    (void)n_entries;
-    return vec_fetch_shorts(table, indices);
 }
 
 INLINE vuint vec_dot_pairs(vuint a, vuint b)

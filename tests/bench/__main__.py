@@ -1,4 +1,4 @@
-"""`make bench [BENCH="SECTION ..."] [PEER=path/to/llama-bench]`; see docs/performance.md."""
+"""`make bench [BENCH="SECTION ..."] [PEER=llama-bench[:another]]`; see docs/performance.md."""
 
 import importlib
 import sys
@@ -16,6 +16,7 @@ SECTIONS = {
     "memory": ("serving", "memory"),
     "crowding": ("serving", "crowding"),
     "draft": ("draft", "main"),
+    "fidelity": ("fidelity", "main"),
     "perplexity": ("perplexity", "main"),
     "tokenizing": ("tokenizing", "main"),
     "mount": ("mount", "main"),

@@ -8,7 +8,7 @@ COLOURS = {"prompt": "#2a6fb0", "decode": "#e08a2e"}
 
 def draw(ratios, path):
     """`ratios` are by model and phase. Return the path."""
-    figure = Figure(figsize=(7, 0.5 * len(ratios) + 1), layout="constrained")
+    figure = Figure(figsize=(7, 0.4 * len(ratios) + 1), layout="constrained")
     axes = figure.subplots()
     for shift, (phase, colour) in zip((-0.2, 0.2), COLOURS.items(), strict=True):
         places = [i + shift for i in range(len(ratios))]

@@ -1,4 +1,4 @@
-"""The two sides of a race, ggufs through its FIFO and a llama-bench, and the machine they share."""
+"""The two sides of a race, ggufs through its FIFO and its peers, and the machine they share."""
 
 import contextlib
 import functools
@@ -18,6 +18,7 @@ from tools.running import program, run
 from tools.talking import Talk
 
 N_THREADS = int(os.environ.get("THREADS", "2"))
+ISA = os.environ.get("ISA", "auto")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def words(n_tokens):
 @contextlib.contextmanager
 def mounted(model, n_threads=N_THREADS):
     """With the default sampler, and no speculation."""
-    options = "ro", "raw=true", "ignore_eos=true", "draft=0", "seed=1", f"threads={n_threads}"
+    options = "ro", "raw=true", "ignore_eos=true", "draft=0", "seed=1"
+    options += f"threads={n_threads}", f"isa={ISA}"
     with tempfile.TemporaryDirectory() as folder, Mount(model, Path(folder) / "mnt", *options) as m:
         yield m
 
@@ -80,44 +82,76 @@ def warmed(mount):
     return talk
 
 
+@dataclass(frozen=True)
 class Peer:
-    """llama-bench of ik_llama.cpp or llama.cpp, and the flags of which one is its best."""
+    """A llama-bench of ik_llama.cpp or llama.cpp, with one set of flags."""
 
-    def __init__(self, path):
-        self.path = path
-        self.is_ik = b"-rtr" in run(path, "--help", check=False).stdout
-        self.flag_sets = ["-fa 1 -rtr 0", "-fa 1 -rtr 1"] if self.is_ik else ["-fa 0", "-fa 1"]
+    path: Path
+    is_ik: bool
+    flags: str
 
-    def rates(self, model, flags, work, phases):
-        """Tokens a second, by phase."""
-        sizes = f"-p {work.n_prompt * ('prompt' in phases)} "
+    def __str__(self):
+        return f"{'ik_llama.cpp' if self.is_ik else 'llama.cpp'} {self.flags}"
+
+    @property
+    def no_warmup(self):
+        return "-w 0" if self.is_ik else "--no-warmup"
+
+    def beside(self, name):
+        """Another program of the same build."""
+        path = self.path.with_name(name)
+        if not path.exists():
+            sys.exit(f"bench: this section needs {path}; build it with the peer's llama-bench")
+        return path
+
+    def rates(self, model, work, phases):
+        """Tokens a second, by phase; none if it cannot run the model.
+
+        A short prompt goes first, since llama.cpp's own warm-up would repeat the long one."""
+        sizes = "-p 2" + f",{work.n_prompt}" * ("prompt" in phases)
         if work.depth and self.is_ik:
-            sizes += f"-n 0 -gp {work.depth},{work.n_decode}"
+            sizes += f" -n 0 -gp {work.depth},{work.n_decode}"
         else:
-            sizes += f"-n {work.n_decode * ('decode' in phases)}"
+            sizes += f" -n {work.n_decode * ('decode' in phases)}"
             sizes += f" -d {work.depth}" if work.depth else ""
         repeats = 1 if work.depth else work.n_repeats
-        arguments = f"-t {N_THREADS} -r {repeats} -o json {flags} {sizes}".split()
-        output = run(self.path, "-m", model, *arguments, timeout=None).stdout.decode()
-        return {
-            "decode" if test["n_gen"] else "prompt": test["samples_ts"][-1]
-            for test in json.loads(output[output.index("[\n") : output.rindex("]") + 1])
-        }
+        arguments = f"-t {N_THREADS} -r {repeats} -o json {self.no_warmup} {self.flags} {sizes}"
+        done = run(self.path, "-m", model, *arguments.split(), check=False, timeout=None)
+        if done.returncode != 0:
+            return {}
+        output = done.stdout.decode()
+        tests = json.loads(output[output.index("[\n") : output.rindex("]") + 1])
+        rates = {"decode" if test["n_gen"] else "prompt": test["samples_ts"][-1] for test in tests}
+        return {phase: rates[phase] for phase in phases}
+
+    def batched_rate(self, model, n_sequences, n_tokens):
+        """Tokens a second in all, while that many sequences decode after prompts of two."""
+        flags = self.flags.replace("-rtr 0", "").replace("-rtr 1", "-rtr")
+        sizes = f"-c {256 * n_sequences} -npp 2 -ntg {n_tokens} -npl {n_sequences}"
+        arguments = f"-t {N_THREADS} -tb {N_THREADS} {flags} {sizes}".split()
+        done = run(self.beside("llama-batched-bench"), "-m", model, *arguments, timeout=None)
+        lines = (done.stdout + done.stderr).decode(errors="replace").splitlines()
+        heads, *_, cells = ([*map(str.strip, line.split("|"))] for line in lines if line[:1] == "|")
+        return float(cells[heads.index("S_TG t/s")])
 
 
 @functools.cache
-def peer():
-    path = os.environ.get("PEER")
-    if not path:
+def peers():
+    """Each program of PEER, with each set of flags that may be its best."""
+    found = []
+    for name in filter(None, os.environ.get("PEER", "").split(os.pathsep)):
+        if not (path := shutil.which(name)):
+            sys.exit(f"bench: PEER has {name}, which is not a program; give a llama-bench's path")
+        is_ik = b"-rtr" in run(path, "--help", check=False).stdout
+        flag_sets = ["-fa 1 -rtr 0", "-fa 1 -rtr 1"] if is_ik else ["-fa 0", "-fa 1"]
+        found += [Peer(Path(path), is_ik, flags) for flags in flag_sets]
+    if not found:
         print("PEER is not set, so there are no ratios.\n")
-        return None
-    if not shutil.which(path):
-        sys.exit(f"bench: PEER is {path}, which is not a program; give the path of a llama-bench")
-    return Peer(path)
+    return found
 
 
 def limits():
     """Bytes a second from memory, and int8 operations a second."""
-    lines = run(program("build/tests/bench/limits"), N_THREADS).stdout.decode().splitlines()
+    lines = run(program("build/tests/bench/limits"), N_THREADS, ISA).stdout.decode().splitlines()
     facts = dict(line.split() for line in lines)
     return float(facts["bandwidth_bytes_per_second"]), float(facts["int8_operations_per_second"])

@@ -1,18 +1,21 @@
-"""Prompt and decode speed on generated models, in turns with the peer."""
+"""Prompt and decode speed on generated models, in turns with the peers."""
 
 import math
+import os
 import statistics
 from dataclasses import dataclass, field
 
 from bench import chart
-from bench.contenders import N_THREADS, Work, limits, mounted, our_rate, peer, warmed
+from bench.contenders import N_THREADS, Work, limits, mounted, our_rate, peers, warmed
 from tools import models
+from tools.models.blocks import main_type
 from tools.models.blueprints import Blueprint
 from tools.models.writing import type_of
 from tools.paths import BUILD
 
 SMALL, MEDIUM = "SmolLM2-135M", "Llama-3.2-1B"
-ENOUGH_BANDWIDTH = 0.85  # a decode row that reaches this share is met, whatever its ratio
+N_ROUNDS = int(os.environ.get("ROUNDS", "3"))
+TRIAL = Work(n_prompt=64, n_decode=8)
 
 
 @dataclass
@@ -21,7 +24,9 @@ class Row:
     weights: str
     targets: dict  # the least ratio for each phase that is run; None where it is only reported
     work: Work = field(default_factory=Work)
-    n_rounds: int = 5
+    n_rounds: int = N_ROUNDS
+    # For each phase, the share of the machine's limit that meets the target whatever the ratio.
+    enough: dict = field(default_factory=dict)
 
     @property
     def name(self):
@@ -52,22 +57,38 @@ def demands(row):
     return n_operations, n_bytes + row.work.depth * position_bytes
 
 
-def drop_slower_flags(samples, margin):
-    """`samples` has the peer's rates in one phase, by flags."""
+def shortlist(model, phases):
+    """For each phase, the peers that come within a factor of the fastest in a short trial.
+
+    The factor is wide, because a prompt's length and the machine's noise both change the order."""
+    trials = {peer: peer.rates(model, TRIAL, phases) for peer in peers()}
+    trials = {peer: rates for peer, rates in trials.items() if rates}
+    if peers() and not trials:
+        raise SystemExit(f"bench: no peer runs {model}; add a current llama.cpp to PEER")
+    best = {phase: max((rates[phase] for rates in trials.values()), default=0) for phase in phases}
+    return {
+        phase: [peer for peer, rates in trials.items() if rates[phase] * 1.7 >= best[phase]]
+        for phase in phases
+    }
+
+
+def drop_slower(samples, margin):
+    """`samples` has the peers' rates in one phase."""
     best = max(map(max, samples.values()))
-    for flags in [flags for flags, rates in samples.items() if max(rates) < best * (1 - margin)]:
-        del samples[flags]
+    for peer in [peer for peer, rates in samples.items() if max(rates) < best * (1 - margin)]:
+        del samples[peer]
 
 
 def race(row):
-    """Our rates and the peer's, by phase and round, and the machine's limits in each round.
+    """By phase, our rates in each round, and the best peer with its rates. Then the machine's
+    limits in each round.
 
-    The peer's clearly slower flags drop out after the first round, and all but the best after the
-    second."""
+    Clearly slower peers drop out after the first round, and all but the best after the second."""
     model = models.benchmark(row.shape, row.weights)
-    flag_sets = peer().flag_sets if peer() else []
     ours = {phase: [] for phase in row.targets}
-    theirs = {phase: {flags: [] for flags in flag_sets} for phase in row.targets}
+    theirs = {
+        phase: {peer: [] for peer in listed} for phase, listed in shortlist(model, ours).items()
+    }
     machine = []
     for index in range(row.n_rounds):
         machine.append(limits())
@@ -75,13 +96,17 @@ def race(row):
             talk = warmed(mount)
             for phase, rates in ours.items():
                 rates.append(our_rate(talk, row.work, phase))
-        for flags in flag_sets:
-            if phases := [phase for phase in theirs if flags in theirs[phase]]:
-                for phase, rate in peer().rates(model, flags, row.work, phases).items():
-                    theirs[phase][flags].append(rate)
+        for peer in peers():
+            if phases := [phase for phase in theirs if peer in theirs[phase]]:
+                rates = peer.rates(model, row.work, phases)
+                for phase in phases:
+                    theirs[phase][peer].append(rates[phase])
         for samples in filter(None, theirs.values()):
-            drop_slower_flags(samples, 0.05 if index == 0 else 0)
-    best = {phase: max(samples.values(), default=[]) for phase, samples in theirs.items()}
+            drop_slower(samples, 0.15 if index == 0 else 0)
+    best = {
+        phase: max(samples.items(), key=lambda item: max(item[1]), default=(None, []))
+        for phase, samples in theirs.items()
+    }
     return ours, best, machine
 
 
@@ -91,7 +116,7 @@ def share_of(row, phase, rates, machine):
     rounds = list(zip(rates, machine, strict=True))
     if phase == "decode":
         return statistics.median(rate * n_bytes / bandwidth for rate, (bandwidth, _) in rounds)
-    if row.weights == "F16":
+    if main_type(row.weights).n_elements == 1:
         return 0
     return statistics.median(peak and rate * n_operations / peak for rate, (_, peak) in rounds)
 
@@ -101,7 +126,7 @@ def spread(values):
     return f"{statistics.median(billions):.0f} ({billions[0]:.0f} to {billions[-1]:.0f})"
 
 
-def cells(ours, theirs, target, share, is_saturated):
+def cells(ours, peer, theirs, target, share, is_saturated):
     """The columns of one phase, and its ratio."""
     rate, used = f"{statistics.median(ours):,.1f}", f"{share:.0%}" if share else ""
     if not theirs:
@@ -109,9 +134,10 @@ def cells(ours, theirs, target, share, is_saturated):
     ratio = statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
     verdict = ""
     if target:
-        outcome = "met" if ratio >= target else "met by bandwidth" if is_saturated else "short"
+        outcome = "met" if ratio >= target else "met by share" if is_saturated else "short"
         verdict = f"{target}x: {outcome}"
-    return [rate, f"{statistics.median(theirs):,.1f}", f"**{ratio:.2f}x**", verdict, used], ratio
+    their_rate = f"{statistics.median(theirs):,.1f} {'ik' if peer.is_ik else 'll'}"
+    return [rate, their_rate, f"**{ratio:.2f}x**", verdict, used], ratio
 
 
 def print_row(columns):
@@ -120,7 +146,12 @@ def print_row(columns):
 
 def table(rows):
     """Print the rows as they finish, and return their ratios by name and phase."""
-    peer()
+    peers()
+    if wanted := os.environ.get("WEIGHTS", "").upper().replace(",", " ").split():
+        rows = [row for row in rows if row.weights in wanted]
+    if not rows:
+        print("No row of this section has the weights that WEIGHTS names.")
+        return {}
     heads = {"prompt": "Of peak", "decode": "Of bandwidth"}
     columns = ["Model"]
     for phase in rows[0].targets:
@@ -134,8 +165,8 @@ def table(rows):
         columns, ratios[row.name] = [row.name], {}
         for phase, target in row.targets.items():
             share = share_of(row, phase, ours[phase], machine)
-            is_saturated = phase == "decode" and share >= ENOUGH_BANDWIDTH
-            more, ratio = cells(ours[phase], theirs[phase], target, share, is_saturated)
+            is_saturated = share >= row.enough.get(phase, math.inf)
+            more, ratio = cells(ours[phase], *theirs[phase], target, share, is_saturated)
             columns += more
             ratios[row.name][phase] = ratio
         print_row(columns)
@@ -145,20 +176,20 @@ def table(rows):
 
 
 def speed():
-    brief = Work(n_repeats=2)
+    families = [
+        ("Q4_K_M Q4_0 Q8_0", both(2.0, 1.5), both(0.7, 0.85)),
+        ("IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S", both(1.5, 1.2), {}),
+        ("TQ1_0 TQ2_0 Q1_0 Q2_0 NVFP4 F8_E4M3", both(1.3, 1.1), {}),
+        ("F16 BF16 F32", both(1.3, 1.0), {}),
+    ]
     ratios = table(
         [
-            Row(MEDIUM, "Q4_K_M", both(1.7, 1.5)),
-            Row(MEDIUM, "Q4_0", both(1.8, 1.35)),
-            Row(MEDIUM, "Q8_0", both(1.8, 1.1)),
-            Row(MEDIUM, "F16", both(1.1, 1.0)),
-            Row(SMALL, "Q4_K_M", both(1.8, 1.6), brief),
-            Row(SMALL, "Q4_0", both(1.8, 1.6), brief),
-            Row(SMALL, "Q8_0", both(1.8, 1.25), brief),
-            Row(SMALL, "F16", both(1.1, 1.0), brief),
+            Row(MEDIUM, weights, targets, Work(n_decode=32), enough=enough)
+            for names, targets, enough in families
+            for weights in names.split()
         ]
     )
-    if peer():
+    if peers() and ratios:
         print(f"\nchart: {chart.draw(ratios, BUILD / 'performance.svg')}")
 
 
@@ -166,23 +197,25 @@ def depth():
     table(
         [
             Row(SMALL, "Q4_K_M", {"decode": 1.3}, Work(depth=2048)),
-            Row(MEDIUM, "Q4_K_M", {"decode": 1.3}, Work(depth=2048), 3),
+            Row(MEDIUM, "Q4_K_M", {"decode": 1.3}, Work(depth=2048)),
             Row(SMALL, "Q4_K_M", {"decode": None}, Work(depth=8192), 1),
         ]
     )
 
 
 def large():
-    table([Row("Llama-3.1-8B", "Q4_K_M", both(None, None), Work(128, 16), 3)])
+    table([Row("Llama-3.1-8B", "Q4_K_M", both(None, None), Work(128, 16))])
 
 
 def shapes():
     names = "Qwen3-0.6B", "Gemma-3-270M", "Qwen3.5-0.8B"
-    rows = [Row(name, "Q4_K_M", both(1.0, 1.0), n_rounds=3) for name in names]
+    rows = [Row(name, "Q4_K_M", both(1.0, 1.0)) for name in names]
     # Experts are packed when they are first chosen.
-    table([*rows, Row("MoE-1B-A400M", "Q4_K_M", both(1.0, 1.0), Work(n_repeats=2), 3)])
+    rows.append(Row("MoE-1B-A400M", "Q4_K_M", both(1.0, 1.0), Work(n_repeats=2)))
+    small = {"Q4_K_M": both(1.8, 1.6), "Q4_0": both(1.8, 1.6), "Q8_0": both(1.8, 1.25), "F16": both(1.1, 1.0)}
+    table(rows + [Row(SMALL, name, targets, Work(n_repeats=2)) for name, targets in small.items()])
 
 
 def types():
     names = "Q4_1", "Q5_1", "Q2_K", "Q3_K", "Q5_K", "IQ4_NL", "IQ4_XS", "MXFP4"
-    table([Row("Qwen3-0.6B", name, both(1.0, 1.0), Work(256, 32), 3) for name in names])
+    table([Row("Qwen3-0.6B", name, both(1.0, 1.0), Work(256, 32)) for name in names])

@@ -1,4 +1,4 @@
-/* Prints the limits of this machine for some threads: `limits [THREADS]`.
+/* Prints the limits of this machine for some threads: `limits [THREADS [ISA]]`.
  *
  *   bandwidth_bytes_per_second: reading memory that no cache holds, in the best of several ways
  *   int8_operations_per_second: multiplications and additions, on registers alone; 0 if this
@@ -117,7 +117,7 @@ int main(int argc, char **argv)
 {
     struct infer_compute *compute;
     struct gguf_error err;
-    if (infer_compute_new(argc > 1 ? strtoul(argv[1], NULL, 10) : 0, NULL, &compute, &err) < 0) {
+    if (infer_compute_new(argc > 1 ? strtoul(argv[1], NULL, 10) : 0, argc > 2 ? argv[2] : NULL, &compute, &err) < 0) {
         fprintf(stderr, "limits: %s\n", err.message);
         return 1;
     }

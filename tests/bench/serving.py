@@ -5,7 +5,7 @@ import statistics
 import time
 from pathlib import Path
 
-from bench.contenders import N_THREADS, Work, mounted, our_rate, peer, time_answer, warmed, words
+from bench.contenders import N_THREADS, Work, mounted, our_rate, peers, time_answer, warmed, words
 from tools import models
 from tools.running import run
 from tools.talking import Talk
@@ -29,15 +29,27 @@ def total_rate(talks, n_tokens=64):
     return len(talks) * n_tokens / seconds
 
 
+def ratio(rates, others):
+    return statistics.median(a / b for a, b in zip(rates, others, strict=True))
+
+
 def conversations():
-    with mounted(models.benchmark(SHAPE, WEIGHTS)) as mount:
-        warmed(mount)
-        talks = [Talk(mount, f"user{i}", seed=i) for i in range(4)]
-        rounds = [(total_rate(talks[:1]), total_rate(talks)) for _ in range(N_ROUNDS)]
-    one, four = map(statistics.median, zip(*rounds, strict=True))
-    ratio = statistics.median(b / a for a, b in rounds)
-    print(f"{SHAPE} {WEIGHTS}: one conversation {one:.1f} tokens/s, four at once {four:.1f}")
-    print(f"  {ratio:.2f}x (target: at least 2.5x)")
+    model, counts = models.benchmark(SHAPE, WEIGHTS), (1, 4, 16)
+    ours, theirs = {n: [] for n in counts}, {peer: [] for peer in peers()}
+    for _ in range(N_ROUNDS):
+        with mounted(model) as mount:
+            warmed(mount)
+            talks = [Talk(mount, f"user{i}", seed=i) for i in range(counts[-1])]
+            for n, rates in ours.items():
+                rates.append(total_rate(talks[:n]))
+        for peer, rates in theirs.items():
+            rates.append(peer.batched_rate(model, counts[-1], 32))
+    print(f"{SHAPE} {WEIGHTS}, tokens/s in all:")
+    for n, rates in ours.items():
+        print(f"  {n} at once: {statistics.median(rates):.1f}, {ratio(rates, ours[1]):.2f}x one")
+    for peer, rates in theirs.items():
+        print(f"  {peer}, {counts[-1]} at once: {statistics.median(rates):.1f}", end="; ")
+        print(f"ours {ratio(ours[counts[-1]], rates):.2f}x (target: at least 1.5x)")
 
 
 def our_start(model):
@@ -47,29 +59,27 @@ def our_start(model):
         return time.perf_counter() - began
 
 
-def peer_start(model, flags):
+def peer_start(model, peer):
     """With no way to see its first token, this is the life of a process that makes only one."""
-    arguments = f"-t {N_THREADS} -p 0 -n 1 -r 1 {flags}".split()
-    arguments += ["-w", "0"] if peer().is_ik else ["--no-warmup"]
+    arguments = f"-t {N_THREADS} -p 0 -n 1 -r 1 {peer.flags} {peer.no_warmup}".split()
     began = time.perf_counter()
-    run(peer().path, "-m", model, *arguments)
+    run(peer.path, "-m", model, *arguments)
     return time.perf_counter() - began
 
 
 def start():
     for shape in "SmolLM2-135M", SHAPE:
         model = models.benchmark(shape, WEIGHTS)
-        flag_sets = peer().flag_sets if peer() else []
         our_start(model)  # the file is now cached
         rounds = [
-            [our_start(model), *(peer_start(model, flags) for flags in flag_sets)]
+            [our_start(model), *(peer_start(model, peer) for peer in peers())]
             for _ in range(N_ROUNDS)
         ]
         ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
         print(f"{shape} {WEIGHTS}: {ours:.2f} s from mounting to the first token")
-        for flags, seconds in zip(flag_sets, theirs, strict=True):
-            rate = peer().rates(model, flags, Work(), ["decode"])["decode"]
-            print(f"  peer with {flags}: {seconds:.2f} s, then {rate:.1f} tokens/s")
+        for peer, seconds in zip(peers(), theirs, strict=True):
+            rate = peer.rates(model, Work(), ["decode"])["decode"]
+            print(f"  {peer}: {seconds:.2f} s, then {rate:.1f} tokens/s")
     print("(target: no slower than the peer at the flags of its best decode)")
 
 
@@ -85,8 +95,8 @@ def cpu_seconds(mount):
 
 def memory():
     work = Work()
-    for name in "SmolLM2-135M", SHAPE:
-        model, shape = models.benchmark(name, WEIGHTS), models.REAL[name]
+    for name, weights in ("SmolLM2-135M", WEIGHTS), (SHAPE, WEIGHTS), (SHAPE, "IQ2_XS"):
+        model, shape = models.benchmark(name, weights), models.REAL[name]
         cache = (work.n_prompt + work.n_decode) * shape.n_layers * shape.n_kv_heads
         allowed = 1.1 * model.stat().st_size + cache * shape.head_size * 2 * 2 + 64 * MIB
         with mounted(model) as mount:
@@ -101,7 +111,7 @@ def memory():
             while Talk(mount).stats()["loaded"]:
                 time.sleep(0.01)
             unloaded = status_bytes(mount, "VmRSS")
-        print(f"{name} {WEIGHTS}, {model.stat().st_size / MIB:.0f} MiB:")
+        print(f"{name} {weights}, {model.stat().st_size / MIB:.0f} MiB:")
         print(f"  resident {unprompted / MIB:.0f} MiB unprompted, {unloaded / MIB:.0f} unloaded")
         print(f"  peak {peak / MIB:.0f} MiB (target: at most {allowed / MIB:.0f})")
         print(f"  {idle * 1e3:.1f} ms of CPU in 2 idle seconds (target: none)")

@@ -1,0 +1,226 @@
+/* The inner loop of integer products: some vectors of rows times some tokens, over one span.
+ *
+ * With weights d * (q - offset) and activations s * c, a group adds to its row's sum
+ *
+ *   d * s * (sum of q * c  -  offset * sum of c)
+ *
+ * Only the first sum is left for this loop, in integers; the second came with the activations.
+ * Types differ in how q and d are read (a reader) and in the arithmetic around that sum (a form). A
+ * run is a sum in a register, which some CPUs keep in 16 bits and must widen before it overflows. */
+
+#define TILE_VECTORS (INFER_TILE_ROWS / LANES)
+#define MAX_RUNS 12
+
+/* The arithmetic that a family of types shares. */
+struct form {
+    struct infer_q8_format format; /* with the largest offset in the family */
+    bool has_five_bits;            /* or more, so a 16-bit sum holds only half a group */
+};
+
+/* Where weights come from. What is NULL comes from struct expanded. */
+struct reader {
+    codes_fn *codes;
+    scale_fn *scale;
+};
+
+/* What has been unpacked of a span beforehand. */
+struct expanded {
+    struct scale scales[2 * INFER_SPAN_GROUPS][TILE_VECTORS];
+    vuint codes[INFER_SPAN_GROUPS][8][TILE_VECTORS];
+    vuint points[TILE_VECTORS][4 * INFER_SPAN_GROUPS];
+};
+
+/* One span of a tile, and some tokens. */
+struct pass {
+    const uint8_t *weights; /* the first panel */
+    size_t panel_gap;
+    size_t group_bytes; /* of a panel */
+    struct expanded *expanded;
+    size_t n_groups;
+    const struct infer_span *tokens;
+    float *sums;
+};
+
+/* The registers of a pass: some vectors of rows, from `first` on, times some tokens. */
+struct patch {
+    size_t first;
+    size_t n_vectors;
+    size_t n_tokens;
+};
+
+INLINE size_t vector_at(struct patch patch, size_t at)
+{
+    return patch.n_tokens > patch.n_vectors ? at % patch.n_vectors : at / patch.n_tokens;
+}
+
+INLINE size_t token_at(struct patch patch, size_t at)
+{
+    return patch.n_tokens > patch.n_vectors ? at / patch.n_vectors : at % patch.n_tokens;
+}
+
+/* Run `at` is of vector v and token t. The inner loop is the shorter, whose operands stay in
+ * registers. */
+#define FOR_PATCH(patch)                                                                           \
+    UNROLL for (size_t at = 0, v = 0, t = 0;                                                       \
+                (void)v, (void)t, at < (patch).n_vectors * (patch).n_tokens;                       \
+                at++, v = vector_at(patch, at), t = token_at(patch, at))
+
+INLINE struct source source_of(struct pass pass, size_t vector)
+{
+    size_t row = vector * LANES;
+    return (struct source){pass.weights + row / INFER_PANEL_ROWS * pass.panel_gap,
+                           row % INFER_PANEL_ROWS, pass.expanded->points[vector]};
+}
+
+INLINE unsigned n_parts_of(struct form form)
+{
+    return form.format.has_halves ? 2 : 1;
+}
+
+/* A single vector leaves the registers to keep what the steps of a group have in common. */
+INLINE void free_registers(struct patch patch)
+{
+    if (patch.n_vectors > 1)
+        FORGET_LOADS();
+}
+
+/* Add steps `from` up to `to` of a group to the runs. */
+INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch, size_t g,
+                      unsigned from, unsigned to, vuint runs[MAX_RUNS])
+{
+    UNROLL
+    for (unsigned i = from; i < to; i++) {
+        vuint weights[MAX_RUNS], tokens[MAX_RUNS];
+        FOR_PATCH (patch) {
+            if (t == 0) {
+                weights[v] = reader.codes ? reader.codes(source_of(pass, patch.first + v), g, i)
+                                          : pass.expanded->codes[g][i][patch.first + v];
+                PIN(weights[v]);
+            }
+            if (v == 0)
+                tokens[t] = vec_splat_bytes(pass.tokens[t].codes[g] + 4 * i);
+            runs[at] = vec_dot(runs[at], weights[v], tokens[t]);
+            PIN(runs[at]);
+        }
+        free_registers(patch);
+    }
+}
+
+/* The integer sums over a part of a group, as floats that are ROUNDER too high. */
+INLINE void sum_part(struct form form, struct reader reader, struct pass pass, struct patch patch,
+                     size_t g, unsigned part, vuint dots[MAX_RUNS])
+{
+    unsigned first = 4 * part, end = first + 8 / n_parts_of(form);
+    unsigned n_steps = form.has_five_bits ? 4 : end - first;
+    unsigned narrow_end = DOT_IS_NARROW ? end : first;
+    bool runs_have_starts = has_narrow_starts(form.format);
+    UNROLL
+    for (unsigned i = first; i < narrow_end; i += n_steps) {
+        vuint runs[MAX_RUNS];
+        FOR_PATCH (patch)
+            runs[at] = vec_splat_bits(runs_have_starts ? pass.tokens[t].starts[g][i / 4] : 0);
+        run_steps(reader, pass, patch, g, i, i + n_steps, runs);
+        FOR_PATCH (patch) {
+            vuint widened = vec_dot_pairs(runs[at], vec_splat_bits(0x10001));
+            dots[at] = i == first ? widened : dots[at] + widened;
+        }
+    }
+    bool dots_have_starts = form.format.offset != 0 && !runs_have_starts;
+    FOR_PATCH (patch) {
+        vuint start = vec_splat_bits(dots_have_starts ? pass.tokens[t].starts[g][part] : ROUNDER_BITS);
+        dots[at] = DOT_IS_NARROW ? dots[at] + start : start;
+    }
+    if (!DOT_IS_NARROW)
+        run_steps(reader, pass, patch, g, first, end, dots);
+}
+
+/* The two are equal, but the first needs a multiply-add that is really fused. */
+INLINE vfloat scale_dot(vuint dot, const struct infer_span *token, size_t g)
+{
+    if (FAVOURS_SPEED)
+        return vec_fma((vfloat)dot, vec_splat(token->scales[g]), vec_splat(token->unbiases[g]));
+    return ((vfloat)dot - ROUNDER) * token->scales[g];
+}
+
+INLINE float *sums_of(struct pass pass, struct patch patch, size_t v, size_t t)
+{
+    return pass.sums + t * INFER_TILE_ROWS + (patch.first + v) * LANES;
+}
+
+/* Whether the float sums of a patch fit in registers beside its runs. */
+INLINE bool holds_sums(struct patch patch)
+{
+    return 2 * patch.n_vectors * patch.n_tokens <= N_REGISTERS * 3 / 4;
+}
+
+#ifndef AHEAD
+#define AHEAD 1536
+#endif
+#ifndef AHEAD2
+#define AHEAD2 4096
+#endif
+/* The CPU's own prefetcher runs ahead of us, and does best if we stay close behind it. But it
+ * follows less well when the patches take turns among the panels. */
+INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
+{
+    size_t ahead = patch.n_vectors == TILE_VECTORS ? AHEAD : AHEAD2;
+    const uint8_t *group = source_of(pass, patch.first).span + g * pass.group_bytes;
+    UNROLL
+    for (size_t panel = 0; panel * INFER_PANEL_ROWS < patch.n_vectors * LANES; panel++) {
+        UNROLL
+        for (size_t line = 0; line < pass.group_bytes; line += 64)
+            __builtin_prefetch(group + panel * pass.panel_gap + ahead + line);
+    }
+}
+
+INLINE void add_group(struct form form, struct reader reader, struct pass pass, struct patch patch,
+                      size_t g, vfloat sums[MAX_RUNS])
+{
+    if (reader.codes)
+        prefetch_group(pass, patch, g);
+    UNROLL
+    for (unsigned part = 0; part < n_parts_of(form); part++) {
+        vuint dots[MAX_RUNS];
+        sum_part(form, reader, pass, patch, g, part, dots);
+        struct scale weights[MAX_RUNS];
+        size_t index = g * n_parts_of(form) + part;
+        FOR_PATCH (patch) {
+            if (t == 0)
+                weights[v] = reader.scale ? reader.scale(source_of(pass, patch.first + v), index)
+                                          : pass.expanded->scales[index][patch.first + v];
+            vfloat sum = holds_sums(patch) ? sums[at] : vec_load(sums_of(pass, patch, v, t));
+            if (form.format.offset == 0)
+                sum = vec_fma(vec_splat(pass.tokens[t].totals[g][part]), weights[v].minimum, sum);
+            sums[at] = vec_fma(scale_dot(dots[at], &pass.tokens[t], g), weights[v].scale, sum);
+            PIN(sums[at]);
+            if (!holds_sums(patch))
+                vec_store(sums_of(pass, patch, v, t), sums[at]);
+        }
+        free_registers(patch);
+    }
+}
+
+/* All the rows of a pass, for its first n_tokens. Single vectors go through a whole span unrolled,
+ * as where their weights lie follows from the group in no simple way. */
+INLINE void multiply_patches(struct form form, struct reader reader, struct pass pass,
+                             size_t n_vectors, size_t n_tokens)
+{
+    for (size_t first = 0; first < TILE_VECTORS; first += n_vectors) {
+        struct patch patch = {first, n_vectors, n_tokens};
+        vfloat sums[MAX_RUNS];
+        FOR_PATCH (patch)
+            sums[at] = vec_load(sums_of(pass, patch, v, t));
+        if (n_vectors == 1) {
+            UNROLL
+            for (size_t g = 0; g < INFER_SPAN_GROUPS; g++)
+                add_group(form, reader, pass, patch, g, sums);
+        } else {
+            for (size_t g = 0; g < pass.n_groups; g++)
+                add_group(form, reader, pass, patch, g, sums);
+        }
+        FOR_PATCH (patch) {
+            if (holds_sums(patch))
+                vec_store(sums_of(pass, patch, v, t), sums[at]);
+        }
+    }
+}
