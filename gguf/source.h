@@ -74,6 +74,9 @@ struct gguf_source {
     atomic_size_t n_references;
     pthread_rwlock_t lock;
     struct gguf_placement placement; /* the one thread that commits may read it without the lock */
+    /* A commit holds a lease on the file, which opening it again would break. It is set during a
+     * pause, so what is opened and closed within one pin never meets the lease. */
+    atomic_bool is_leased;
 };
 
 /* For kinds: set up the fields that are not theirs, with one reference. */

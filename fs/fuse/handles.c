@@ -2,13 +2,13 @@
  * FLUSH at every close of a duplicate, and RELEASE some time after the last. What it holds is fixed
  * at the open, by the form of the file:
  *
- *   bytes       a view of one snapshot   reads are spliced from the model's file where they can be
- *   text        a draft                  see saving/saving.h
- *   stream      a reader                 see streams.c
+ *   bytes       a view of one snapshot   reads are spliced from the model's file, or bypass its
+ * cache text        a draft                  see saving/saving.h stream      a reader see streams.c
  *   directory   its listing              see lookup.c
  *   control     nothing                  each write runs its lines
  *
- * Only bytes go through the page cache, since they never change under one inode. The rest is
+ * Only bytes go through the page cache, since they never change under one inode. Mapping them needs
+ * that copy, so it is the model's file that stays out of the cache. The rest is
  * direct_io: two handles of one key have different texts, and each write must reach us while the
  * writer can still be told that it failed. */
 #include "fs/fuse/handles.h"
@@ -19,7 +19,7 @@
 #include "fs/fuse/saving/flush.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
-#include "gguf/source.h"
+#include "gguf/source/bypass.h"
 #include "gguf/view/view.h"
 
 static int open_node(const struct fs_inode *inode, const struct fs_node *node, int flags,
@@ -59,6 +59,8 @@ int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, struct fs_dra
         free(handle);
         return rc;
     }
+    if (handle->view)
+        gguf_view_set_bypass(handle->view, mount->bypass);
     handle->n_refs = 1;
     file->fh = (uintptr_t)handle;
     file->keep_cache = inode->form == FS_BYTES && !mount->tree->options->direct_io;
@@ -121,6 +123,10 @@ static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t of
     int rc = file ? gguf_source_pin(file, data_offset, n_bytes, &span, err) : -ENOTSUP;
     if (rc < 0)
         return rc;
+    if (fs_mount_of(req)->bypass && !gguf_pin_is_cached(&span, n_bytes)) {
+        gguf_source_unpin(file, &span);
+        return -ENOTSUP;
+    }
     struct fuse_bufvec source = FUSE_BUFVEC_INIT(n_bytes);
     source.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK | FUSE_BUF_FD_RETRY;
     source.buf[0].fd = span.fd;
@@ -188,6 +194,7 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     fs_handle_unref(mount, handle);
+    gguf_bypass_read_ahead(mount->bypass);
 }
 
 void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_bytes, off_t offset,

@@ -23,6 +23,7 @@ struct fs_mount {
     int disk_fd;       /* names the file system that takes the edits */
     bool is_read_only;
     bool allows_other;
+    struct gguf_bypass *bypass; /* NULL under direct_io */
     struct fs_fifos *fifos;
     struct fs_saving *saving;
 

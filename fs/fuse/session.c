@@ -27,6 +27,7 @@
 #include "fs/fuse/streams.h"
 #include "fs/fuse/xattrs.h"
 #include "fs/signals.h"
+#include "gguf/source/bypass.h"
 #include "gguf/store/store.h"
 
 /* A worker that waits for a commit or a FIFO is replaced by another, up to the first number. */
@@ -190,6 +191,8 @@ static int open_mount(struct fs_mount *mount, const struct fs_session_plan *plan
         fprintf(stderr, "ggufs: %s\n", status.read_only_reason.message);
     if (status.interruption.message[0])
         fprintf(stderr, "ggufs: %s\n", status.interruption.message);
+    if (!plan->options->direct_io && !(mount->bypass = gguf_bypass_new()))
+        return gguf_fail_memory(err);
     rc = fs_inodes_open(&mount->inodes, mount->tree, err);
     if (rc == 0)
         rc = fs_saving_open(mount, err);
@@ -202,6 +205,7 @@ static void close_mount(struct fs_mount *mount)
     fs_handles_close(mount);
     fs_saving_close(mount);
     fs_inodes_close(&mount->inodes);
+    gguf_bypass_free(mount->bypass);
     fs_tree_close(mount->tree);
     if (mount->disk_fd >= 0)
         close(mount->disk_fd);

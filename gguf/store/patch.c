@@ -102,9 +102,20 @@ int gguf_commit_in_place(struct gguf_commit *commit, struct gguf_str padded, str
 
 /* A lease is refused while anyone else has the file open or mapped, and makes later comers wait.
  * Their notice to us is a signal that does nothing by default. */
-static int take_lease(int fd)
+static int take_lease(struct gguf_commit *commit)
 {
-    return fcntl(fd, F_SETSIG, SIGURG) < 0 ? -1 : fcntl(fd, F_SETLEASE, F_WRLCK);
+    int fd = commit->fd;
+    gguf_source_pause(commit->file);
+    int rc = fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_WRLCK) < 0 ? -errno : 0;
+    commit->file->is_leased = rc == 0;
+    gguf_source_resume(commit->file, commit->file->placement);
+    return rc;
+}
+
+static void end_lease(struct gguf_commit *commit)
+{
+    fcntl(commit->fd, F_SETLEASE, F_UNLCK);
+    commit->file->is_leased = false;
 }
 
 const char *gguf_commit_shift_obstacle(struct gguf_commit *commit)
@@ -116,11 +127,12 @@ const char *gguf_commit_shift_obstacle(struct gguf_commit *commit)
         return "this file system can neither share nor shift blocks";
     if (lseek(commit->fd, 0, SEEK_HOLE) != commit->status.st_size)
         return "the file has holes";
-    if (take_lease(commit->fd) < 0)
-        return errno == EAGAIN   ? IN_USE
-               : errno == EACCES ? "the file belongs to another user"
-                                 : "this system does not tell who has the file open";
-    fcntl(commit->fd, F_SETLEASE, F_UNLCK);
+    int rc = take_lease(commit);
+    if (rc < 0)
+        return rc == -EAGAIN   ? IN_USE
+               : rc == -EACCES ? "the file belongs to another user"
+                               : "this system does not tell who has the file open";
+    end_lease(commit);
     return NULL;
 }
 
@@ -205,12 +217,12 @@ int gguf_commit_shift(struct gguf_commit *commit, struct gguf_str padded, struct
     int rc = make_writable(commit, err);
     if (rc < 0)
         return rc;
-    if (take_lease(commit->fd) < 0) {
+    if (take_lease(commit) < 0) {
         commit->progress.reason = IN_USE;
         return 1;
     }
     rc = shift_leased(commit, padded, err);
-    fcntl(commit->fd, F_SETLEASE, F_UNLCK);
+    end_lease(commit);
     /* ext3 calls itself ext4, and with bigalloc the unit is larger than a block. */
     if ((rc == -EOPNOTSUPP || rc == -EINVAL) && !commit->is_uncertain) {
         commit->progress.reason = "the file system refused to shift its blocks";

@@ -4,6 +4,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "gguf/source/bypass.h"
+
 /* Of blocks before and after a transform: few reads, and both still fit the second-level cache. */
 #define CHUNK_BYTES ((size_t)1 << 18)
 
@@ -27,6 +29,7 @@ struct gguf_view {
     struct gguf_snapshot *snapshot;
     struct gguf_buf extents; /* of struct extent, ascending, none empty */
     uint64_t n_bytes;
+    struct gguf_bypass *bypass;
 };
 
 static size_t count_extents(const struct gguf_view *view)
@@ -145,6 +148,11 @@ uint64_t gguf_view_size(const struct gguf_view *view)
     return view->n_bytes;
 }
 
+void gguf_view_set_bypass(struct gguf_view *view, struct gguf_bypass *bypass)
+{
+    view->bypass = bypass;
+}
+
 static const struct extent *find_extent(const struct gguf_view *view, uint64_t offset)
 {
     const struct extent *extents = extents_of(view);
@@ -161,8 +169,8 @@ static const struct extent *find_extent(const struct gguf_view *view, uint64_t o
 
 /* A read of part of a block widens to the block, and passes through a buffer. Whole blocks of a
  * transform that works in place are changed where they land. */
-static int read_transformed(const struct extent *extent, uint64_t offset, char *bytes,
-                            size_t n_bytes, struct gguf_error *err)
+static int read_transformed(struct gguf_bypass *bypass, const struct extent *extent,
+                            uint64_t offset, char *bytes, size_t n_bytes, struct gguf_error *err)
 {
     const struct gguf_transform *transform = &extent->transform;
     size_t in_bytes = transform->in_bytes, out_bytes = transform->out_bytes;
@@ -180,8 +188,9 @@ static int read_transformed(const struct extent *extent, uint64_t offset, char *
         size_t n_done = GGUF_MIN(n_blocks * out_bytes - skip, n_bytes);
         char *out = lands ? bytes : buffer;
         char *in = transform->is_in_place ? out : buffer + capacity * out_bytes;
-        rc = gguf_source_read(extent->source, extent->data_offset + offset / out_bytes * in_bytes,
-                              in, n_blocks * in_bytes, err);
+        rc = gguf_bypass_read(bypass, extent->source,
+                              extent->data_offset + offset / out_bytes * in_bytes, in,
+                              n_blocks * in_bytes, err);
         if (rc < 0)
             break;
         transform->apply(transform, in, out, n_blocks);
@@ -195,13 +204,14 @@ static int read_transformed(const struct extent *extent, uint64_t offset, char *
     return rc;
 }
 
-static int read_extent(const struct extent *extent, uint64_t offset, char *bytes, size_t n_bytes,
-                       struct gguf_error *err)
+static int read_extent(struct gguf_bypass *bypass, const struct extent *extent, uint64_t offset,
+                       char *bytes, size_t n_bytes, struct gguf_error *err)
 {
     if (is_stored(extent))
-        return gguf_source_read(extent->source, extent->data_offset + offset, bytes, n_bytes, err);
+        return gguf_bypass_read(bypass, extent->source, extent->data_offset + offset, bytes,
+                                n_bytes, err);
     if (extent->source)
-        return read_transformed(extent, offset, bytes, n_bytes, err);
+        return read_transformed(bypass, extent, offset, bytes, n_bytes, err);
     if (extent->memory)
         memcpy(bytes, extent->memory + offset, n_bytes);
     else
@@ -219,7 +229,7 @@ int gguf_view_read(const struct gguf_view *view, uint64_t offset, void *bytes, s
     for (size_t n_done = 0; n_done < n_bytes; extent++) {
         uint64_t within = offset + n_done - extent->start;
         size_t n_here = GGUF_MIN(n_bytes - n_done, extent->n_bytes - within);
-        int rc = read_extent(extent, within, (char *)bytes + n_done, n_here, err);
+        int rc = read_extent(view->bypass, extent, within, (char *)bytes + n_done, n_here, err);
         if (rc < 0)
             return rc;
         n_done += n_here;

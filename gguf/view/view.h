@@ -8,6 +8,7 @@
 #include "gguf/snapshot.h"
 #include "gguf/view/transform.h"
 
+struct gguf_bypass;
 struct gguf_view;
 
 uint64_t gguf_view_size(const struct gguf_view *view);
@@ -18,6 +19,8 @@ int gguf_view_read(const struct gguf_view *view, uint64_t offset, void *bytes, s
  * its data, so that the caller can splice them. Otherwise return NULL. */
 struct gguf_source *gguf_view_locate(const struct gguf_view *view, uint64_t offset, size_t n_bytes,
                                      uint64_t *data_offset);
+/* Before the first read: have it read its sources through `bypass`, which may be NULL. */
+void gguf_view_set_bypass(struct gguf_view *view, struct gguf_bypass *bypass);
 void gguf_view_free(struct gguf_view *view);
 
 /* Building. Each call appends; a failed allocation is remembered and reported by
