@@ -4,7 +4,7 @@
  *
  *   bytes       a view of one snapshot   reads are spliced from the model's file, or bypass its
  * cache text        a draft                  see saving/saving.h stream      a reader see streams.c
- *   directory   its listing              see lookup.c
+ *   directory   its listing              see listing.c
  *   control     nothing                  each write runs its lines
  *
  * Only bytes go through the page cache, since they never change under one inode. Mapping them needs
@@ -103,12 +103,6 @@ void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     else if (fuse_reply_open(req, file) != 0)
         fs_handle_unref(mount, fs_handle_of(file));
-}
-
-void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes)
-{
-    offset = GGUF_MIN(offset, whole.n_bytes);
-    fuse_reply_buf(req, whole.bytes + offset, GGUF_MIN(max_bytes, whole.n_bytes - offset));
 }
 
 /* This and the next answer the request unless they fail. FUSE's passthrough would spare us the

@@ -30,9 +30,6 @@ void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle);
 /* Close those that the kernel never released, once no request is served. */
 void fs_handles_close(struct fs_mount *mount);
 
-/* Answer a read with as much of that range as `whole` has. */
-void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes);
-
 /* Directories are opened and released as files are. */
 void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
 void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,

@@ -1,7 +1,8 @@
 /* A directory shows the tree's names, less those that a save in progress hides, and with the extras
- * that only the table of inodes has. LOOKUP applies that rule to one name and READDIR to all.
+ * that only the table of inodes has. LOOKUP applies that rule to one name and listing.c to all.
  *
- * The kernel may cache no entry, so each step of each path comes here. Names come and go through
+ * The kernel may keep the entries of fixed directories, and for a moment those that listing.c lends
+ * it. Every other step of a path comes here. Names come and go through
  * ctl and metadata.json without its knowledge, and model.gguf is a new inode after each commit.
  * Above all, opening a FIFO sends no OPEN, so its lookup is our chance to end the last writer's
  * message before the next writer adds to it. */
@@ -10,14 +11,12 @@
 #include <limits.h>
 
 #include "fs/fuse/fifos.h"
-#include "fs/fuse/handles.h"
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/scratch.h"
 #include "fs/fuse/status.h"
 
-/* Gives a reference. `node` is {0} if the tree lacks the name. */
-static int get_inode(struct fs_mount *mount, struct fs_inode *dir, const char *name,
-                     const struct fs_node *node, struct fs_inode **out)
+int fs_inode_get(struct fs_mount *mount, struct fs_inode *dir, const char *name,
+                 const struct fs_node *node, struct fs_inode **out)
 {
     int rc = 0;
     pthread_mutex_lock(&mount->lock);
@@ -48,7 +47,7 @@ static int find(struct fs_mount *mount, struct fs_inode *dir, const char *name,
                 struct fs_node *node, struct fs_inode **out, struct gguf_error *err)
 {
     int rc = fs_inode_resolve(mount, dir, name, node, err);
-    return rc == 0 || rc == -ENOENT ? get_inode(mount, dir, name, node, out) : rc;
+    return rc == 0 || rc == -ENOENT ? fs_inode_get(mount, dir, name, node, out) : rc;
 }
 
 static void reply_entry(fuse_req_t req, struct fs_inode *inode,
@@ -100,68 +99,4 @@ void fs_op_readlink(fuse_req_t req, fuse_ino_t id)
     fs_fifos_drain(fs_mount_of(req));
     fs_fifos_link_path(fs_mount_of(req), fs_inode_of(req, id), path);
     fuse_reply_readlink(req, path);
-}
-
-static void add_entry(fuse_req_t req, struct gguf_buf *entries, const char *name, mode_t type)
-{
-    /* Numbers are given at lookup; this one means "unknown". */
-    struct stat status = {.st_ino = UINT32_MAX, .st_mode = type};
-    size_t n_bytes = fuse_add_direntry(req, NULL, 0, name, NULL, 0);
-    char *entry = gguf_buf_grow(entries, n_bytes);
-    if (entry)
-        fuse_add_direntry(req, entry, n_bytes, name, &status, (off_t)entries->n_bytes);
-}
-
-static void add_entries(fuse_req_t req, struct fs_inode *dir, const struct fs_listing *listing,
-                        struct gguf_buf *entries)
-{
-    struct fs_mount *mount = fs_mount_of(req);
-    add_entry(req, entries, ".", S_IFDIR);
-    add_entry(req, entries, "..", S_IFDIR);
-    pthread_mutex_lock(&mount->lock);
-    const char *name = listing->names.bytes;
-    for (size_t i = 0; i < listing->forms.n_bytes; i++, name += strlen(name) + 1) {
-        const struct fs_inode *inode = fs_inode_find(&mount->inodes, dir, name);
-        if (!(inode && inode->is_extra) && !fs_slot_is_hidden(mount, dir, name))
-            add_entry(req, entries, name, fs_form_type(listing->forms.bytes[i]));
-    }
-    for (const struct fs_inode *extra = LIST_FIRST(&mount->inodes.extras); extra;
-         extra = LIST_NEXT(extra, among_extras))
-        if (extra->parent == dir)
-            add_entry(req, entries, extra->name, S_IFREG);
-    pthread_mutex_unlock(&mount->lock);
-}
-
-static int list(fuse_req_t req, struct fs_inode *dir, struct gguf_buf *entries,
-                struct gguf_error *err)
-{
-    struct fs_node node;
-    struct fs_listing listing = {0};
-    gguf_buf_free(entries);
-    int rc = fs_inode_resolve(fs_mount_of(req), dir, NULL, &node, err);
-    if (rc == 0)
-        rc = fs_node_list(&node, &listing, err);
-    if (rc == 0)
-        add_entries(req, dir, &listing, entries);
-    fs_listing_free(&listing);
-    fs_node_release(&node);
-    return rc < 0 ? rc : gguf_buf_check(entries, err);
-}
-
-/* A listing is made whole at its start, so that removing entries meanwhile skips none. */
-void fs_op_readdir(fuse_req_t req, fuse_ino_t id, size_t max_bytes, off_t offset,
-                   struct fuse_file_info *file)
-{
-    struct fs_inode *dir = fs_inode_of(req, id);
-    struct fs_mount *mount = fs_mount_of(req);
-    struct fs_handle *handle = fs_handle_of(file);
-    struct gguf_buf *entries = &handle->entries;
-    handle->n_refs++;
-    struct gguf_error err = {""};
-    int rc = offset == 0 || entries->n_bytes == 0 ? list(req, dir, entries, &err) : 0;
-    if (rc < 0)
-        fs_reply_outcome(req, dir, NULL, rc, &err);
-    else
-        fs_reply_part(req, gguf_buf_str(entries), offset, max_bytes);
-    fs_handle_unref(mount, handle);
 }

@@ -21,6 +21,7 @@
 #include "fs/fuse/entries.h"
 #include "fs/fuse/fifos.h"
 #include "fs/fuse/handles.h"
+#include "fs/fuse/listing.h"
 #include "fs/fuse/lookup.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/status.h"
@@ -76,6 +77,7 @@ static const struct fuse_lowlevel_ops operations = {
     .fsync = fs_op_fsync,
     .opendir = fs_op_open,
     .readdir = fs_op_readdir,
+    .readdirplus = fs_op_readdirplus,
     .releasedir = fs_op_release,
     .statfs = fs_op_statfs,
     .setxattr = fs_op_setxattr,

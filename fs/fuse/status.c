@@ -9,8 +9,8 @@
 #include "fs/fuse/saving/flush.h"
 #include "gguf/store/store.h"
 
-/* How long the kernel may cache attributes that never change under one inode. It caches no others,
- * since a text changes without its knowledge. */
+/* How long the kernel may cache what never changes: the name of a fixed directory, and some
+ * attributes. A text changes without its knowledge. */
 #define LONG_SECONDS 3600.0
 
 /* The caller holds the lock, which is let go meanwhile. */
@@ -61,6 +61,7 @@ struct fuse_entry_param fs_inode_stat(struct fs_mount *mount, struct fs_inode *i
         .ino = (uintptr_t)inode,
         .generation = inode->number,
         .attr_timeout = is_fixed ? LONG_SECONDS : 0,
+        .entry_timeout = inode->form == FS_DIRECTORY && node && !node->object ? LONG_SECONDS : 0,
         .attr = {.st_ino = inode->number,
                  .st_uid = geteuid() == 0 ? mount->model.st_uid : geteuid(),
                  .st_gid = mount->model.st_gid,

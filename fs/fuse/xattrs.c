@@ -47,6 +47,11 @@ void fs_op_listxattr(fuse_req_t req, fuse_ino_t id, size_t max_bytes)
 
 void fs_op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t max_bytes)
 {
+    /* Told ENODATA, ls would ask again for the ACL and the security label of every file. */
+    if (!gguf_str_starts(gguf_str_of(name), "user.")) {
+        fuse_reply_err(req, ENOTSUP);
+        return;
+    }
     struct fs_node node = node_of(req, id);
     const struct fs_attribute *attribute = fs_node_attribute(&node, name);
     struct gguf_buf value = {0};

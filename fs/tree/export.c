@@ -32,21 +32,10 @@ static int open_vocabulary(const struct fs_node *node, struct gguf_view **view,
     return gguf_export_vocabulary(node->snapshot, chosen_order(node), view, err);
 }
 
-/* Every name holds the count, which takes a pass over the tensors, so the last one is kept. */
 static size_t count_shards(const struct fs_node *dir)
 {
-    static _Thread_local struct {
-        uint64_t generation;
-        size_t n_shards;
-    } last;
     uint64_t shard_bytes = dir->tree->options->shard_bytes;
-    if (shard_bytes == 0)
-        return 0;
-    if (last.n_shards == 0 || last.generation != dir->snapshot->generation) {
-        last.generation = dir->snapshot->generation;
-        last.n_shards = gguf_export_n_shards(dir->snapshot, shard_bytes);
-    }
-    return last.n_shards;
+    return shard_bytes == 0 ? 0 : gguf_export_n_shards(dir->snapshot, shard_bytes);
 }
 
 static void put_shard_name(const struct fs_node *dir, size_t index, struct gguf_buf *name)

@@ -229,12 +229,23 @@ static size_t end_of_shard(const struct gguf_snapshot *snapshot, uint64_t shard_
     return snapshot->n_tensors;
 }
 
+/* Counting shards and finding one each take a pass over the tensors, and a listing does both for
+ * every shard. So a thread remembers where it was. */
+static _Thread_local struct cut {
+    uint64_t generation, shard_bytes;
+    size_t n_shards;
+    size_t index, first; /* a shard, and the position of its first tensor */
+} cut;
+
 size_t gguf_export_n_shards(const struct gguf_snapshot *snapshot, uint64_t shard_bytes)
 {
-    size_t n_shards = 1;
+    if (cut.n_shards > 0 && cut.generation == snapshot->generation &&
+        cut.shard_bytes == shard_bytes)
+        return cut.n_shards;
+    cut = (struct cut){snapshot->generation, shard_bytes, .n_shards = 1};
     for (size_t end = 0; (end = end_of_shard(snapshot, shard_bytes, end)) < snapshot->n_tensors;)
-        n_shards++;
-    return n_shards;
+        cut.n_shards++;
+    return cut.n_shards;
 }
 
 static struct gguf_key number_key(const char *name, enum gguf_value_type type, uint64_t number,
@@ -256,9 +267,11 @@ int gguf_export_shard(struct gguf_snapshot *snapshot, uint64_t shard_bytes, size
     int rc = check_complete(snapshot, err);
     if (rc < 0)
         return rc;
-    size_t first = 0;
-    for (size_t i = 0; i < index; i++)
-        first = end_of_shard(snapshot, shard_bytes, first);
+    if (cut.index > index)
+        cut.index = cut.first = 0;
+    for (; cut.index < index; cut.index++)
+        cut.first = end_of_shard(snapshot, shard_bytes, cut.first);
+    size_t first = cut.first;
 
     const struct gguf_header_fields *source = &snapshot->shards[0].header->fields;
     size_t n_keys = index == 0 ? source->n_keys : 0;

@@ -22,7 +22,8 @@ int gguf_export_vocabulary(struct gguf_snapshot *snapshot, enum gguf_order order
                            struct gguf_view **out, struct gguf_error *err);
 
 /* How many shards llama-gguf-split would make with at most shard_bytes of tensor data in each.
- * A larger tensor gets a shard to itself. */
+ * A larger tensor gets a shard to itself. This and the next are quick if the thread last asked
+ * about the same snapshot and size, and goes through the shards in order. */
 size_t gguf_export_n_shards(const struct gguf_snapshot *snapshot, uint64_t shard_bytes);
 /* One of them, counted from 0. */
 int gguf_export_shard(struct gguf_snapshot *snapshot, uint64_t shard_bytes, size_t index,

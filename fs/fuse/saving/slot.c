@@ -242,6 +242,12 @@ static int64_t find_deadline(const struct fs_saving *saving, const struct fs_slo
     return deadline;
 }
 
+static void await_progress(struct fs_mount *mount, int64_t deadline)
+{
+    struct timespec until = {deadline / GGUF_NANOSECONDS, deadline % GGUF_NANOSECONDS};
+    pthread_cond_clockwait(&mount->saving->progress, &mount->lock, CLOCK_MONOTONIC, &until);
+}
+
 void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot)
 {
     pthread_mutex_lock(&mount->lock);
@@ -252,9 +258,30 @@ void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot)
         deadline = deadline == INT64_MAX ? fs_now_ns() + FS_GRACE_NS : GGUF_MIN(deadline, limit);
         if (deadline <= fs_now_ns())
             break;
-        struct timespec until = {deadline / GGUF_NANOSECONDS, deadline % GGUF_NANOSECONDS};
-        pthread_cond_clockwait(&mount->saving->progress, &mount->lock, CLOCK_MONOTONIC, &until);
+        await_progress(mount, deadline);
     }
+    pthread_mutex_unlock(&mount->lock);
+}
+
+/* ---- Locks and loans ---- */
+
+bool fs_saving_begin_loans(struct fs_mount *mount)
+{
+    pthread_mutex_lock(&mount->lock);
+    bool may_lend = mount->saving->n_editing == 0;
+    mount->saving->n_lenders += may_lend;
+    pthread_mutex_unlock(&mount->lock);
+    return may_lend;
+}
+
+void fs_saving_end_loans(struct fs_mount *mount, bool has_lent)
+{
+    pthread_mutex_lock(&mount->lock);
+    mount->saving->n_lenders--;
+    /* Twice, since the kernel starts counting when the reader wakes, and counts in ticks. */
+    if (has_lent)
+        mount->saving->lent_until_ns = fs_now_ns() + 2 * FS_LOAN_NS;
+    pthread_cond_broadcast(&mount->saving->progress);
     pthread_mutex_unlock(&mount->lock);
 }
 
@@ -264,6 +291,10 @@ void fs_saving_lock(struct fs_mount *mount, bool edits_model)
     pthread_mutex_lock(&mount->lock);
     expire(saving);
     saving->n_editing += edits_model;
+    while (edits_model && saving->n_lenders > 0)
+        pthread_cond_wait(&saving->progress, &mount->lock);
+    while (edits_model && saving->lent_until_ns > fs_now_ns())
+        await_progress(mount, saving->lent_until_ns);
     pthread_mutex_unlock(&mount->lock);
     pthread_mutex_lock(edits_model ? &saving->model_lock : &saving->infer_lock);
 }

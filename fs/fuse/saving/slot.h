@@ -8,6 +8,8 @@
 
 /* How long a name stays hidden or removed, and how long a last close is waited for. */
 #define FS_GRACE_NS GGUF_NANOSECONDS
+/* How long the kernel may use an entry that a listing has lent it. */
+#define FS_LOAN_NS (GGUF_NANOSECONDS / 20)
 
 struct fs_saving {
     /* The save locks, held from resolving a node to saving it. A commit can take long, so the
@@ -15,10 +17,12 @@ struct fs_saving {
     pthread_mutex_t model_lock, infer_lock;
     struct fs_buffers buffers;
 
-    pthread_cond_t progress;     /* a writer is no longer truncated */
+    pthread_cond_t progress;     /* a writer is no longer truncated, or a lender is done */
     TAILQ_HEAD(, fs_slot) slots; /* the one used last comes first */
     size_t n_editing;            /* who hold or wait for model_lock */
     int64_t last_edit_ns, last_hiding_ns;
+    size_t n_lenders;
+    int64_t lent_until_ns;
 };
 
 /* The part of a draft that others see. */
@@ -98,8 +102,12 @@ void fs_slots_close(struct fs_saving *saving);
 
 /* Wait for the last close of truncated drafts: the slot's, or with NULL the whole model's. */
 void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot);
-/* Take one of the two save locks. */
+/* Take one of the two save locks. The model's comes only once all loans have run out. */
 void fs_saving_lock(struct fs_mount *mount, bool edits_model);
 void fs_saving_unlock(struct fs_mount *mount, bool edits_model);
+/* Keep edits off while a listing lends entries. Returns false, and needs no end, if one is under
+ * way. */
+bool fs_saving_begin_loans(struct fs_mount *mount);
+void fs_saving_end_loans(struct fs_mount *mount, bool has_lent);
 
 #endif
