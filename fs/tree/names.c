@@ -66,7 +66,9 @@ static bool put_escaped(struct gguf_buf *out, struct gguf_str name, enum spellin
     if (name.n_bytes == 0)
         gguf_buf_putc(out, '%');
     bool is_dots = gguf_str_is(name, ".") || gguf_str_is(name, ".."), is_respelt = false;
-    for (size_t at = 0; at < name.n_bytes;) {
+    size_t at = is_dots ? 0 : gguf_plain_bytes(name);
+    gguf_buf_append(out, name.bytes, at);
+    while (at < name.n_bytes) {
         int32_t code;
         size_t n_bytes =
             gguf_first_character((struct gguf_str){name.bytes + at, name.n_bytes - at}, &code);

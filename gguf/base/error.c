@@ -21,6 +21,17 @@ size_t gguf_first_character(struct gguf_str text, int32_t *code_point)
     return n_bytes > 0 ? n_bytes : 0;
 }
 
+size_t gguf_plain_bytes(struct gguf_str text)
+{
+    size_t n_bytes = 0;
+    for (; n_bytes < text.n_bytes; n_bytes++) {
+        char byte = text.bytes[n_bytes];
+        if (byte < ' ' || byte > '~' || byte == '\\' || byte == '/' || byte == '%')
+            break;
+    }
+    return n_bytes;
+}
+
 enum role {
     MESSAGE, /* backslashes stay: quoted names and wrapped messages are escaped already */
     NAME,
@@ -48,7 +59,10 @@ static size_t escape_into(char *out, size_t room, struct gguf_str *text, enum ro
     size_t length = 0;
     while (text->n_bytes > 0 && length + longest_piece < room) {
         unsigned char byte = text->bytes[0];
-        size_t n_bytes = plain_length(*text, role);
+        size_t n_fit = GGUF_MIN(text->n_bytes, room - longest_piece - length);
+        size_t n_bytes = gguf_plain_bytes((struct gguf_str){text->bytes, n_fit});
+        if (n_bytes == 0)
+            n_bytes = plain_length(*text, role);
         if (n_bytes > 0) {
             memcpy(out + length, text->bytes, n_bytes);
             length += n_bytes;

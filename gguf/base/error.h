@@ -35,6 +35,8 @@ static inline int gguf_buf_check(const struct gguf_buf *buf, struct gguf_error *
 
 /* The length of the UTF-8 character that starts `text`, or 0 if none does. */
 size_t gguf_first_character(struct gguf_str text, int32_t *code_point);
+/* How many bytes at the start are ASCII that no escaping changes, in a line or a file name. */
+size_t gguf_plain_bytes(struct gguf_str text);
 /* Whether a terminal would obey it, or it would reorder or break the line around it. */
 bool gguf_is_control(int32_t code_point);
 

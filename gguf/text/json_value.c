@@ -20,8 +20,23 @@ static int append_chunk(const char *bytes, size_t n_bytes, void *text)
     return 0;
 }
 
+/* Few tokens do, and jansson allocates for each string. */
+static bool needs_escapes(struct gguf_str utf8)
+{
+    for (size_t i = 0; i < utf8.n_bytes; i++)
+        if ((unsigned char)utf8.bytes[i] < ' ' || utf8.bytes[i] == '"' || utf8.bytes[i] == '\\')
+            return true;
+    return false;
+}
+
 static void put_utf8(struct gguf_buf *text, struct gguf_str utf8)
 {
+    if (!needs_escapes(utf8)) {
+        gguf_buf_putc(text, '"');
+        gguf_buf_put(text, utf8);
+        gguf_buf_putc(text, '"');
+        return;
+    }
     json_t *json = json_stringn_nocheck(utf8.bytes, utf8.n_bytes);
     if (!json || json_dump_callback(json, append_chunk, text, JSON_ENCODE_ANY) < 0)
         text->failed = true;
@@ -90,8 +105,11 @@ static void put_array(struct gguf_buf *text, struct gguf_array array, struct ggu
     for (; gguf_array_next(&array, &element); is_first = false) {
         if (!is_first)
             gguf_buf_puts(text, indent ? "," : ", ");
-        if (indent)
-            gguf_buf_printf(text, "\n%s  ", indent);
+        if (indent) {
+            gguf_buf_putc(text, '\n');
+            gguf_buf_puts(text, indent);
+            gguf_buf_puts(text, "  ");
+        }
         gguf_json_put_value(text, &element, gguf_form_element(form), NULL);
     }
     if (indent && !is_first)

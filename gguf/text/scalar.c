@@ -93,6 +93,32 @@ static bool reads_back(enum gguf_value_type type, struct decimal decimal, uint64
     return read_float(type, text, NULL) == bits;
 }
 
+/* Whether the error of a product of doubles, below 1e10, could have taken it across an integer. */
+static bool is_doubtful(double product)
+{
+    return !(fabs(product - rint(product)) > 1e-4);
+}
+
+/* What the search below finds, many times faster, since a vocabulary may have a million scores. It
+ * works on the range of numbers that read back, scaled to nine digits. Returns false if in doubt.
+ */
+static bool estimate_single(uint32_t bits, struct decimal *out)
+{
+    double value = (union single){.bits = bits}.value;
+    int exponent = (int)floor(log10(value)) - (FLT_DECIMAL_DIG - 1);
+    double scale = pow(10, -exponent), unit = 1;
+    double low = (value + (union single){.bits = bits - 1}.value) / 2 * scale;
+    double high = (value + (union single){.bits = bits + 1}.value) / 2 * scale;
+    if (is_doubtful(low) || is_doubtful(high))
+        return false;
+    uint64_t below = (uint64_t)low, last = (uint64_t)high;
+    for (; below / 10 < last / 10; below /= 10, last /= 10, unit *= 10)
+        exponent++;
+    double rounded = value * scale / unit + 0.5;
+    *out = (struct decimal){GGUF_MAX((uint64_t)rounded, below + 1), exponent};
+    return !is_doubtful(rounded);
+}
+
 /* `bits` are those of a finite number with no sign. */
 static struct decimal shortest_decimal(enum gguf_value_type type, uint64_t bits)
 {
@@ -101,6 +127,9 @@ static struct decimal shortest_decimal(enum gguf_value_type type, uint64_t bits)
         is_single ? (union single){.bits = bits}.value : (union wide){.bits = bits}.value;
     if (value <= 1 << FLT_MANT_DIG && value == floor(value)) /* most token scores */
         return (struct decimal){(uint64_t)value, 0};
+    struct decimal estimate;
+    if (is_single && estimate_single(bits, &estimate))
+        return estimate;
     /* So many digits of a normal number are exact, and so end in zeros if fewer would do. */
     int n_digits = bits <= fraction_bits(type) ? 1 : is_single ? FLT_DIG : DBL_DIG;
     for (;; n_digits++) {
@@ -114,24 +143,38 @@ static struct decimal shortest_decimal(enum gguf_value_type type, uint64_t bits)
     }
 }
 
+/* As "%" PRIu64, in a fraction of the time. Returns the length. */
+static int print_digits(char *text, uint64_t number)
+{
+    int n_digits = 1;
+    for (uint64_t rest = number; rest >= 10; rest /= 10)
+        n_digits++;
+    text[n_digits] = '\0';
+    for (int i = n_digits; i-- > 0; number /= 10)
+        text[i] = (char)('0' + number % 10);
+    return n_digits;
+}
+
 /* As Python lays a float out, so that it never looks like an integer. */
 static void print_decimal(char *text, size_t size, struct decimal decimal)
 {
-    static const char zeros[] = "0000000000000000";
     for (; decimal.digits != 0 && decimal.digits % 10 == 0; decimal.digits /= 10)
         decimal.exponent++;
     char digits[21];
-    int n_digits = snprintf(digits, sizeof digits, "%" PRIu64, decimal.digits);
+    int n_digits = print_digits(digits, decimal.digits);
     int n_whole = n_digits + decimal.exponent;
-    if (n_whole < -3 || n_whole > 16)
+    if (n_whole < -3 || n_whole > 16) {
         snprintf(text, size, "%c%s%se%+03d", digits[0], n_digits > 1 ? "." : "", digits + 1,
                  n_whole - 1);
-    else if (n_whole <= 0)
-        snprintf(text, size, "0.%.*s%s", -n_whole, zeros, digits);
-    else if (n_whole >= n_digits)
-        snprintf(text, size, "%.16s%.*s.0", digits, n_whole - n_digits, zeros);
-    else
-        snprintf(text, size, "%.*s.%s", n_whole, digits, digits + n_whole);
+        return;
+    }
+    /* Zeros fill the places from the digits to the point, and one on either side of it. */
+    for (int i = GGUF_MIN(n_whole - 1, 0); i < GGUF_MAX(n_digits, n_whole + 1); i++) {
+        if (i == n_whole)
+            *text++ = '.';
+        *text++ = (char)(i >= 0 && i < n_digits ? digits[i] : '0');
+    }
+    *text = '\0';
 }
 
 static void print_float(char *text, size_t size, enum gguf_value_type type, uint64_t bits)
@@ -152,7 +195,7 @@ static void print_float(char *text, size_t size, enum gguf_value_type type, uint
 
 struct gguf_scalar_text gguf_scalar_render(enum gguf_value_type type, uint64_t bits)
 {
-    struct gguf_scalar_text out;
+    struct gguf_scalar_text out = {"-"};
     enum gguf_value_kind kind = gguf_value_traits[type].kind;
     if (kind == GGUF_KIND_FLOAT)
         print_float(out.text, sizeof out.text, type, bits);
@@ -161,9 +204,9 @@ struct gguf_scalar_text gguf_scalar_render(enum gguf_value_type type, uint64_t b
     else if (kind == GGUF_KIND_BOOL)
         snprintf(out.text, sizeof out.text, "%s", bits ? "true" : "false");
     else if (kind == GGUF_KIND_SIGNED && (bits & sign_bit(type)))
-        snprintf(out.text, sizeof out.text, "-%" PRIu64, -bits & all_bits(type));
+        print_digits(out.text + 1, -bits & all_bits(type));
     else
-        snprintf(out.text, sizeof out.text, "%" PRIu64, bits);
+        print_digits(out.text, bits);
     return out;
 }
 
