@@ -105,22 +105,26 @@ void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
         fs_handle_unref(mount, fs_handle_of(file));
 }
 
+static void reply_parts(void *req, const struct iovec *parts, size_t n_parts)
+{
+    fuse_reply_iov(req, parts, (int)n_parts);
+}
+
 /* This and the next answer the request unless they fail. FUSE's passthrough would spare us the
  * request, but it needs root and maps only whole files. A splice from a file that was cut would
  * look like the end of the tensor, so pinning checks the file first. */
-static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t offset,
+static int send_stored(fuse_req_t req, const struct gguf_view *view, uint64_t offset,
                        size_t n_bytes, struct gguf_error *err)
 {
     uint64_t data_offset;
     struct gguf_pin span;
     struct gguf_source *file = gguf_view_locate(view, offset, n_bytes, &data_offset);
+    if (file &&
+        gguf_bypass_show(fs_mount_of(req)->bypass, file, data_offset, n_bytes, reply_parts, req))
+        return 0;
     int rc = file ? gguf_source_pin(file, data_offset, n_bytes, &span, err) : -ENOTSUP;
     if (rc < 0)
         return rc;
-    if (fs_mount_of(req)->bypass && !gguf_pin_is_cached(&span, n_bytes)) {
-        gguf_source_unpin(file, &span);
-        return -ENOTSUP;
-    }
     struct fuse_bufvec source = FUSE_BUFVEC_INIT(n_bytes);
     source.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK | FUSE_BUF_FD_RETRY;
     source.buf[0].fd = span.fd;
@@ -139,7 +143,7 @@ static int read_view(fuse_req_t req, const struct gguf_view *view, uint64_t offs
         return 0;
     }
     n_bytes = GGUF_MIN(n_bytes, size - offset);
-    int rc = splice_view(req, view, offset, n_bytes, err);
+    int rc = send_stored(req, view, offset, n_bytes, err);
     if (rc != -ENOTSUP)
         return rc;
     /* The kernel copies much faster from the start of a page. aligned_alloc would map new memory

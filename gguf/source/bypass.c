@@ -9,14 +9,13 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum {
     WINDOW_BYTES = 1 << 19,
-    N_WINDOWS = 48,
+    N_WINDOWS = 32,
     MAX_AHEAD = 4,          /* windows for each reader */
     SECTOR_BYTES = 1 << 12, /* what O_DIRECT aligns to, and the least size of a page */
     FAR_BYTES = 1 << 25,    /* more than the kernel reads ahead */
@@ -35,8 +34,7 @@ struct window {
     size_t n_readers;
     size_t n_in_row; /* how many windows up to this one were read in turn; 0 until it is read */
     uint64_t last_use;
-    char *buffer;      /* [WINDOW_BYTES + SECTOR_BYTES], or NULL */
-    const char *bytes; /* within the buffer */
+    char *bytes; /* within its buffer */
 };
 
 struct gguf_bypass {
@@ -44,45 +42,52 @@ struct gguf_bypass {
     pthread_cond_t progress; /* a window is no longer being fetched */
     uint64_t n_uses;
     struct window windows[N_WINDOWS];
+    _Alignas(SECTOR_BYTES) char buffers[N_WINDOWS][WINDOW_BYTES + SECTOR_BYTES];
 };
 
 struct gguf_bypass *gguf_bypass_new(void)
 {
-    struct gguf_bypass *bypass = malloc(sizeof *bypass);
-    if (bypass)
-        *bypass = (struct gguf_bypass){.lock = PTHREAD_MUTEX_INITIALIZER,
-                                       .progress = PTHREAD_COND_INITIALIZER};
+    struct gguf_bypass *bypass =
+        mmap(NULL, sizeof *bypass, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bypass == MAP_FAILED)
+        return NULL;
+    pthread_mutex_init(&bypass->lock, NULL);
+    pthread_cond_init(&bypass->progress, NULL);
+    /* A disk fills whole runs of memory faster, and must not write pages that a fork has shared. */
+    madvise(bypass, sizeof *bypass, MADV_HUGEPAGE);
+    madvise(bypass, sizeof *bypass, MADV_DONTFORK);
     return bypass;
 }
 
 void gguf_bypass_free(struct gguf_bypass *bypass)
 {
-    for (size_t i = 0; bypass && i < N_WINDOWS; i++) {
+    if (!bypass)
+        return;
+    for (size_t i = 0; i < N_WINDOWS; i++)
         gguf_source_unref(bypass->windows[i].source);
-        free(bypass->windows[i].buffer);
-    }
-    free(bypass);
+    munmap(bypass, sizeof *bypass);
 }
 
 /* ---- The disk ---- */
 
-/* Whether mincore says so of the range, or of as much of it as a window holds. */
+/* Whether mincore says so of a range that is no longer than a window. */
 static bool seems_cached(int fd, uint64_t offset, size_t n_bytes)
 {
     unsigned char pages[WINDOW_BYTES / SECTOR_BYTES + 1];
     size_t page_bytes = getpagesize(), skip = offset % page_bytes;
-    n_bytes = skip + GGUF_MIN(n_bytes, WINDOW_BYTES);
+    n_bytes += skip;
     void *map = mmap(NULL, n_bytes, PROT_NONE, MAP_PRIVATE, fd, (off_t)(offset - skip));
     if (map == MAP_FAILED)
         return false;
-    bool is_cached = mincore(map, n_bytes, pages) == 0;
-    for (size_t i = 0; is_cached && i * page_bytes < n_bytes; i++)
-        is_cached = pages[i] & 1;
+    bool is_in = mincore(map, n_bytes, pages) == 0;
+    for (size_t i = 0; is_in && i * page_bytes < n_bytes; i++)
+        is_in = pages[i] & 1;
     munmap(map, n_bytes);
-    return is_cached;
+    return is_in;
 }
 
-bool gguf_pin_is_cached(const struct gguf_pin *pin, size_t n_bytes)
+/* Whether it is known to be, so that reading it adds no pages. */
+static bool is_cached(const struct gguf_pin *pin, size_t n_bytes)
 {
     struct stat status;
     if (!seems_cached(pin->fd, pin->file_offset, n_bytes) || fstat(pin->fd, &status) < 0)
@@ -96,7 +101,7 @@ bool gguf_pin_is_cached(const struct gguf_pin *pin, size_t n_bytes)
 
 /* Returns where the bytes start in `buffer`, or NULL. The descriptor is a new one, since the flag
  * would hold for every user of the pin's. */
-static const char *read_direct(const struct gguf_pin *pin, char *buffer, size_t n_bytes)
+static char *read_direct(const struct gguf_pin *pin, char *buffer, size_t n_bytes)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", pin->fd);
@@ -104,24 +109,25 @@ static const char *read_direct(const struct gguf_pin *pin, char *buffer, size_t 
     if (fd < 0)
         return NULL;
     size_t skip = pin->file_offset % SECTOR_BYTES;
+    /* btrfs reads through the cache after all if the buffer's pages are yet to be touched. */
+    for (size_t at = 0; at < skip + n_bytes; at += SECTOR_BYTES)
+        buffer[at] = 0;
     ssize_t n_read = pread(fd, buffer, gguf_round_up(skip + n_bytes, SECTOR_BYTES),
                            (off_t)(pin->file_offset - skip));
     close(fd);
     return n_read >= (ssize_t)(skip + n_bytes) ? buffer + skip : NULL;
 }
 
-static bool fill(struct window *window)
+static bool fill(struct window *window, char *buffer)
 {
     struct gguf_source *source = window->source;
     uint64_t offset = window->index * WINDOW_BYTES;
     size_t n_bytes = GGUF_MIN(WINDOW_BYTES, source->data_bytes - offset);
-    if (!window->buffer)
-        window->buffer = aligned_alloc(SECTOR_BYTES, WINDOW_BYTES + SECTOR_BYTES);
     struct gguf_pin pin;
-    if (!window->buffer || gguf_source_pin(source, offset, n_bytes, &pin, NULL) < 0)
+    if (gguf_source_pin(source, offset, n_bytes, &pin, NULL) < 0)
         return false;
-    bool is_declined = source->is_leased || gguf_pin_is_cached(&pin, n_bytes);
-    window->bytes = is_declined ? NULL : read_direct(&pin, window->buffer, n_bytes);
+    bool is_declined = source->is_leased || is_cached(&pin, n_bytes);
+    window->bytes = is_declined ? NULL : read_direct(&pin, buffer, n_bytes);
     gguf_source_unpin(source, &pin);
     /* Pinning checks that no other program has changed the file, which vouches for the bytes. */
     if (!window->bytes || gguf_source_pin(source, offset, n_bytes, &pin, NULL) < 0)
@@ -137,7 +143,7 @@ static void fetch(struct gguf_bypass *bypass, struct window *window)
 {
     window->state = FETCHING;
     pthread_mutex_unlock(&bypass->lock);
-    bool is_filled = fill(window);
+    bool is_filled = fill(window, bypass->buffers[window - bypass->windows]);
     gguf_source_unref(window->source);
     pthread_mutex_lock(&bypass->lock);
     window->source = NULL;
@@ -163,8 +169,7 @@ static struct window *want(struct gguf_bypass *bypass, struct gguf_source *sourc
             oldest = at;
     if (oldest) {
         found = oldest;
-        *found = (struct window){WANTED, source->id, index, gguf_source_ref(source),
-                                 .buffer = oldest->buffer};
+        *found = (struct window){WANTED, source->id, index, .source = gguf_source_ref(source)};
     }
     if (found)
         found->last_use = ++bypass->n_uses;
@@ -183,16 +188,12 @@ static void look_ahead(struct gguf_bypass *bypass, struct gguf_source *source,
             want(bypass, source, window->index + i);
 }
 
-/* Copy a range that lies within one window, unless that is declined. This one takes the lock. */
-static bool copy(struct gguf_bypass *bypass, struct gguf_source *source, uint64_t offset,
-                 char *bytes, size_t n_bytes)
+/* Returns it with one more reader, or NULL if it is declined. */
+static struct window *hold(struct gguf_bypass *bypass, struct gguf_source *source, uint64_t index)
 {
-    pthread_mutex_lock(&bypass->lock);
-    struct window *window = want(bypass, source, offset / WINDOW_BYTES);
-    if (!window) {
-        pthread_mutex_unlock(&bypass->lock);
-        return false;
-    }
+    struct window *window = want(bypass, source, index);
+    if (!window)
+        return NULL;
     window->n_readers++;
     if (window->n_in_row == 0)
         look_ahead(bypass, source, window);
@@ -200,28 +201,51 @@ static bool copy(struct gguf_bypass *bypass, struct gguf_source *source, uint64_
         fetch(bypass, window);
     while (window->state == FETCHING)
         pthread_cond_wait(&bypass->progress, &bypass->lock);
-    bool is_fetched = window->state == FETCHED;
-    pthread_mutex_unlock(&bypass->lock);
-    if (is_fetched)
-        memcpy(bytes, window->bytes + offset % WINDOW_BYTES, n_bytes);
-    pthread_mutex_lock(&bypass->lock);
+    if (window->state == FETCHED)
+        return window;
     window->n_readers--;
+    return NULL;
+}
+
+bool gguf_bypass_show(struct gguf_bypass *bypass, struct gguf_source *source, uint64_t offset,
+                      size_t n_bytes, gguf_parts_fn *take, void *context)
+{
+    if (!bypass || offset + n_bytes > source->data_bytes)
+        return false;
+    struct window *held[2];
+    struct iovec parts[2];
+    size_t n_parts = 0;
+    pthread_mutex_lock(&bypass->lock);
+    while (n_bytes > 0 && n_parts < GGUF_COUNT(parts) &&
+           (held[n_parts] = hold(bypass, source, offset / WINDOW_BYTES))) {
+        size_t skip = offset % WINDOW_BYTES, n_here = GGUF_MIN(n_bytes, WINDOW_BYTES - skip);
+        parts[n_parts] = (struct iovec){held[n_parts]->bytes + skip, n_here};
+        n_parts++;
+        offset += n_here;
+        n_bytes -= n_here;
+    }
     pthread_mutex_unlock(&bypass->lock);
-    return is_fetched;
+    if (n_bytes == 0)
+        take(context, parts, n_parts);
+    pthread_mutex_lock(&bypass->lock);
+    for (size_t i = 0; i < n_parts; i++)
+        held[i]->n_readers--;
+    pthread_mutex_unlock(&bypass->lock);
+    return n_bytes == 0;
+}
+
+static void copy_parts(void *bytes, const struct iovec *parts, size_t n_parts)
+{
+    for (size_t i = 0; i < n_parts; i++)
+        bytes = mempcpy(bytes, parts[i].iov_base, parts[i].iov_len);
 }
 
 int gguf_bypass_read(struct gguf_bypass *bypass, struct gguf_source *source, uint64_t offset,
                      void *bytes, size_t n_bytes, struct gguf_error *err)
 {
-    if (!bypass || offset + n_bytes > source->data_bytes)
-        return gguf_source_read(source, offset, bytes, n_bytes, err);
-    int rc = 0;
-    for (size_t done = 0, n_here; rc >= 0 && done < n_bytes; done += n_here) {
-        n_here = GGUF_MIN(n_bytes - done, WINDOW_BYTES - (offset + done) % WINDOW_BYTES);
-        if (!copy(bypass, source, offset + done, (char *)bytes + done, n_here))
-            rc = gguf_source_read(source, offset + done, (char *)bytes + done, n_here, err);
-    }
-    return rc;
+    return gguf_bypass_show(bypass, source, offset, n_bytes, copy_parts, bytes)
+               ? 0
+               : gguf_source_read(source, offset, bytes, n_bytes, err);
 }
 
 /* In the order in which they were wanted, which spares a disk the seeks. */

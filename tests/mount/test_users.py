@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tools.caches import MAX_GROWTH, cached_bytes, evict, write_cold_model
+from tools.disks import folder_on
 from tools.paths import GGUFS
 from tools.running import program, run
 from tools.talking import reciting
@@ -79,6 +81,21 @@ def test_a_model_that_the_user_may_not_write_is_read_only(place):
     assert play(place, script + outcome("nobody", ASK)) == ["refused", "refused", "23"]
     assert "overlay" in (place / "home/said").read_text()
     assert (place / "home/m.gguf").read_bytes() == original
+
+
+def test_a_model_of_another_user_is_cached_once_and_stays_cached(place):
+    """The kernel does not tell this user which of its pages are cached."""
+    with folder_on("ext4", place) as folder:
+        model = write_cold_model(folder / "theirs.gguf")
+        model.chmod(0o644)
+        script = f"""nobody 'ggufs -o ro {model} home/mnt; cat home/mnt/model.gguf > /dev/null
+            fincore -bno RES home/mnt/model.gguf; fusermount3 -u home/mnt'"""
+        n_bytes = len(model.read_bytes())
+        play(place, script)
+        assert cached_bytes(model) >= n_bytes
+        evict(model)
+        (n_in_mount,) = play(place, script)
+        assert 0.8 < (int(n_in_mount) + cached_bytes(model)) / n_bytes <= MAX_GROWTH
 
 
 def test_a_model_that_the_user_may_not_read_is_refused(place):

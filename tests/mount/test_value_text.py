@@ -92,6 +92,10 @@ def test_floats_print_as_short_as_numpy_prints_them(tmp_path, mount):
     arrays = {"f32": np.frombuffer(raw, "<f4"), "f64": np.frombuffer(raw, "<f8")}
     arrays = {name: array[np.isfinite(array)] for name, array in arrays.items()}
     arrays["f32"] = np.append(arrays["f32"], np.float32(2) ** np.arange(-149, 128, dtype="f4"))
+    # Scores; and round numbers, which lie on the edges between roundings.
+    scores = np.random.default_rng(1).uniform(-20, 0, 20_000)
+    rounds = np.outer(np.arange(1, 300), [*10.0 ** np.arange(-12, 12), *2.0 ** np.arange(-30, 30)])
+    arrays["f32"] = np.concatenate([arrays["f32"], scores, rounds.ravel()], dtype="f4")
     keys = [(name, f"{name}[]", array.tolist()) for name, array in arrays.items()]
     mounted = mount(write(tmp_path / "m.gguf", keys), "ro")
     for name, array in arrays.items():

@@ -85,8 +85,14 @@ def write_small_llama(path, n_layers=2, width=64):
     return path
 
 
+def count_in_io(mounted, name):
+    """One of the daemon's counters, such as syscr, which counts its requests too."""
+    words = Path(f"/proc/{mounted.pid}/io").read_text().split()
+    return int(words[words.index(f"{name}:") + 1])
+
+
 def bytes_read_by(mounted):
-    return int(Path(f"/proc/{mounted.pid}/io").read_text().split()[1])
+    return count_in_io(mounted, "rchar")
 
 
 def refusal(ggufs, model, *options):
