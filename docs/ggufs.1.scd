@@ -99,7 +99,8 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Open a damaged model so that it can be repaired.
 
 *direct_io*
-	Read tensors past the page cache. They cannot then be mapped shared.
+	Cache the model's file in place of the tensors that are read from the
+	mount. They cannot then be mapped shared.
 
 A mount also takes libfuse's options, such as *allow_other*.
 

@@ -2,15 +2,16 @@
  * FLUSH at every close of a duplicate, and RELEASE some time after the last. What it holds is fixed
  * at the open, by the form of the file:
  *
- *   bytes       a view of one snapshot   reads are spliced from the model's file, or bypass its
- * cache text        a draft                  see saving/saving.h stream      a reader see streams.c
+ *   bytes       a view of one snapshot   see send_stored
+ *   text        a draft                  see saving/saving.h
+ *   stream      a reader                 see streams.c
  *   directory   its listing              see listing.c
  *   control     nothing                  each write runs its lines
  *
  * Only bytes go through the page cache, since they never change under one inode. Mapping them needs
- * that copy, so it is the model's file that stays out of the cache. The rest is
- * direct_io: two handles of one key have different texts, and each write must reach us while the
- * writer can still be told that it failed. */
+ * that copy, so it is the model's file that stays out of the cache. The rest is direct_io: two
+ * handles of one key have different texts, and each write must reach us while the writer can still
+ * be told that it failed. */
 #include "fs/fuse/handles.h"
 
 #include <stdlib.h>

@@ -2,10 +2,10 @@
  * that only the table of inodes has. LOOKUP applies that rule to one name and listing.c to all.
  *
  * The kernel may keep the entries of fixed directories, and for a moment those that listing.c lends
- * it. Every other step of a path comes here. Names come and go through
- * ctl and metadata.json without its knowledge, and model.gguf is a new inode after each commit.
- * Above all, opening a FIFO sends no OPEN, so its lookup is our chance to end the last writer's
- * message before the next writer adds to it. */
+ * it. Every other step of a path comes here. Names come and go through ctl and metadata.json
+ * without its knowledge, and model.gguf is a new inode after each commit. Above all, opening a FIFO
+ * sends no OPEN, so its lookup is our chance to end the last writer's message before the next
+ * writer adds to it. */
 #include "fs/fuse/lookup.h"
 
 #include <limits.h>

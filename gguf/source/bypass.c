@@ -86,7 +86,7 @@ static bool seems_cached(int fd, uint64_t offset, size_t n_bytes)
     return is_in;
 }
 
-/* Whether it is known to be, so that reading it adds no pages. */
+/* Whether an ordinary read of the range is known to add no pages. */
 static bool is_cached(const struct gguf_pin *pin, size_t n_bytes)
 {
     struct stat status;
@@ -136,7 +136,7 @@ static bool fill(struct window *window, char *buffer)
     return true;
 }
 
-/* ---- The windows. The caller of the static functions holds the lock. ---- */
+/* ---- The windows. Up to hold, the caller has the lock. ---- */
 
 /* The lock is let go meanwhile. */
 static void fetch(struct gguf_bypass *bypass, struct window *window)
