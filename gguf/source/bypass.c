@@ -15,7 +15,7 @@
 
 enum {
     WINDOW_BYTES = 1 << 19,
-    N_WINDOWS = 32,
+    N_WINDOWS = 64,
     MAX_AHEAD = 4,          /* windows for each reader */
     SECTOR_BYTES = 1 << 12, /* what O_DIRECT aligns to, and the least size of a page */
     FAR_BYTES = 1 << 25,    /* more than the kernel reads ahead */
@@ -183,7 +183,11 @@ static void look_ahead(struct gguf_bypass *bypass, struct gguf_source *source,
     const struct window *before = find(bypass, source, window->index - 1);
     size_t n_before = before ? before->n_in_row : 0;
     window->n_in_row = n_before + 1;
-    for (uint64_t i = 1; i <= GGUF_MIN(n_before, MAX_AHEAD); i++)
+    /* Many readers would otherwise push out each other's windows before their use. */
+    size_t n_unread = 0;
+    for (const struct window *at = bypass->windows; at < bypass->windows + N_WINDOWS; at++)
+        n_unread += at->last_use > 0 && at->n_in_row == 0;
+    for (uint64_t i = 1; n_unread < N_WINDOWS / 4 && i <= GGUF_MIN(n_before, MAX_AHEAD); i++)
         if ((window->index + i) * WINDOW_BYTES < source->data_bytes)
             want(bypass, source, window->index + i);
 }
