@@ -2,15 +2,16 @@
  * FLUSH at every close of a duplicate, and RELEASE some time after the last. What it holds is fixed
  * at the open, by the form of the file:
  *
- *   bytes       a view of one snapshot   reads are spliced from the model's file where they can be
+ *   bytes       a view of one snapshot   see send_stored
  *   text        a draft                  see saving/saving.h
  *   stream      a reader                 see streams.c
- *   directory   its listing              see lookup.c
+ *   directory   its listing              see listing.c
  *   control     nothing                  each write runs its lines
  *
- * Only bytes go through the page cache, since they never change under one inode. The rest is
- * direct_io: two handles of one key have different texts, and each write must reach us while the
- * writer can still be told that it failed. */
+ * Only bytes go through the page cache, since they never change under one inode. Mapping them needs
+ * that copy, so it is the model's file that stays out of the cache. The rest is direct_io: two
+ * handles of one key have different texts, and each write must reach us while the writer can still
+ * be told that it failed. */
 #include "fs/fuse/handles.h"
 
 #include <stdlib.h>
@@ -19,7 +20,7 @@
 #include "fs/fuse/saving/flush.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/streams.h"
-#include "gguf/source.h"
+#include "gguf/source/bypass.h"
 #include "gguf/view/view.h"
 
 static int open_node(const struct fs_inode *inode, const struct fs_node *node, int flags,
@@ -59,6 +60,8 @@ int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, struct fs_dra
         free(handle);
         return rc;
     }
+    if (handle->view)
+        gguf_view_set_bypass(handle->view, mount->bypass);
     handle->n_refs = 1;
     file->fh = (uintptr_t)handle;
     file->keep_cache = inode->form == FS_BYTES && !mount->tree->options->direct_io;
@@ -103,21 +106,23 @@ void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
         fs_handle_unref(mount, fs_handle_of(file));
 }
 
-void fs_reply_part(fuse_req_t req, struct gguf_str whole, uint64_t offset, size_t max_bytes)
+static void reply_parts(void *req, const struct iovec *parts, size_t n_parts)
 {
-    offset = GGUF_MIN(offset, whole.n_bytes);
-    fuse_reply_buf(req, whole.bytes + offset, GGUF_MIN(max_bytes, whole.n_bytes - offset));
+    fuse_reply_iov(req, parts, (int)n_parts);
 }
 
 /* This and the next answer the request unless they fail. FUSE's passthrough would spare us the
  * request, but it needs root and maps only whole files. A splice from a file that was cut would
  * look like the end of the tensor, so pinning checks the file first. */
-static int splice_view(fuse_req_t req, const struct gguf_view *view, uint64_t offset,
+static int send_stored(fuse_req_t req, const struct gguf_view *view, uint64_t offset,
                        size_t n_bytes, struct gguf_error *err)
 {
     uint64_t data_offset;
     struct gguf_pin span;
     struct gguf_source *file = gguf_view_locate(view, offset, n_bytes, &data_offset);
+    if (file &&
+        gguf_bypass_show(fs_mount_of(req)->bypass, file, data_offset, n_bytes, reply_parts, req))
+        return 0;
     int rc = file ? gguf_source_pin(file, data_offset, n_bytes, &span, err) : -ENOTSUP;
     if (rc < 0)
         return rc;
@@ -139,7 +144,7 @@ static int read_view(fuse_req_t req, const struct gguf_view *view, uint64_t offs
         return 0;
     }
     n_bytes = GGUF_MIN(n_bytes, size - offset);
-    int rc = splice_view(req, view, offset, n_bytes, err);
+    int rc = send_stored(req, view, offset, n_bytes, err);
     if (rc != -ENOTSUP)
         return rc;
     /* The kernel copies much faster from the start of a page. aligned_alloc would map new memory
@@ -188,6 +193,7 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     fs_handle_unref(mount, handle);
+    gguf_bypass_read_ahead(mount->bypass);
 }
 
 void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_bytes, off_t offset,
