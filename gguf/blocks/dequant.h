@@ -8,8 +8,8 @@
 
 typedef void gguf_decode_fn(const void *blocks, float *out, size_t n_blocks);
 
-gguf_decode_fn gguf_decode_f32, gguf_decode_f16, gguf_decode_bf16, gguf_decode_f64, gguf_decode_f8_e4m3, gguf_decode_i8,
-    gguf_decode_i16, gguf_decode_i32, gguf_decode_i64;
+gguf_decode_fn gguf_decode_f32, gguf_decode_f16, gguf_decode_bf16, gguf_decode_f64,
+    gguf_decode_f8_e4m3, gguf_decode_i8, gguf_decode_i16, gguf_decode_i32, gguf_decode_i64;
 gguf_decode_fn gguf_decode_q1_0, gguf_decode_q2_0, gguf_decode_q4_0, gguf_decode_q4_1,
     gguf_decode_q5_0, gguf_decode_q5_1, gguf_decode_q8_0, gguf_decode_q8_1, gguf_decode_iq4_nl,
     gguf_decode_mxfp4, gguf_decode_nvfp4;

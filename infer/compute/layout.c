@@ -36,7 +36,7 @@ struct plane {
 /* A packed block is its runs, and then for each group the words that infer_code_bits describes. */
 struct infer_layout {
     struct run runs[N_RUNS];
-    struct plane planes[2]; /* the low bits first; none if the file's own words will do */
+    struct plane planes[2];  /* the low bits first; none if the file's own words will do */
     infer_recode_fn *recode; /* done first, if there is one */
 };
 
@@ -180,8 +180,7 @@ INLINE void pack_codes(const struct infer_layout *layout, const uint8_t *rows, s
     }
 }
 
-INLINE void pack(const struct infer_layout *layout, uint8_t *rows, size_t n_blocks,
-                 uint8_t *panel)
+INLINE void pack(const struct infer_layout *layout, uint8_t *rows, size_t n_blocks, uint8_t *panel)
 {
     size_t block_bytes = block_bytes_of(layout), row_bytes = n_blocks * block_bytes;
     for (size_t block = 0; layout->recode && block < INFER_PANEL_ROWS * n_blocks; block++)

@@ -15,13 +15,9 @@
 
 /* The tokens that run past a tile at once: enough to pay for unpacking it, and few enough that
  * their activations stay in cache. */
-#ifndef MAX_CHUNK_TOKENS
-#define MAX_CHUNK_TOKENS 128
-#endif
+#define MAX_CHUNK_TOKENS 192
 #define MIN_CHUNK_TOKENS 16
-#ifndef CHUNK_VALUES
-#define CHUNK_VALUES (1 << 20)
-#endif
+#define CHUNK_VALUES (3 << 19)
 
 /* OpenBLAS copies both operands at every call, so it needs large tasks. */
 #define BLAS_TILES 4
@@ -149,7 +145,8 @@ static void product_task(void *context, size_t index, size_t thread)
     float *gate_sums = product->gate ? sums + n_sums : NULL;
     for (; task.first_tile < end_tile; task.first_tile += task.n_tiles) {
         if (!sum_task(task, tiling->operands[0], first_token, product->matrix, sums) ||
-            (gate_sums && !sum_task(task, tiling->operands[1], first_token, product->gate, gate_sums)))
+            (gate_sums &&
+             !sum_task(task, tiling->operands[1], first_token, product->gate, gate_sums)))
             return;
         finish_task(product, &task, first_token, sums, gate_sums);
     }
@@ -173,10 +170,13 @@ static const struct infer_operand *find_operand(struct job *job, const struct in
                                                 bool uses_blas)
 {
     const struct infer_q8_format *format = job->compute->kernels->types[matrix->type_id].format;
-    bool corrects = job->products->corrects_rounding && format && format->offset == INFER_BYTE_OFFSET;
+    bool corrects =
+        job->products->corrects_rounding && format && format->offset == INFER_BYTE_OFFSET;
     struct infer_operand *wanted = &job->operands[job->n_operands], *found = job->operands;
     *wanted = (struct infer_operand){
-        .kind = format ? INFER_SPANS : matrix->layout && !uses_blas ? INFER_STRIPS : INFER_ROWS,
+        .kind = format                         ? INFER_SPANS
+                : matrix->layout && !uses_blas ? INFER_STRIPS
+                                               : INFER_ROWS,
         .format = format ? *format : (struct infer_q8_format){0},
         .n_terms = corrects ? 2 : 1,
         .width = job->width,
@@ -247,7 +247,8 @@ void infer_multiply(struct infer_compute *compute, const struct infer_input *inp
         .tilings = infer_scratch(compute, 0, INFER_SCRATCH_PLAN, n_products * sizeof *job.tilings),
         .width = width,
         .chunk_tokens = even_part(input->n_tokens, most_tokens),
-        .operands = infer_scratch(compute, 0, INFER_SCRATCH_OPERANDS, 2 * n_products * sizeof *job.operands),
+        .operands = infer_scratch(compute, 0, INFER_SCRATCH_OPERANDS,
+                                  2 * n_products * sizeof *job.operands),
     };
     for (size_t i = 0; job.tilings && job.operands && i < n_products; i++) {
         job.tilings[i] = plan_product(&job, &products[i]);

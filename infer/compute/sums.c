@@ -43,9 +43,9 @@ static bool decode_columns(const struct infer_product_task *task, const struct i
         if (!tile)
             return false;
         if (matrix->layout)
-            task->compute->kernels->types[matrix->type_id].decode(tile + first * INFER_PANEL_ROWS *
-                                                                       matrix->type->block_bytes,
-                                                            gap, n_columns, out + row, n_rows);
+            task->compute->kernels->types[matrix->type_id].decode(
+                tile + first * INFER_PANEL_ROWS * matrix->type->block_bytes, gap, n_columns,
+                out + row, n_rows);
         for (size_t i = 0; !matrix->layout && i < INFER_TILE_ROWS; i++)
             decode_row(matrix, tile, gap, i, first, n_columns, out + (row + i) * n_columns);
     }

@@ -11,9 +11,10 @@ struct infer_product_task {
     size_t first_tile;
     size_t n_tiles;
     size_t n_tokens;
-    const void *tokens;  /* as struct infer_tile has them, or rows of floats where there is no kernel */
+    const void
+        *tokens; /* as struct infer_tile has them, or rows of floats where there is no kernel */
     size_t value_stride; /* of those rows */
-    bool uses_blas; /* if not, there is one tile */
+    bool uses_blas;      /* if not, there is one tile */
 };
 
 /* Fill sums[n_tokens][32 * n_tiles]. False on failure. */

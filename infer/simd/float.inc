@@ -1,15 +1,11 @@
 /* Products of float weights, a strip of columns at a time.
  *
  * As with integers, a few tokens convert the weights as they go, and for more a strip is converted
- * once, into the first-level cache. Either way a sum takes its terms in the order of the columns. */
+ * once, into the first-level cache. Either way a sum takes its terms in the order of the columns.
+ */
 
 #define FEW_FLOAT_TOKENS 6
-#ifndef FV
-#define FV (LANES == 16 ? 4 : 2)
-#endif
-#ifndef FAHEAD
-#define FAHEAD 1024
-#endif
+#define FLOATS_AHEAD 1024 /* bytes of each panel */
 
 INLINE vfloat vec_load_bf16(const void *bytes)
 {
@@ -57,12 +53,10 @@ INLINE void multiply_strip(struct outer p, load_fn *load, size_t n_tokens, size_
 INLINE void multiply_few_floats(struct outer p, load_fn *load, size_t n_tokens)
 {
     size_t n_vectors = GGUF_MIN(MAX_VECTORS, TILE_VECTORS);
-    if (FAHEAD) {
     p.n_streams = INFER_TILE_PANELS;
-    p.ahead = p.right + FAHEAD;
+    p.ahead = p.right + FLOATS_AHEAD;
     p.ahead_gap = p.right_gap;
     p.ahead_step = p.right_step;
-    }
     if (n_tokens <= rows_at_once(n_vectors))
         multiply_strip(p, load, n_tokens, n_vectors);
     else
@@ -70,11 +64,13 @@ INLINE void multiply_few_floats(struct outer p, load_fn *load, size_t n_tokens)
 }
 
 /* While the tokens go by, the later ones are fetched, and so is the next strip of weights. */
-static __attribute__((noinline)) void multiply_many_floats(const struct infer_tile *tile, size_t column,
-                                                           size_t value_bytes, const float *weights)
+static __attribute__((noinline)) void multiply_many_floats(const struct infer_tile *tile,
+                                                           size_t column, size_t value_bytes,
+                                                           const float *weights)
 {
-    struct outer packed = strip_of(tile, column, value_bytes), p = strip_of(tile, column, sizeof *weights);
-    size_t most = rows_at_once(FV), strip_bytes = INFER_STRIP * packed.right_step;
+    struct outer packed = strip_of(tile, column, value_bytes),
+                 p = strip_of(tile, column, sizeof *weights);
+    size_t most = rows_at_once(MAX_VECTORS), strip_bytes = INFER_STRIP * packed.right_step;
     size_t step = gguf_round_up(most * strip_bytes / tile->n_tokens + 1, 64), n_fetched = 0;
     p.right = (const uint8_t *)weights;
     p.right_step = INFER_TILE_ROWS * sizeof *weights;
@@ -86,7 +82,7 @@ static __attribute__((noinline)) void multiply_many_floats(const struct infer_ti
                                     GGUF_MIN(n_fetched + step, strip_bytes));
         size_t n_tokens = GGUF_MIN(tile->n_tokens - t, most);
         p.ahead = (const uint8_t *)(p.left + n_tokens * INFER_STRIP);
-        multiply_strip(p, vec_load, n_tokens, FV);
+        multiply_strip(p, vec_load, n_tokens, MAX_VECTORS);
         p.left += most * INFER_STRIP;
         p.out += most * INFER_TILE_ROWS;
     }
@@ -110,7 +106,8 @@ INLINE void multiply_floats(const struct infer_tile *tile, load_fn *load, size_t
         if (tile->n_tokens <= FEW_FLOAT_TOKENS) {
             multiply_few_floats(p, load, tile->n_tokens);
         } else {
-            decode_floats(p.right, p.right_gap, p.n_steps, weights, INFER_TILE_ROWS, load, value_bytes);
+            decode_floats(p.right, p.right_gap, p.n_steps, weights, INFER_TILE_ROWS, load,
+                          value_bytes);
             multiply_many_floats(tile, column, value_bytes, weights);
         }
     }

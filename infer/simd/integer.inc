@@ -4,9 +4,7 @@
  * is expanded to bytes in the first-level cache once. Both ways run the loop of patch.inc, so a
  * token's arithmetic cannot depend on its company. */
 
-#ifndef FEW_TOKENS
 #define FEW_TOKENS 6
-#endif
 /* A patch that is about square takes the fewest loads for its products. */
 #define PATCH_VECTORS 4
 #define PATCH_TOKENS (N_REGISTERS > 16 ? 3 : 2)
@@ -32,7 +30,8 @@ INLINE size_t multiply_some(struct form form, struct reader reader, struct pass 
     if (!FAVOURS_SPEED)
         multiply_patches(form, reader, *pass, 2, 1);
     else if (reader.codes && n_tokens >= 4)
-        multiply_patches(form, reader, *pass, 2, n = 4);
+        multiply_patches(form, reader, *pass, N_REGISTERS > 16 && !form.format.has_halves ? 4 : 2,
+                         n = 4);
     else if (!reader.codes && PATCH_TOKENS == 3 && n_tokens >= 3)
         multiply_patches(form, reader, *pass, PATCH_VECTORS, n = 3);
     else if (n_tokens >= 2)
@@ -107,7 +106,8 @@ typedef void expanded_fn(const struct pass *pass, size_t n_tokens);
 INLINE void multiply_span(struct form form, expanded_fn *multiply_many, struct reader reader,
                           struct blocks blocks, struct pass pass, size_t n_tokens)
 {
-    bool expands = !FAVOURS_SPEED ? blocks.is_costly || n_tokens > 1 : n_tokens > (blocks.is_costly ? 1 : FEW_TOKENS);
+    bool expands = !FAVOURS_SPEED ? blocks.is_costly || n_tokens > 1
+                                  : n_tokens > (blocks.is_costly ? 1 : FEW_TOKENS);
     bool shares_scales = blocks.n_elems > INFER_GROUP;
     for (size_t v = 0; (expands || shares_scales) && v < TILE_VECTORS; v++) {
         expand_scales(form, reader, pass, v, pass.expanded);
@@ -149,12 +149,16 @@ INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, struct r
     }
 }
 
-#define DEFINE_FORM(name, offset, has_halves, has_five_bits)    \
-    enum { name##_offset = (offset), name##_has_halves = (has_halves) }; \
-    static const struct form form_##name = {{offset, has_halves}, has_five_bits};                                          \
-    static __attribute__((noinline)) void expanded_##name(const struct pass *pass, size_t n_tokens) \
+#define DEFINE_FORM(name, offset, has_halves, has_five_bits)                                       \
+    enum {                                                                                         \
+        name##_offset = (offset),                                                                  \
+        name##_has_halves = (has_halves)                                                           \
+    };                                                                                             \
+    static const struct form form_##name = {{offset, has_halves}, has_five_bits};                  \
+    static                                                                                         \
+        __attribute__((noinline)) void expanded_##name(const struct pass *pass, size_t n_tokens)   \
     {                                                                                              \
-        multiply_expanded(form_##name, *pass, n_tokens);                                   \
+        multiply_expanded(form_##name, *pass, n_tokens);                                           \
     }
 
 DEFINE_FORM(small, 8, false, false)
@@ -167,16 +171,18 @@ DEFINE_FORM(minimum_5, 0, false, true)
 DEFINE_FORM(minimum_halves, 0, true, false)
 
 /* The last arguments are fields of a struct blocks. */
-#define DEFINE_TILE(name, form, offset, elems, bytes, ...) \
-    static const struct infer_q8_format format_##name = {offset, form##_has_halves};   \
+#define DEFINE_TILE(name, form, offset, elems, bytes, ...)                                         \
+    static const struct infer_q8_format format_##name = {offset, form##_has_halves};               \
     static void tile_##name(const struct infer_tile *tile)                                         \
     {                                                                                              \
         multiply_tile(form_##form, expanded_##form, (struct reader){codes_##name, scale_##name},   \
-                      (struct blocks){.n_elems = (elems), .n_bytes = (bytes), __VA_ARGS__}, *tile); \
+                      (struct blocks){.n_elems = (elems), .n_bytes = (bytes), __VA_ARGS__},        \
+                      *tile);                                                                      \
     }
 
-#define DEFINE_CODEBOOK_TILE(name, form, bytes, book, pairs) \
-    DEFINE_TILE(name, form, form##_offset, 256, bytes, .is_costly = true, &infer_codebook_##book, indices_##name, pairs)
+#define DEFINE_CODEBOOK_TILE(name, form, bytes, book, pairs)                                       \
+    DEFINE_TILE(name, form, form##_offset, 256, bytes, .is_costly = true, &infer_codebook_##book,  \
+                indices_##name, pairs)
 
 DEFINE_TILE(q4_0, small, 8, 32, 18)
 DEFINE_TILE(q4_1, minimum, 0, 32, 20)

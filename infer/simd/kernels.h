@@ -19,12 +19,12 @@
 #define INFER_GROUP 32 /* columns: 8 steps of 4 */
 #define INFER_SPAN_GROUPS 8
 #define INFER_SPAN (INFER_SPAN_GROUPS * INFER_GROUP)
-#define INFER_STRIP 64 /* columns of floats: a tile of them fits in the first-level cache */
+#define INFER_STRIP 64        /* columns of floats: a tile of them fits in the first-level cache */
 #define INFER_BYTE_OFFSET 128 /* of the codes of 8-bit weights */
-#define INFER_KV_BLOCK 64 /* positions */
+#define INFER_KV_BLOCK 64     /* positions */
 #define INFER_MAX_LANES 16
 /* Kernels prefetch up to this far ahead, so that much address space follows whatever they read. */
-#define INFER_PREFETCH_BYTES 16384
+#define INFER_PREFETCH_BYTES 8192
 
 /* A word of four such bytes. */
 #define INFER_BYTES(byte) ((byte)*0x01010101u)
@@ -118,8 +118,8 @@ struct infer_kernels {
     struct infer_type_kernel types[GGUF_N_TYPE_IDS]; /* for every type that has a packed layout */
     bool beats_blas; /* with the float types, at any number of tokens */
     /* Write the spans of n values, `stride` apart. */
-    void (*quantize)(const float *in, size_t n, struct infer_q8_format format, struct infer_span *out,
-                     size_t stride);
+    void (*quantize)(const float *in, size_t n, struct infer_q8_format format,
+                     struct infer_span *out, size_t stride);
     void (*finish)(const struct infer_finish *finish, const float *sums, const float *gate_sums,
                    float factor, float *out);
     /* Take in the block that starts at `position`: F16 keys [d_key][64], values [64][d_value].

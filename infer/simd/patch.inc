@@ -6,10 +6,11 @@
  *
  * Only the first sum is left for this loop, in integers; the second came with the activations.
  * Types differ in how q and d are read (a reader) and in the arithmetic around that sum (a form). A
- * run is a sum in a register, which some CPUs keep in 16 bits and must widen before it overflows. */
+ * run is a sum in a register, which some CPUs keep in 16 bits and must widen before it overflows.
+ */
 
 #define TILE_VECTORS (INFER_TILE_ROWS / LANES)
-#define MAX_RUNS 12
+#define MAX_RUNS 16
 
 /* The arithmetic that a family of types shares. */
 struct form {
@@ -106,7 +107,13 @@ INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch
     }
 }
 
-/* The integer sums over a part of a group, as floats that are ROUNDER too high. */
+/* Whether sums carry the bits of ROUNDER: wherever that is free, as they need a start anyway. */
+INLINE bool is_biased(struct form form)
+{
+    return !DOT_IS_NARROW || (form.format.offset != 0 && !has_narrow_starts(form.format));
+}
+
+/* The integer sums over a part of a group. */
 INLINE void sum_part(struct form form, struct reader reader, struct pass pass, struct patch patch,
                      size_t g, unsigned part, vuint dots[MAX_RUNS])
 {
@@ -125,21 +132,24 @@ INLINE void sum_part(struct form form, struct reader reader, struct pass pass, s
             dots[at] = i == first ? widened : dots[at] + widened;
         }
     }
-    bool dots_have_starts = form.format.offset != 0 && !runs_have_starts;
     FOR_PATCH (patch) {
-        vuint start = vec_splat_bits(dots_have_starts ? pass.tokens[t].starts[g][part] : ROUNDER_BITS);
-        dots[at] = DOT_IS_NARROW ? dots[at] + start : start;
+        vuint start =
+            vec_splat_bits(form.format.offset ? pass.tokens[t].starts[g][part] : ROUNDER_BITS);
+        if (is_biased(form))
+            dots[at] = DOT_IS_NARROW ? dots[at] + start : start;
     }
     if (!DOT_IS_NARROW)
         run_steps(reader, pass, patch, g, first, end, dots);
 }
 
-/* The two are equal, but the first needs a multiply-add that is really fused. */
-INLINE vfloat scale_dot(vuint dot, const struct infer_span *token, size_t g)
+/* All three ways give the same bits, but the last needs a multiply-add that is really fused. */
+INLINE vfloat scale_dot(struct form form, vuint dot, const struct infer_span *token, size_t g)
 {
-    if (FAVOURS_SPEED)
-        return vec_fma((vfloat)dot, vec_splat(token->scales[g]), vec_splat(token->unbiases[g]));
-    return ((vfloat)dot - ROUNDER) * token->scales[g];
+    if (!is_biased(form))
+        return vec_float(dot) * token->scales[g];
+    if (!FAVOURS_SPEED)
+        return ((vfloat)dot - ROUNDER) * token->scales[g];
+    return vec_fma((vfloat)dot, vec_splat(token->scales[g]), vec_splat(token->unbiases[g]));
 }
 
 INLINE float *sums_of(struct pass pass, struct patch patch, size_t v, size_t t)
@@ -153,23 +163,18 @@ INLINE bool holds_sums(struct patch patch)
     return 2 * patch.n_vectors * patch.n_tokens <= N_REGISTERS * 3 / 4;
 }
 
-#ifndef AHEAD
-#define AHEAD 1536
-#endif
-#ifndef AHEAD2
-#define AHEAD2 4096
-#endif
-/* The CPU's own prefetcher runs ahead of us, and does best if we stay close behind it. But it
- * follows less well when the patches take turns among the panels. */
+/* Memory is fastest with four even streams. So wherever its own rows lie, each patch fetches its
+ * share of the next span in every panel. */
 INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
 {
-    size_t ahead = patch.n_vectors == TILE_VECTORS ? AHEAD : AHEAD2;
-    const uint8_t *group = source_of(pass, patch.first).span + g * pass.group_bytes;
+    size_t share = pass.group_bytes * patch.n_vectors / TILE_VECTORS;
+    size_t n_shares = patch.first / patch.n_vectors * pass.n_groups + g;
+    const uint8_t *ahead = pass.weights + INFER_SPAN_GROUPS * pass.group_bytes + n_shares * share;
     UNROLL
-    for (size_t panel = 0; panel * INFER_PANEL_ROWS < patch.n_vectors * LANES; panel++) {
+    for (size_t panel = 0; panel < INFER_TILE_PANELS; panel++) {
         UNROLL
-        for (size_t line = 0; line < pass.group_bytes; line += 64)
-            __builtin_prefetch(group + panel * pass.panel_gap + ahead + line);
+        for (size_t line = 0; line < share; line += 64)
+            __builtin_prefetch(ahead + panel * pass.panel_gap + line);
     }
 }
 
@@ -191,7 +196,8 @@ INLINE void add_group(struct form form, struct reader reader, struct pass pass, 
             vfloat sum = holds_sums(patch) ? sums[at] : vec_load(sums_of(pass, patch, v, t));
             if (form.format.offset == 0)
                 sum = vec_fma(vec_splat(pass.tokens[t].totals[g][part]), weights[v].minimum, sum);
-            sums[at] = vec_fma(scale_dot(dots[at], &pass.tokens[t], g), weights[v].scale, sum);
+            sums[at] =
+                vec_fma(scale_dot(form, dots[at], &pass.tokens[t], g), weights[v].scale, sum);
             PIN(sums[at]);
             if (!holds_sums(patch))
                 vec_store(sums_of(pass, patch, v, t), sums[at]);

@@ -35,25 +35,30 @@ INLINE vuint interleave_points(vuint points, unsigned n_bits)
 /* Pair k of the indices of a group. In the 3-bit types that is run k; else runs k and k + 2. */
 typedef vuint indices_fn(struct source source, size_t g, unsigned k);
 
-#define DEFINE_INDICES(name, expression) \
-    INLINE vuint indices_##name(struct source s, size_t g, unsigned k) \
-    { \
-        return expression; \
+#define DEFINE_INDICES(name, expression)                                                           \
+    INLINE vuint indices_##name(struct source s, size_t g, unsigned k)                             \
+    {                                                                                              \
+        return expression;                                                                         \
     }
 
-DEFINE_INDICES(iq1_s, low_bits(s, 2 + 4 * g, k) | high_bits(u16_at(s, 34 + 2 * g) >> 3 * k, 3, 0, 6))
+DEFINE_INDICES(iq1_s,
+               low_bits(s, 2 + 4 * g, k) | high_bits(u16_at(s, 34 + 2 * g) >> 3 * k, 3, 0, 6))
 DEFINE_INDICES(iq1_m, low_bits(s, 4 * g, k) | high_bits(bits_at(s, 32, 16, g) >> 4 * k, 3, 0, 8))
 DEFINE_INDICES(iq2_xxs, low_bits(s, 2 + 8 * g, k))
-DEFINE_INDICES(iq2_xs, low_bits(s, 2 + 8 * g, k) | high_bits(bytes_at(s, 6 + 8 * g) >> 28, 1, k, k + 2))
-DEFINE_INDICES(iq2_s, low_bits(s, 2 + 4 * g, k) | high_bits(bits_at(s, 66, 8, g), 2, 2 * k, 2 * k + 4))
+DEFINE_INDICES(iq2_xs,
+               low_bits(s, 2 + 8 * g, k) | high_bits(bytes_at(s, 6 + 8 * g) >> 28, 1, k, k + 2))
+DEFINE_INDICES(iq2_s,
+               low_bits(s, 2 + 4 * g, k) | high_bits(bits_at(s, 66, 8, g), 2, 2 * k, 2 * k + 4))
 DEFINE_INDICES(iq3_xxs, low_bits(s, 2 + 8 * g + k / 2 * 4, k % 2))
-DEFINE_INDICES(iq3_s, indices_iq3_xxs(s, g, k) | high_bits(bits_at(s, 66, 8, g), 1, 2 * k, 2 * k + 1))
+DEFINE_INDICES(iq3_s,
+               indices_iq3_xxs(s, g, k) | high_bits(bits_at(s, 66, 8, g), 1, 2 * k, 2 * k + 1))
 
 /* Replace each 16-bit index by its point. Without VBMI they are fetched one by one: gathering
  * instructions are no faster, and on many CPUs several times slower. */
-static __attribute__((noinline)) void look_up_points(const struct infer_codebook *codebook, vuint *pairs, size_t n_vectors)
+static __attribute__((noinline)) void look_up_points(const struct infer_codebook *codebook,
+                                                     vuint *pairs, size_t n_vectors)
 {
-#if defined(__AVX512BW__) && !defined(NOVBMI)
+#ifdef __AVX512BW__
     if (__builtin_cpu_supports("avx512vbmi")) {
         infer_codebook_permute(codebook, pairs, n_vectors * 2 * LANES);
         return;
@@ -74,8 +79,9 @@ static __attribute__((noinline)) void look_up_points(const struct infer_codebook
     }
 }
 
-INLINE vuint codes_of_points(struct source source, size_t g, unsigned i, const struct infer_codebook *codebook, unsigned n_bits,
-                             uint8_t offset, vuint signs)
+INLINE vuint codes_of_points(struct source source, size_t g, unsigned i,
+                             const struct infer_codebook *codebook, unsigned n_bits, uint8_t offset,
+                             vuint signs)
 {
     unsigned run = i / 2;
     vuint points = n_bits == 2 ? interleave_points(source.points[2 * g + run % 2], 2) >> run / 2 * 2
@@ -84,7 +90,8 @@ INLINE vuint codes_of_points(struct source source, size_t g, unsigned i, const s
     return look_up_levels(codebook->levels, offset, nibbles >> 4 * (i % 2) & INFER_BYTES(15));
 }
 
-#define DEFINE_POINTS(name, book, ...) DEFINE_CODES(name, codes_of_points(s, g, i, &infer_codebook_##book, __VA_ARGS__))
+#define DEFINE_POINTS(name, book, ...)                                                             \
+    DEFINE_CODES(name, codes_of_points(s, g, i, &infer_codebook_##book, __VA_ARGS__))
 
 /* One bit of a word, in all its places. */
 INLINE vuint spread_bit(vuint word, unsigned index)
@@ -93,7 +100,8 @@ INLINE vuint spread_bit(vuint word, unsigned index)
 }
 
 DEFINE_POINTS(iq1_s, iq1, 2, 16, spread_bit(u16_at(s, 34 + 2 * g), 15))
-DEFINE_POINTS(iq1_m, iq1, 2, 16, spread_bit(bytes_at(s, 32 + g / 2 * 4), g % 2 * 16 + i / 2 * 4 + 3))
+DEFINE_POINTS(iq1_m, iq1, 2, 16,
+              spread_bit(bytes_at(s, 32 + g / 2 * 4), g % 2 * 16 + i / 2 * 4 + 3))
 DEFINE_POINTS(iq2_xxs, iq2_xxs, 2, INFER_BYTE_OFFSET, with_parity(bytes_at(s, 6 + 8 * g)))
 DEFINE_POINTS(iq2_xs, iq2_xs, 2, INFER_BYTE_OFFSET, with_parity(bytes_at(s, 6 + 8 * g)))
 DEFINE_POINTS(iq2_s, iq2_s, 2, INFER_BYTE_OFFSET, bytes_at(s, 34 + 4 * g))

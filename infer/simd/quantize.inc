@@ -3,14 +3,15 @@
  * A group becomes codes round(x / scale), with scale = peak / 127, where the peak is its largest
  * magnitude. With the codes comes all that is the same for every row of weights:
  *
- *   starts    what an integer sum starts from: minus the weights' offset times the sum of the codes,
- *             plus the bits of ROUNDER. The finished sum then reads as a float, ROUNDER too high.
+ *   starts    what an integer sum starts from: minus the weights' offset times the sum of the
+ * codes, plus the bits of ROUNDER. The finished sum then reads as a float, ROUNDER too high.
  *   unbiases  -ROUNDER * scale, exactly, so that one multiply-add scales the sum and corrects it.
  *   totals    scale * the sum of the codes, which weights with a minimum need in place of starts.
  *
  * CPUs without a dot product instruction sum in 16 bits, which 8-bit weights could overflow. For
  * those the activations are bounded: the peak is raised until codes 2i and 2i + 1 add up to at most
- * 128, and the magnitudes of the eight codes that meet in a sum over half a group to at most 255. */
+ * 128, and the magnitudes of the eight codes that meet in a sum over half a group to at most 255.
+ */
 
 #define ROUNDER_BITS 0x4b400000u
 
@@ -126,7 +127,8 @@ INLINE void quantize_span(const float *in, size_t n_groups, struct infer_q8_form
             if (format.offset == 0)
                 out->totals[g][half] = out->scales[g] * (float)sum;
             else if (has_narrow_starts(format))
-                out->starts[g][half] = join_halves(-offset * sums[half][0], -offset * sums[half][1]);
+                out->starts[g][half] =
+                    join_halves(-offset * sums[half][0], -offset * sums[half][1]);
             else
                 out->starts[g][half] = ROUNDER_BITS - (uint32_t)(offset * sum);
         }

@@ -8,7 +8,7 @@
 /* LANES rows, from the start of a span. */
 struct source {
     const uint8_t *span;
-    size_t row; /* the first, within the panel */
+    size_t row;          /* the first, within the panel */
     const vuint *points; /* for a codebook type, those of the span; see points.inc */
 };
 
@@ -45,7 +45,8 @@ INLINE vfloat f16_at(struct source source, size_t offset)
 INLINE vuint bits_at(struct source source, size_t offset, unsigned n_bits, size_t index)
 {
     size_t first = n_bits * index;
-    return bytes_at(source, offset + first / 32 * 4) >> (unsigned)(first % 32) & ((1u << n_bits) - 1);
+    return bytes_at(source, offset + first / 32 * 4) >> (unsigned)(first % 32) &
+           ((1u << n_bits) - 1);
 }
 
 INLINE vuint byte_of(vuint bytes, size_t index)
@@ -117,11 +118,14 @@ DEFINE_CODES(q4_0, codes_at(s, 18 * g + 2, 4, i))
 DEFINE_CODES(q4_1, codes_at(s, 20 * g + 4, 4, i))
 DEFINE_CODES(q5_0, codes_at(s, 22 * g + 2, 5, i))
 DEFINE_CODES(q5_1, codes_at(s, 24 * g + 4, 5, i))
-DEFINE_CODES(q8_0, codes_at(s, 34 * g + 2, 8, i) ^ INFER_BYTES(DOT_IS_SIGNED ? 0 : INFER_BYTE_OFFSET))
+DEFINE_CODES(q8_0,
+             codes_at(s, 34 * g + 2, 8, i) ^ INFER_BYTES(DOT_IS_SIGNED ? 0 : INFER_BYTE_OFFSET))
 DEFINE_CODES(iq4_nl, look_up_levels(gguf_iq4_levels, INFER_BYTE_OFFSET, codes_q4_0(s, g, i)))
-DEFINE_CODES(iq4_xs, look_up_levels(gguf_iq4_levels, INFER_BYTE_OFFSET, codes_at(s, 8 + 16 * g, 4, i)))
+DEFINE_CODES(iq4_xs,
+             look_up_levels(gguf_iq4_levels, INFER_BYTE_OFFSET, codes_at(s, 8 + 16 * g, 4, i)))
 DEFINE_CODES(mxfp4, look_up_levels(gguf_fp4_levels, 16, codes_at(s, 17 * g + 1, 4, i)))
-DEFINE_CODES(q2_0, bytes_at(s, 18 * (g / 2) + 2 + 8 * (g % 2) + i / 4 * 4) >> 2 * (i % 4) & INFER_BYTES(3))
+DEFINE_CODES(q2_0, bytes_at(s, 18 * (g / 2) + 2 + 8 * (g % 2) + i / 4 * 4) >> 2 * (i % 4) &
+                       INFER_BYTES(3))
 DEFINE_CODES(tq2_0, codes_at(s, 2 + 8 * g, 2, i))
 DEFINE_CODES(q2_k, codes_at(s, 20 + 8 * g, 2, i))
 DEFINE_CODES(q3_k, codes_at(s, 14 + 12 * g, 3, i))
@@ -148,7 +152,8 @@ DEFINE_SCALE(tq1_0, f16_at(s, 0))
 DEFINE_SCALE(tq2_0, f16_at(s, 0))
 DEFINE_SCALE(q2_k, f16_at(s, 0) * vec_float(bits_at(s, 4, 4, 2 * part)),
              -f16_at(s, 2) * vec_float(bits_at(s, 4, 4, 2 * part + 1)))
-DEFINE_SCALE(q6_k, f16_at(s, 0) * vec_float(signed_byte_of(bytes_at(s, 2 + part / 4 * 4), part % 4)))
+DEFINE_SCALE(q6_k,
+             f16_at(s, 0) * vec_float(signed_byte_of(bytes_at(s, 2 + part / 4 * 4), part % 4)))
 
 INLINE struct scale scale_iq4_xs(struct source source, size_t g)
 {
@@ -179,7 +184,8 @@ INLINE struct scale scale_q3_k(struct source source, size_t half)
     vuint factors = low | (bytes_at(source, 10) >> 2 * word & INFER_BYTES(3)) << 4;
     /* Less 32, with no borrow between bytes. */
     factors = (factors + INFER_BYTES(128 - 32)) ^ INFER_BYTES(128);
-    return (struct scale){.scale = f16_at(source, 0) * vec_float(signed_byte_of(factors, half % 4))};
+    return (struct scale){.scale =
+                              f16_at(source, 0) * vec_float(signed_byte_of(factors, half % 4))};
 }
 
 /* The first four factors of 6 bits have a byte each. Its top bits and a nibble make up the rest. */

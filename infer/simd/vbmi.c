@@ -10,12 +10,15 @@
 #define MAX_PAGES 16
 
 /* One byte of each point. has_bit[k] marks the indices that have bit 7 + k. */
-INLINE __m512i look_up_plane(const uint8_t *plane, size_t n_pages, __m512i low, __mmask64 is_upper, const __mmask64 has_bit[4])
+INLINE __m512i look_up_plane(const uint8_t *plane, size_t n_pages, __m512i low, __mmask64 is_upper,
+                             const __mmask64 has_bit[4])
 {
     __m512i pages[MAX_PAGES];
     UNROLL
     for (size_t page = 0; page < n_pages; page++, plane += PAGE_POINTS)
-        pages[page] = _mm512_mask_permutexvar_epi8(_mm512_permutexvar_epi8(low, _mm512_load_si512(plane)), is_upper, low, _mm512_load_si512(plane + 64));
+        pages[page] =
+            _mm512_mask_permutexvar_epi8(_mm512_permutexvar_epi8(low, _mm512_load_si512(plane)),
+                                         is_upper, low, _mm512_load_si512(plane + 64));
     UNROLL
     for (size_t k = 0; k < 4; k++) {
         UNROLL
@@ -31,7 +34,8 @@ INLINE __m512i mix(__m512i even, __m512i odd)
     return _mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, even, odd);
 }
 
-INLINE void permute(const struct infer_codebook *restrict codebook, size_t n_pages, __m512i *restrict vectors, size_t n_vectors)
+INLINE void permute(const struct infer_codebook *restrict codebook, size_t n_pages,
+                    __m512i *restrict vectors, size_t n_vectors)
 {
     for (size_t i = 0; i < n_vectors; i += 2) {
         __m512i low = mix(vectors[i], _mm512_slli_epi16(vectors[i + 1], 8));

@@ -212,7 +212,12 @@ def shapes():
     rows = [Row(name, "Q4_K_M", both(1.0, 1.0)) for name in names]
     # Experts are packed when they are first chosen.
     rows.append(Row("MoE-1B-A400M", "Q4_K_M", both(1.0, 1.0), Work(n_repeats=2)))
-    small = {"Q4_K_M": both(1.8, 1.6), "Q4_0": both(1.8, 1.6), "Q8_0": both(1.8, 1.25), "F16": both(1.1, 1.0)}
+    small = {
+        "Q4_K_M": both(1.8, 1.6),
+        "Q4_0": both(1.8, 1.6),
+        "Q8_0": both(1.8, 1.25),
+        "F16": both(1.1, 1.0),
+    }
     table(rows + [Row(SMALL, name, targets, Work(n_repeats=2)) for name, targets in small.items()])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from bench.contenders import ISA, N_THREADS, peers
 from bench.real import real_model
 from tools.models import real
-from tools.running import run
+from tools.running import ggufs, run
 from tools.stepping import Stepper
 
 TEXT = Path("/usr/share/common-licenses/GPL-3")
@@ -44,6 +44,13 @@ def peer_logits(peer, model, text, folder, *flags):
     return tokens, np.array(tensors["logits"]).reshape(len(tokens), -1)
 
 
+def fitting(model, words):
+    """llama-results aborts unless the count of all logits is a multiple of 4."""
+    while len(ggufs("tokenize", model, input=" ".join(words)).stdout.split()) % 4:
+        words = words[:-1]
+    return " ".join(words)
+
+
 def log_softmax(logits):
     logits = logits.astype(np.float64) - logits.max()
     return logits - np.log(np.exp(logits).sum())
@@ -62,7 +69,7 @@ def compare(peer, model, folder):
     words, pairs = TEXT.read_text().split(), []
     with Stepper(model, threads=N_THREADS, isa=ISA, build="build") as stepper:
         for chunk in range(N_CHUNKS):
-            text = " ".join(words[5 * chunk * CHUNK_WORDS :][:CHUNK_WORDS])
+            text = fitting(model, words[5 * chunk * CHUNK_WORDS :][:CHUNK_WORDS])
             tokens, exact = peer_logits(peer, decoded, text, folder, *EXACT)
             ours = stepper.all_logits(tokens, state=chunk)
             pairs += divergences(exact, ours, peer_logits(peer, model, text, folder)[1])

@@ -117,7 +117,8 @@ int main(int argc, char **argv)
 {
     struct infer_compute *compute;
     struct gguf_error err;
-    if (infer_compute_new(argc > 1 ? strtoul(argv[1], NULL, 10) : 0, argc > 2 ? argv[2] : NULL, &compute, &err) < 0) {
+    if (infer_compute_new(argc > 1 ? strtoul(argv[1], NULL, 10) : 0, argc > 2 ? argv[2] : NULL,
+                          &compute, &err) < 0) {
         fprintf(stderr, "limits: %s\n", err.message);
         return 1;
     }

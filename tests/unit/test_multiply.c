@@ -140,10 +140,11 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
         size_t width, n_rows;
         double step; /* values are at most 1, and a run of eight seldom adds up to over 6 */
     } cases[] = {
-        {GGUF_Q4_0, 256, 33, 1. / 127}, {GGUF_Q8_0, 288, 3, 6. / 251},
-        {GGUF_Q4_K, 256, 3, 1. / 127},  {GGUF_F16, 1031, 3, 0},
-        {GGUF_F32, 5, 290, 0},          {GGUF_BF16, 32, 1, 0},
-        {GGUF_Q8_K, 1280, 2, 0}, {GGUF_F8_E4M3, 300, 2, 0}, {GGUF_IQ3_S, 512, 33, 1. / 127},
+        {GGUF_Q4_0, 256, 33, 1. / 127},  {GGUF_Q8_0, 288, 3, 6. / 251},
+        {GGUF_Q4_K, 256, 3, 1. / 127},   {GGUF_F16, 1031, 3, 0},
+        {GGUF_F32, 5, 290, 0},           {GGUF_BF16, 32, 1, 0},
+        {GGUF_Q8_K, 1280, 2, 0},         {GGUF_F8_E4M3, 300, 2, 0},
+        {GGUF_IQ3_S, 512, 33, 1. / 127},
     };
     for (size_t i = 0; i < GGUF_COUNT(cases); i++) {
         size_t n_tokens = INFER_BLAS_TOKENS + 3;
