@@ -1,6 +1,6 @@
 /* Reading matrices from a model, and the memory that holds them.
  *
- * A matrix is cut into tiles of 32 rows, and a tile into four panels of 8 interleaved rows.
+ * A matrix is cut into tiles of 64 rows, and a tile into four panels of 16 interleaved rows.
  * Products ask for a tile at a time, and need not know where it comes from: a resident matrix
  * returns a pointer, and a streamed one reads and packs the tile into the thread's scratch. A lazy
  * matrix has its addresses from the start, but they take no memory until it is packed. */

@@ -1,7 +1,7 @@
 /* Matrix products, fused with the norm before them and the gate or residual add after them.
  *
- * With integer kernels a token's result has the same bits whatever else is in the batch. For other
- * types that holds below INFER_BLAS_TOKENS tokens; from there on OpenBLAS rounds in its own way. */
+ * A token's result has the same bits whatever else is in the batch, unless OpenBLAS does the work.
+ * It does from INFER_BLAS_TOKENS tokens on, where we have no kernel that is known to beat it. */
 #ifndef INFER_COMPUTE_MULTIPLY_H
 #define INFER_COMPUTE_MULTIPLY_H
 
@@ -29,7 +29,7 @@ struct infer_product {
     enum infer_activation activation;
     /* For the small float matrices of quantised models, whose answers must not follow the batch. */
     bool avoids_blas;
-    /* For the output head, where rounding costs most. Weights of 8 bits, which leave time for it
+    /* For the output head, where rounding costs most. Weights that unpack to 8 bits, which leave time for it
      * while they stream by, are also multiplied by what rounding the activations has left over.
      * The first product decides for all. */
     bool corrects_rounding;

@@ -10,10 +10,10 @@ struct infer_matrix {
     struct infer_matrix_source source; /* the snapshot is NULL once the matrix is resident */
     uint32_t type_id;
     const struct gguf_type *type;
-    const struct infer_layout *layout; /* NULL: panels are 8 plain rows, in host order */
+    const struct infer_layout *layout; /* NULL: panels are 16 plain rows, in host order */
     size_t width;
     size_t row_bytes;
-    size_t n_tiles; /* of 32 rows; the last is filled up with zeros */
+    size_t n_tiles; /* of 64 rows; the last is filled up with zeros */
     /* [4][n_tiles] panels: the first of every tile, then the second, and so on. NULL if streamed.
      */
     uint8_t *panels;

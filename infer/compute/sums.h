@@ -17,7 +17,7 @@ struct infer_product_task {
     bool uses_blas;      /* if not, there is one tile */
 };
 
-/* Fill sums[n_tokens][32 * n_tiles]. False on failure. */
+/* Fill sums[n_tokens][64 * n_tiles]. False on failure. */
 bool infer_product_task_sum(const struct infer_product_task *task,
                             const struct infer_matrix *matrix, float *sums);
 

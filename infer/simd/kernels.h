@@ -1,10 +1,10 @@
 /* What a kernel set offers, and the data layouts that all sets share.
  *
  * Packed weights interleave the rows of a panel, so that each 32-bit lane of a vector sums one
- * output row and nothing is ever summed across lanes. A packed block holds 8 rows at once: a field
- * of `width` bytes at `offset` in one row's block lies at 8 * offset + row * width.
+ * output row and nothing is ever summed across lanes. A packed block holds 16 rows at once: a field
+ * of `width` bytes at `offset` in one row's block lies at 16 * offset + row * width.
  *
- * Rows go 8 to a panel and 32 to a tile. Columns go 4 to a step (the bytes of one lane), 32 to a
+ * Rows go 16 to a panel and 64 to a tile. Columns go 4 to a step (the bytes of one lane), 32 to a
  * group (a block of Q4_0) and 256 to a span (a super-block of a K-quant). A code is a quantised
  * value, before its scale. docs/kernels.md works through an example. */
 #ifndef INFER_SIMD_KERNELS_H
@@ -70,16 +70,16 @@ struct infer_span {
     };
 };
 
-/* 32 packed rows times some tokens. */
+/* 64 packed rows times some tokens. */
 struct infer_tile {
     const uint8_t *weights; /* the first panel */
     size_t panel_gap;       /* bytes from there to the next */
     size_t width;
     size_t n_tokens;
     /* For integer kernels, struct infer_span [width / 256][n_tokens]. For float kernels,
-     * float [width / 128][n_tokens][128]. The counts are rounded up. */
+     * float [width / 64][n_tokens][64]. The counts are rounded up. */
     const void *tokens;
-    float *sums; /* [n_tokens][32], the result */
+    float *sums; /* [n_tokens][64], the result */
 };
 
 /* The kernel of one type. */

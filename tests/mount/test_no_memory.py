@@ -11,8 +11,8 @@ from tools.paths import GGUFS
 from tools.running import run
 from tools.talking import Talk
 
-LONG_PROMPT = "a b c " * 60  # OpenBLAS takes over from 128 tokens
-OPTIONS = "temperature=0,max_tokens=2,ignore_eos,threads=2"
+LONG_PROMPT = "a b c " * 60  # from 128 tokens, the portable kernels leave floats to OpenBLAS
+OPTIONS = "temperature=0,max_tokens=2,ignore_eos,threads=2,isa=portable"
 MIB = 1 << 20
 
 
@@ -74,6 +74,18 @@ def test_openblas_comes_with_the_first_long_prompt_and_starts_no_thread(model, t
 
     assert traced("a b c") == (False, 2)
     assert traced(LONG_PROMPT) == (True, 2)
+
+
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="needs a CPU with AVX2")
+@pytest.mark.parametrize("isa", ["auto", "avx2"])
+@pytest.mark.parametrize("weights", ["F32", "F16", "BF16", "F8_E4M3", "IQ2_XS"])
+def test_x86_kernels_do_without_openblas(ggufs, tmp_path, weights, isa):
+    """So their speed cannot depend on whether it knows the CPU."""
+    (tmp_path / "libopenblas.so.0").touch()
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "OPENBLAS_CORETYPE": "Prescott"}
+    model = models.tiny(tmp_path / "m.gguf", "llama", weights)
+    command = "run", "-o", f"{OPTIONS},isa={isa}", model, LONG_PROMPT
+    assert ggufs(*command, env=environment).stdout == ggufs(*command).stdout
 
 
 def test_a_broken_openblas_fails_only_what_needs_it(ggufs, model, tmp_path):

@@ -59,9 +59,10 @@ TYPES = {
     "NVFP4": (40, 64, 36, ""),
     "Q1_0": (41, 128, 18, "0:2"),
     "Q2_0": (42, 64, 18, "0:2"),
+    "F8_E4M3": (43, 1, 1, ""),
 }
 NATIVE = {"F32": "f4", "F64": "f8", "I8": "i1", "I16": "i2", "I32": "i4", "I64": "i8"}
-NOT_DECODED_BY_GGUF_PY = {"Q8_1", "Q8_K", "Q1_0", "Q2_0"}
+NOT_DECODED_BY_GGUF_PY = {"Q8_1", "Q8_K", "Q1_0", "Q2_0", "F8_E4M3"}
 SHAPE = (3, 11, 512)
 KEYS = [ARCHITECTURE, ("x.scores", "f32[]", [1.5, -2]), ("x.deep", "array[]", [("u16[]", [258])])]
 
@@ -130,6 +131,15 @@ def test_byteorder_holds_at_any_offset(twin, mount, choice):
     assert_reads_anywhere(mounted / "model.gguf", TWINS[order])
     for name, blocks in BLOCKS[order].items():
         assert_reads_anywhere(mounted / "tensors" / name, blocks.tobytes())
+
+
+def test_npy_has_the_specified_values_of_e4m3(mount, tmp_path):
+    codes = bytes([0x00, 0x01, 0x07, 0x08, 0x38, 0x7E, 0xFE, 0x7F, 0xFF])
+    (tmp_path / "m.gguf").write_bytes(craft(KEYS, [Tensor("w", codes, [len(codes)], 43)]))
+    mounted = mount(tmp_path / "m.gguf", "ro")
+    expected = [0, 2**-9, 7 * 2**-9, 2**-6, 1, 448, -448, np.nan, np.nan]
+    np.testing.assert_array_equal(np.load(mounted / "npy/w.npy"), expected)
+    assert os.getxattr(mounted / "tensors/w", "user.gguf.type") == b"F8_E4M3"
 
 
 def test_npy_equals_gguf_py_mapped_and_at_any_offset(twin, mount):

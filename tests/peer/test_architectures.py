@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 from tools import models
+from tools.models import blocks
+from tools.models.writing import fill, type_of
 from tools.stepping import Stepper, distance, llama_logits
 
 TEXT = " ".join(random.Random(1).choices(string.ascii_lowercase, k=200))
-# They end within and at the edges of windows and of cache blocks; the rest goes through OpenBLAS.
+# They end within and at the edges of windows and of cache blocks; the rest is one long batch.
 BATCHES = (1, 2, 29, 1, 1, 30)
 # Our cache is F16 and the reference's is F32. Without one of its mechanisms a model is off by 0.02
 # or more.
@@ -141,8 +143,21 @@ def test_newer_forms_that_change_nothing(llama, ggufs, tmp_path, architecture, c
     assert ggufs("check", model).stdout == b""
 
 
-# The oracle is older than Q2_0, whose decoding test_dequantize.py checks.
-@pytest.mark.parametrize("weights", [name for name in models.TYPES if name != "Q2_0"])
+NEWER_THAN_THE_ORACLE = {"Q2_0": 0.02, "F8_E4M3": CLOSE}  # and the distance that each may have
+
+
+@pytest.mark.parametrize(("weights", "most"), NEWER_THAN_THE_ORACLE.items())
+def test_weight_type_decoded_by_numpy(llama, tmp_path, weights, most):
+    plan = models.blueprint(width=256, ffn=256, head_size=64, n_layers=1)
+    kinds = {name: type_of(plan, name, weights) for name in plan.tensors}
+    values = {name: blocks.decode(kind, fill(plan, name, kind, 1)) for name, kind in kinds.items()}
+    twin = models.write(tmp_path / "f32.gguf", plan, values=values)
+    tokens, expected = llama_logits(llama, twin, TEXT, tmp_path)
+    with Stepper(models.write(tmp_path / "m.gguf", plan, weights), build="build") as stepper:
+        assert distance(stepper.all_logits(tokens, BATCHES), expected).mean() < most
+
+
+@pytest.mark.parametrize("weights", [w for w in models.TYPES if w not in NEWER_THAN_THE_ORACLE])
 def test_weight_type(llama, tmp_path, weights):
     """Rounding activations takes us about as far from the decoded weights' logits as llama.cpp."""
     model = models.tiny(tmp_path / "m.gguf", "llama", weights, n_layers=1)

@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
+from tools.models.blocks import decode_e4m3
 from tools.running import run
 
 Type = gguf.GGMLQuantizationType
@@ -29,6 +30,7 @@ DESCRIBED = [
     ("Q8_K", 15, 292, lambda b: scaled(b, "<f4", b[:, 4:260].view(np.int8))),
     ("Q1_0", 41, 18, lambda b: scaled(b, "<f2", 2 * fields(b, 1) - 1)),
     ("Q2_0", 42, 18, lambda b: scaled(b, "<f2", fields(b, 2) - 1)),
+    ("F8_E4M3", 43, 1, decode_e4m3),
 ]
 
 
@@ -47,7 +49,7 @@ CASES = [pytest.param(*row[1:], id=row[0]) for row in DESCRIBED] + [
 
 def check(decode, type_id, block_bytes, formula):
     # Enough blocks to meet every point of the largest codebook.
-    blocks = np.random.default_rng(type_id).integers(0, 256, (1024, block_bytes), np.uint8)
+    blocks = np.random.default_rng(type_id).integers(0, 256, (4096, block_bytes), np.uint8)
     with np.errstate(all="ignore"):
         expected = formula(blocks).ravel()
     decoded = np.frombuffer(decode(type_id, input=blocks.tobytes()).stdout, "<f4")

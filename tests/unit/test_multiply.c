@@ -8,13 +8,15 @@
 
 #include <cmocka.h>
 
+#include "gguf/base/half.h"
 #include "infer/compute/layout.h"
 #include "infer/compute/multiply.h"
+#include "infer/compute/state.h"
 #include "tests/unit/operands.h"
 
 #define OTHER_ORDER (GGUF_HOST_ORDER == GGUF_BIG ? GGUF_LITTLE : GGUF_BIG)
 
-/* Values that quantise with no loss: multiples of a power of two that changes every 256, in each 32
+/* Values that quantise with no loss: multiples of a power of two that changes every 32, in each 32
  * one of them 127 times it, and the others too small to raise the scale. */
 static float *exact_floats(size_t n)
 {
@@ -22,7 +24,7 @@ static float *exact_floats(size_t n)
     for (size_t i = 0; i < n; i++) {
         size_t peak = i / 32 * 32 + i / 32 * 7 % 32;
         float code = i == peak ? -127 : i == (peak ^ 1) ? 5 : roundf(19 * x[i]);
-        x[i] = ldexpf(code, (int)(i / 256 % 3) - 7);
+        x[i] = ldexpf(code, (int)(i / 32 % 3) - 7);
     }
     return x;
 }
@@ -89,6 +91,12 @@ static void check_all_sets(const struct weights *weights, const float *x, size_t
     free(expected);
 }
 
+static bool has_dot_product(const struct infer_compute *compute)
+{
+    const char *isa = infer_compute_isa(compute);
+    return strstr(isa, "vnni") || strstr(isa, "neon");
+}
+
 /* Where it can be, no whole number of spans or vectors. */
 static size_t odd_width(const struct gguf_type *type)
 {
@@ -102,8 +110,9 @@ static void each_type_equals_its_decoded_weights(void **state)
         const struct gguf_type *type = gguf_type_find(id);
         if (!type)
             continue;
-        struct weights weights = weights_new(id, odd_width(type), 37, GGUF_LITTLE, -1);
+        struct weights weights = weights_new(id, odd_width(type), INFER_TILE_ROWS + 5, GGUF_LITTLE, -1);
         float *x = exact_tokens(3, weights.width);
+        check_all_sets(&weights, x, 1, 2e-6, 0);
         check_all_sets(&weights, x, 3, 2e-6, 0);
         free(x);
         weights_free(&weights);
@@ -147,13 +156,51 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
         {GGUF_IQ3_S, 512, 33, 1. / 127},
     };
     for (size_t i = 0; i < GGUF_COUNT(cases); i++) {
-        size_t n_tokens = INFER_BLAS_TOKENS + 3;
+        size_t n_tokens = INFER_BLAS_TOKENS + 71; /* in two chunks */
         struct weights weights =
             weights_new(cases[i].id, cases[i].width, cases[i].n_rows, GGUF_LITTLE, -1);
         float *x = random_floats(n_tokens * weights.width);
         check_all_sets(&weights, x, n_tokens, 2e-6, cases[i].step);
         free(x);
         weights_free(&weights);
+    }
+}
+
+/* Whole numbers up to 127 are their own codes, unless the activations are bounded. */
+static void a_dot_product_instruction_keeps_all_eight_bits(void **state)
+{
+    (void)state;
+    struct weights weights = weights_new(GGUF_Q8_0, 32, 1, GGUF_LITTLE, -1);
+    float x[32];
+    for (size_t i = 0; i < 32; i++)
+        x[i] = (float)(127 - i);
+    double size, sum = plain_dot(weights.values, x, 32, &size);
+    struct infer_compute *compute;
+    for (size_t set = 0; (compute = compute_for_set(set, 1)); set++) {
+        float *out = multiply(compute, matrix_of(compute, &weights, 0, 1, INFER_PACKED), x, 1);
+        check_near(compute, "Q8_0", *out, sum, size * (has_dot_product(compute) ? 2e-6 : 0.5 / 31));
+        free(out);
+        infer_compute_free(compute);
+    }
+    weights_free(&weights);
+}
+
+static void every_e4m3_code_keeps_its_value(void **state)
+{
+    (void)state;
+    _Alignas(64) static uint8_t tile[256];
+    float out[4][INFER_TILE_ROWS];
+    struct infer_compute *compute;
+    for (size_t i = 0; i < 256; i++)
+        tile[i] = (uint8_t)i;
+    for (size_t set = 0; (compute = compute_for_set(set, 1)); set++) {
+        compute->kernels->types[GGUF_F8_E4M3].decode(tile, 64, 4, out[0], INFER_TILE_ROWS);
+        for (size_t i = 0; i < 256; i++) {
+            float expected = gguf_float_of_e4m3(tile[i]);
+            float actual = out[i % 64 / INFER_PANEL_ROWS][i / 64 * INFER_PANEL_ROWS + i % INFER_PANEL_ROWS];
+            assert_true(isnan(expected) ? isnan(actual) : actual == expected);
+        }
+        infer_compute_free(compute);
     }
 }
 
@@ -186,7 +233,7 @@ static void a_sensitive_product_loses_far_less_to_rounding(void **state)
 static void check_batches(struct infer_compute *compute, struct infer_matrix *matrix,
                           const float *x, const float *whole)
 {
-    static const size_t sizes[] = {1, 7, 3, 12, 4};
+    static const size_t sizes[] = {1, 7, 3, 10, 6};
     size_t n_rows = infer_matrix_rows(matrix), width = infer_matrix_width(matrix);
     for (size_t i = 0, first = 0; i < GGUF_COUNT(sizes); first += sizes[i++]) {
         float *part = multiply(compute, matrix, x + first * width, sizes[i]);
@@ -199,7 +246,7 @@ static void bits_do_not_depend_on_the_batch_the_threads_or_the_set(void **state)
 {
     (void)state;
     enum {
-        N_ROWS = 35,
+        N_ROWS = INFER_TILE_ROWS + 3,
         N_TOKENS = 27
     };
     for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
@@ -219,7 +266,7 @@ static void bits_do_not_depend_on_the_batch_the_threads_or_the_set(void **state)
             /* Sets with no dot product instruction bound the activations of 8-bit weights, and the
              * portable one may lack a fused multiply-add. */
             const char *isa = infer_compute_isa(alone);
-            float **first = &firsts[has_bytes && (strstr(isa, "vnni") || strstr(isa, "neon"))];
+            float **first = &firsts[has_bytes && has_dot_product(alone)];
             if (*first && strcmp(isa, "portable") != 0)
                 assert_memory_equal(whole, *first, sizeof(float[N_TOKENS][N_ROWS]));
             free(*first);
@@ -239,7 +286,7 @@ static void row_ranges_work_in_every_residence_and_the_other_byte_order(void **s
     (void)state;
     enum {
         FIRST = 3,
-        N_ROWS = 34
+        N_ROWS = INFER_TILE_ROWS + 2
     };
     struct infer_compute *compute = compute_for_set(0, 2);
     for (uint32_t id = 0; id < GGUF_N_TYPE_IDS; id++) {
@@ -273,7 +320,7 @@ static void fused_steps_equal_separate_ones(void **state)
     (void)state;
     enum {
         WIDTH = 64,
-        N_ROWS = 35,
+        N_ROWS = INFER_TILE_ROWS + 3,
         STRIDE = 2 * N_ROWS
     };
     static const uint32_t from[] = {2, 0}, to[] = {1, 2};
@@ -365,6 +412,8 @@ int main(void)
         cmocka_unit_test(each_type_equals_its_decoded_weights),
         cmocka_unit_test(extreme_codes_do_not_overflow),
         cmocka_unit_test(rounding_of_activations_is_small_and_long_batches_work),
+        cmocka_unit_test(a_dot_product_instruction_keeps_all_eight_bits),
+        cmocka_unit_test(every_e4m3_code_keeps_its_value),
         cmocka_unit_test(a_sensitive_product_loses_far_less_to_rounding),
         cmocka_unit_test(bits_do_not_depend_on_the_batch_the_threads_or_the_set),
         cmocka_unit_test(row_ranges_work_in_every_residence_and_the_other_byte_order),

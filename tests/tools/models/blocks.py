@@ -62,7 +62,20 @@ def main_type(weights):
     return TYPES[weights.removesuffix("_K_M") + "_K" if weights.endswith("_K_M") else weights]
 
 
+def decode_e4m3(codes):
+    """As the OCP's specification of 8-bit floats has it."""
+    codes = codes.astype(int)
+    exponent, fraction = codes >> 3 & 15, (codes & 7) / 8
+    size = np.where(exponent, 1 + fraction, 2 * fraction) * 2.0 ** (exponent - 7)
+    return np.where(codes & 127 == 127, np.nan, np.where(codes & 128, -size, size)).astype("f4")
+
+
 def decode(kind, blocks):
+    if kind.name == "F8_E4M3":
+        return decode_e4m3(blocks)
+    if kind.name == "Q2_0":
+        codes = (blocks[:, 2:, None] >> np.arange(0, 8, 2) & 3).reshape(len(blocks), -1) - 1
+        return (blocks[:, :2].copy().view("<f2") * codes).astype("f4")
     import gguf  # slow to import, and F32 models do without it
 
     return gguf.dequantize(blocks, gguf.GGMLQuantizationType[kind.name])
