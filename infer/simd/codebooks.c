@@ -9,6 +9,8 @@ struct infer_codebook infer_codebook_iq1 = {
 struct infer_codebook infer_codebook_iq2_xxs, infer_codebook_iq2_xs, infer_codebook_iq2_s,
     infer_codebook_iq3_xxs, infer_codebook_iq3_s;
 
+struct infer_stretches infer_iq1_stretches;
+
 static void arrange(struct infer_codebook *out, const uint16_t *points, size_t n_points, int n_bits,
                     const int8_t *levels)
 {
@@ -18,12 +20,24 @@ static void arrange(struct infer_codebook *out, const uint16_t *points, size_t n
         for (int e = 0; e < n_elements; e++)
             out->points[i] |= gguf_field(points[i], n_bits, e)
                               << (e % 2 * 8 + e / 2 * (16 / n_elements));
-        out->planes[0][i] = out->points[i] & 255;
-        out->planes[1][i] = out->points[i] >> 8;
+        for (int k = 0; k < 2 && i < sizeof out->planes[k]; k++)
+            out->planes[k][i] = gguf_field(out->points[i], 8, k);
     }
     for (int i = 0; levels && i < 8; i++) {
         out->levels[i] = levels[gguf_field(i, n_bits, 0)];
         out->levels[8 + i] = (int8_t)-out->levels[i];
+    }
+}
+
+static void find_stretches(const uint16_t *points, struct infer_stretches *out)
+{
+    for (size_t i = 0; i < sizeof out->low_nibbles; i++) {
+        uint8_t high = (points[i] >> 4 & 15) | (points[i] >> 8 & 0xf0);
+        out->low_nibbles[i] = (points[i] & 15) | (points[i] >> 4 & 0xf0);
+        if (i % 16 == 0)
+            out->high_nibbles[0][i / 16] = high;
+        out->high_nibbles[1][i / 16] = high;
+        out->n_before[i / 16] += high == out->high_nibbles[0][i / 16];
     }
 }
 
@@ -34,6 +48,7 @@ static void arrange(struct infer_codebook *out, const uint16_t *points, size_t n
 __attribute__((constructor)) static void arrange_all(void)
 {
     ARRANGE(iq1, 2, NULL);
+    find_stretches(infer_codebook_iq1.points, &infer_iq1_stretches);
     ARRANGE(iq2_xxs, 2, gguf_iq2_levels);
     ARRANGE(iq2_xs, 2, gguf_iq2_levels);
     ARRANGE(iq2_s, 2, gguf_iq2_levels);

@@ -9,11 +9,22 @@ struct infer_codebook {
     /* Eight elements of 2 bits or four of 4 bits: the even ones in the low byte, the odd in the
      * high. */
     uint16_t points[2048];
-    _Alignas(64) uint8_t planes[2][2048]; /* their low bytes, and their high ones */
     size_t n_points;
+    /* For infer_codebook_permute, the low bytes of the points and their high ones. */
+    _Alignas(64) uint8_t planes[2][1024];
     /* By an element and, in bit 3, its sign. Where an element has 2 bits, bit 2 means nothing. */
     int8_t levels[16];
 };
+
+/* IQ1's points are too many for that, but they are sorted: within a stretch of 16, the last four
+ * elements change at most once. A byte here is two nibbles, one of each byte of a point. */
+struct infer_stretches {
+    _Alignas(64) uint8_t low_nibbles[2048];
+    uint8_t high_nibbles[2][128]; /* before the change, and after it */
+    uint8_t n_before[128];
+};
+
+extern struct infer_stretches infer_iq1_stretches;
 
 /* Filled before main starts. The levels of IQ1 are eighths, and its signs are those of a shift. */
 extern struct infer_codebook infer_codebook_iq1, infer_codebook_iq2_xxs, infer_codebook_iq2_xs,

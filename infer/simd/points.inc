@@ -86,12 +86,18 @@ INLINE vuint codes_of_points(struct source source, size_t g, unsigned i,
     unsigned run = i / 2;
     vuint points = n_bits == 2 ? interleave_points(source.points[2 * g + run % 2], 2) >> run / 2 * 2
                                : interleave_points(source.points[4 * g + run], 4);
-    vuint nibbles = (points & 0x77777777) | (signs << (3 - run) & 0x88888888);
+    vuint nibbles = (points & 0x77777777) | (signs & 0x88888888);
     return look_up_levels(codebook->levels, offset, nibbles >> 4 * (i % 2) & INFER_BYTES(15));
 }
 
 #define DEFINE_POINTS(name, book, ...)                                                             \
     DEFINE_CODES(name, codes_of_points(s, g, i, &infer_codebook_##book, __VA_ARGS__))
+
+/* The signs of the run of step i, at the top of each nibble. */
+INLINE vuint signs_of_step(vuint signs, unsigned i)
+{
+    return signs << (3 - i / 2);
+}
 
 /* One bit of a word, in all its places. */
 INLINE vuint spread_bit(vuint word, unsigned index)
@@ -102,11 +108,11 @@ INLINE vuint spread_bit(vuint word, unsigned index)
 DEFINE_POINTS(iq1_s, iq1, 2, 16, spread_bit(u16_at(s, 34 + 2 * g), 15))
 DEFINE_POINTS(iq1_m, iq1, 2, 16,
               spread_bit(bytes_at(s, 32 + g / 2 * 4), g % 2 * 16 + i / 2 * 4 + 3))
-DEFINE_POINTS(iq2_xxs, iq2_xxs, 2, INFER_BYTE_OFFSET, with_parity(bytes_at(s, 6 + 8 * g)))
-DEFINE_POINTS(iq2_xs, iq2_xs, 2, INFER_BYTE_OFFSET, with_parity(bytes_at(s, 6 + 8 * g)))
-DEFINE_POINTS(iq2_s, iq2_s, 2, INFER_BYTE_OFFSET, bytes_at(s, 34 + 4 * g))
-DEFINE_POINTS(iq3_xxs, iq3_xxs, 4, INFER_BYTE_OFFSET, with_parity(bytes_at(s, 66 + 4 * g)))
-DEFINE_POINTS(iq3_s, iq3_s, 4, 16, bytes_at(s, 74 + 4 * g))
+DEFINE_POINTS(iq2_xxs, iq2_xxs, 2, INFER_BYTE_OFFSET, signs_of_step(with_parity(bytes_at(s, 6 + 8 * g)), i))
+DEFINE_POINTS(iq2_xs, iq2_xs, 2, INFER_BYTE_OFFSET, signs_of_step(with_parity(bytes_at(s, 6 + 8 * g)), i))
+DEFINE_POINTS(iq2_s, iq2_s, 2, INFER_BYTE_OFFSET, signs_of_step(bytes_at(s, 34 + 4 * g), i))
+DEFINE_POINTS(iq3_xxs, iq3_xxs, 4, INFER_BYTE_OFFSET, signs_of_step(with_parity(bytes_at(s, 66 + 4 * g)), i))
+DEFINE_POINTS(iq3_s, iq3_s, 4, 16, signs_of_step(bytes_at(s, 74 + 4 * g), i))
 
 /* scale * (2 * level + 1), which is exact. */
 INLINE vfloat odd_multiple(vfloat scale, vuint level)
