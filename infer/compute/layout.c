@@ -1,10 +1,10 @@
 /* Repacking: the packed layout of each type, and moving rows into and out of it.
  *
  * A file keeps each row's blocks together, and often keeps the low and high bits of a code (a
- * quantised weight) far apart. Kernels want the same field of 16 rows side by side, and codes that a
- * shift and a mask can extract. The table below describes each type's block as runs, which are only
- * interleaved, and planes of bits, which are joined into codes first. One routine packs by that
- * description and one undoes it. No bit is added or lost. */
+ * quantised weight) far apart. Kernels want the same field of 16 rows side by side, and codes that
+ * a shift and a mask can extract. The table below describes each type's block as runs, which are
+ * only interleaved, and planes of bits, which are joined into codes first. One routine packs by
+ * that description and one undoes it. No bit is added or lost. */
 #include "infer/compute/layout.h"
 
 #include <assert.h>

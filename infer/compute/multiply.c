@@ -15,7 +15,7 @@
 
 /* The tokens that run past a tile at once: enough to pay for unpacking it, and few enough that
  * their activations stay in cache. */
-#define MAX_CHUNK_TOKENS 192
+#define MAX_CHUNK_TOKENS 256
 #define MIN_CHUNK_TOKENS 16
 #define CHUNK_VALUES (3 << 19)
 

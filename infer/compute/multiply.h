@@ -29,9 +29,9 @@ struct infer_product {
     enum infer_activation activation;
     /* For the small float matrices of quantised models, whose answers must not follow the batch. */
     bool avoids_blas;
-    /* For the output head, where rounding costs most. Weights that unpack to 8 bits, which leave time for it
-     * while they stream by, are also multiplied by what rounding the activations has left over.
-     * The first product decides for all. */
+    /* For the output head, where rounding costs most. Weights that unpack to 8 bits, which leave
+     * time for it while they stream by, are also multiplied by what rounding the activations has
+     * left over. The first product decides for all. */
     bool corrects_rounding;
 
     float *out; /* [n_tokens][stride]; overlaps neither the input nor another product's values */

@@ -5,7 +5,6 @@
  */
 
 #define FEW_FLOAT_TOKENS 6
-#define FLOATS_AHEAD 1024 /* bytes of each panel */
 
 INLINE vfloat vec_load_bf16(const void *bytes)
 {
@@ -54,7 +53,8 @@ INLINE void multiply_few_floats(struct outer p, load_fn *load, size_t n_tokens)
 {
     size_t n_vectors = GGUF_MIN(MAX_VECTORS, TILE_VECTORS);
     p.n_streams = INFER_TILE_PANELS;
-    p.ahead = p.right + FLOATS_AHEAD;
+    p.ahead = ahead_of(p.right);
+    p.ahead_split = PAGE_BYTES;
     p.ahead_gap = p.right_gap;
     p.ahead_step = p.right_step;
     if (n_tokens <= rows_at_once(n_vectors))

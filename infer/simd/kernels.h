@@ -24,7 +24,7 @@
 #define INFER_KV_BLOCK 64     /* positions */
 #define INFER_MAX_LANES 16
 /* Kernels prefetch up to this far ahead, so that much address space follows whatever they read. */
-#define INFER_PREFETCH_BYTES 8192
+#define INFER_PREFETCH_BYTES 16384
 
 /* A word of four such bytes. */
 #define INFER_BYTES(byte) ((byte)*0x01010101u)

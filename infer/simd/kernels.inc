@@ -15,6 +15,8 @@
 
 #include "infer/simd/rows.inc"
 
+#include "infer/simd/prefetch.inc"
+
 #include "infer/simd/quantize.inc"
 
 #include "infer/simd/unpack.inc"

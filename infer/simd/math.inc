@@ -109,12 +109,3 @@ INLINE vfloat vec_activate(enum infer_activation activation, vfloat gate, vfloat
     }
     return gate * up;
 }
-
-/* Fetch some bytes of each panel into the second-level cache, and return where that ended. */
-INLINE size_t prefetch_panels(const uint8_t *first, size_t panel_gap, size_t from, size_t to)
-{
-    for (; from < to; from += 64)
-        for (size_t panel = 0; panel < INFER_TILE_PANELS; panel++)
-            __builtin_prefetch(first + panel * panel_gap + from, 0, 2);
-    return from;
-}

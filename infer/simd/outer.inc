@@ -11,11 +11,13 @@ struct outer {
     size_t right_step; /* bytes from one k to the next */
     size_t value_bytes;
     size_t right_gap; /* bytes from one panel's worth of columns to the next */
-    /* Each step may fetch `ahead_step` bytes more of some streams, which are `ahead_gap` apart. */
+    /* Each step may fetch `ahead_step` bytes more of some streams, which are `ahead_gap` apart.
+     * With a split, the odd steps fetch that much further on than the even ones. */
     size_t n_streams;
     const uint8_t *ahead;
     size_t ahead_gap;
     size_t ahead_step;
+    size_t ahead_split;
     size_t n_steps;
     float *out;
     size_t out_stride;
@@ -40,9 +42,11 @@ INLINE void multiply_rows(struct outer p, load_fn *load, size_t n_rows, size_t n
             sums[r][v] = p.adds ? vec_load(p.out + r * p.out_stride + v * LANES) : (vfloat){0};
     }
     for (size_t k = 0; k < p.n_steps; k++, p.right += p.right_step) {
+        size_t n_fetched =
+            p.ahead_split ? k / 2 * p.ahead_step + k % 2 * p.ahead_split : k * p.ahead_step;
         UNROLL
         for (size_t stream = 0; stream < p.n_streams; stream++)
-            __builtin_prefetch(p.ahead + k * p.ahead_step + stream * p.ahead_gap);
+            __builtin_prefetch(p.ahead + n_fetched + stream * p.ahead_gap);
         vfloat left[MAX_ROWS], right[MAX_VECTORS];
         /* The inner loop is the shorter, whose operands stay in registers. */
         UNROLL

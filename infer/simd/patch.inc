@@ -190,9 +190,13 @@ INLINE void add_group(struct form form, struct reader reader, struct pass pass, 
         struct scale weights[MAX_RUNS];
         size_t index = g * n_parts_of(form) + part;
         FOR_PATCH (patch) {
-            if (t == 0)
+            if (t == 0) {
                 weights[v] = reader.scale ? reader.scale(source_of(pass, patch.first + v), index)
                                           : pass.expanded->scales[index][patch.first + v];
+                PIN(weights[v].scale); /* or each token would load it again */
+                if (form.format.offset == 0)
+                    PIN(weights[v].minimum);
+            }
             vfloat sum = holds_sums(patch) ? sums[at] : vec_load(sums_of(pass, patch, v, t));
             if (form.format.offset == 0)
                 sum = vec_fma(vec_splat(pass.tokens[t].totals[g][part]), weights[v].minimum, sum);

@@ -108,10 +108,13 @@ INLINE vuint spread_bit(vuint word, unsigned index)
 DEFINE_POINTS(iq1_s, iq1, 2, 16, spread_bit(u16_at(s, 34 + 2 * g), 15))
 DEFINE_POINTS(iq1_m, iq1, 2, 16,
               spread_bit(bytes_at(s, 32 + g / 2 * 4), g % 2 * 16 + i / 2 * 4 + 3))
-DEFINE_POINTS(iq2_xxs, iq2_xxs, 2, INFER_BYTE_OFFSET, signs_of_step(with_parity(bytes_at(s, 6 + 8 * g)), i))
-DEFINE_POINTS(iq2_xs, iq2_xs, 2, INFER_BYTE_OFFSET, signs_of_step(with_parity(bytes_at(s, 6 + 8 * g)), i))
+DEFINE_POINTS(iq2_xxs, iq2_xxs, 2, INFER_BYTE_OFFSET,
+              signs_of_step(with_parity(bytes_at(s, 6 + 8 * g)), i))
+DEFINE_POINTS(iq2_xs, iq2_xs, 2, INFER_BYTE_OFFSET,
+              signs_of_step(with_parity(bytes_at(s, 6 + 8 * g)), i))
 DEFINE_POINTS(iq2_s, iq2_s, 2, INFER_BYTE_OFFSET, signs_of_step(bytes_at(s, 34 + 4 * g), i))
-DEFINE_POINTS(iq3_xxs, iq3_xxs, 4, INFER_BYTE_OFFSET, signs_of_step(with_parity(bytes_at(s, 66 + 4 * g)), i))
+DEFINE_POINTS(iq3_xxs, iq3_xxs, 4, INFER_BYTE_OFFSET,
+              signs_of_step(with_parity(bytes_at(s, 66 + 4 * g)), i))
 DEFINE_POINTS(iq3_s, iq3_s, 4, 16, signs_of_step(bytes_at(s, 74 + 4 * g), i))
 
 /* scale * (2 * level + 1), which is exact. */

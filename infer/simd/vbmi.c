@@ -28,14 +28,16 @@ INLINE __m512i look_up_plane(const uint8_t *plane, size_t n_pages, struct indice
     for (size_t k = 1; k < 5; k++) {
         UNROLL
         for (size_t page = 0; page < n_pages >> k; page++)
-            pages[page] = _mm512_mask_blend_epi8(indices.has_bit[k], pages[2 * page], pages[2 * page + 1]);
+            pages[page] =
+                _mm512_mask_blend_epi8(indices.has_bit[k], pages[2 * page], pages[2 * page + 1]);
     }
     return pages[0];
 }
 
 INLINE struct indices indices_of(__m512i low, __m512i high)
 {
-    struct indices indices = {low, {_mm512_movepi8_mask(_mm512_add_epi8(low, low)), _mm512_movepi8_mask(low)}};
+    struct indices indices = {
+        low, {_mm512_movepi8_mask(_mm512_add_epi8(low, low)), _mm512_movepi8_mask(low)}};
     UNROLL
     for (int bit = 0; bit < 3; bit++)
         indices.has_bit[2 + bit] = _mm512_movepi8_mask(_mm512_slli_epi16(high, 7 - bit));
@@ -48,8 +50,8 @@ INLINE __m512i mix(short mask, __m512i a, __m512i b)
     return _mm512_ternarylogic_epi32(_mm512_set1_epi16(mask), a, b, 0xca);
 }
 
-/* The low halves of each field of 2 * n_bits go to x[0], and the high halves to x[1]. Doing it again
- * undoes it. */
+/* The low halves of each field of 2 * n_bits go to x[0], and the high halves to x[1]. Doing it
+ * again undoes it. */
 INLINE void transpose(__m512i x[2], int n_bits)
 {
     short mask = n_bits == 8 ? 0x00ff : 0x0f0f;

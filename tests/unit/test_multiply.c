@@ -110,7 +110,8 @@ static void each_type_equals_its_decoded_weights(void **state)
         const struct gguf_type *type = gguf_type_find(id);
         if (!type)
             continue;
-        struct weights weights = weights_new(id, odd_width(type), INFER_TILE_ROWS + 5, GGUF_LITTLE, -1);
+        struct weights weights =
+            weights_new(id, odd_width(type), INFER_TILE_ROWS + 5, GGUF_LITTLE, -1);
         float *x = exact_tokens(3, weights.width);
         check_all_sets(&weights, x, 1, 2e-6, 0);
         check_all_sets(&weights, x, 3, 2e-6, 0);
@@ -156,7 +157,7 @@ static void rounding_of_activations_is_small_and_long_batches_work(void **state)
         {GGUF_IQ3_S, 512, 33, 1. / 127},
     };
     for (size_t i = 0; i < GGUF_COUNT(cases); i++) {
-        size_t n_tokens = INFER_BLAS_TOKENS + 71; /* in two chunks */
+        size_t n_tokens = 2 * INFER_BLAS_TOKENS + 3; /* in two chunks */
         struct weights weights =
             weights_new(cases[i].id, cases[i].width, cases[i].n_rows, GGUF_LITTLE, -1);
         float *x = random_floats(n_tokens * weights.width);
@@ -197,7 +198,8 @@ static void every_e4m3_code_keeps_its_value(void **state)
         compute->kernels->types[GGUF_F8_E4M3].decode(tile, 64, 4, out[0], INFER_TILE_ROWS);
         for (size_t i = 0; i < 256; i++) {
             float expected = gguf_float_of_e4m3(tile[i]);
-            float actual = out[i % 64 / INFER_PANEL_ROWS][i / 64 * INFER_PANEL_ROWS + i % INFER_PANEL_ROWS];
+            float actual =
+                out[i % 64 / INFER_PANEL_ROWS][i / 64 * INFER_PANEL_ROWS + i % INFER_PANEL_ROWS];
             assert_true(isnan(expected) ? isnan(actual) : actual == expected);
         }
         infer_compute_free(compute);

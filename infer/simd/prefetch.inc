@@ -1,0 +1,20 @@
+/* Fetching weights before they are needed. */
+
+#define PAGE_BYTES 4096
+
+/* What to fetch on reaching `at` in a panel. The CPU's prefetcher follows a stream within a page,
+ * and memory is faster the more streams there are. So while two pages are read, the next two are
+ * fetched side by side: in turns from here, and from a page further on. */
+INLINE const uint8_t *ahead_of(const uint8_t *at)
+{
+    return at + 2 * PAGE_BYTES - (uintptr_t)at % (2 * PAGE_BYTES) / 2;
+}
+
+/* Fetch some bytes of each panel into the second-level cache, and return where that ended. */
+INLINE size_t prefetch_panels(const uint8_t *first, size_t panel_gap, size_t from, size_t to)
+{
+    for (; from < to; from += 64)
+        for (size_t panel = 0; panel < INFER_TILE_PANELS; panel++)
+            __builtin_prefetch(first + panel * panel_gap + from, 0, 2);
+    return from;
+}
