@@ -107,13 +107,7 @@ INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch
     }
 }
 
-/* Whether sums carry the bits of ROUNDER: wherever that is free, as they need a start anyway. */
-INLINE bool is_biased(struct form form)
-{
-    return !DOT_IS_NARROW || (form.format.offset != 0 && !has_narrow_starts(form.format));
-}
-
-/* The integer sums over a part of a group. */
+/* The integer sums over a part of a group, as floats that are ROUNDER too high. */
 INLINE void sum_part(struct form form, struct reader reader, struct pass pass, struct patch patch,
                      size_t g, unsigned part, vuint dots[MAX_RUNS])
 {
@@ -132,24 +126,22 @@ INLINE void sum_part(struct form form, struct reader reader, struct pass pass, s
             dots[at] = i == first ? widened : dots[at] + widened;
         }
     }
+    bool dots_have_starts = form.format.offset != 0 && !runs_have_starts;
     FOR_PATCH (patch) {
         vuint start =
-            vec_splat_bits(form.format.offset ? pass.tokens[t].starts[g][part] : ROUNDER_BITS);
-        if (is_biased(form))
-            dots[at] = DOT_IS_NARROW ? dots[at] + start : start;
+            vec_splat_bits(dots_have_starts ? pass.tokens[t].starts[g][part] : ROUNDER_BITS);
+        dots[at] = DOT_IS_NARROW ? dots[at] + start : start;
     }
     if (!DOT_IS_NARROW)
         run_steps(reader, pass, patch, g, first, end, dots);
 }
 
-/* All three ways give the same bits, but the last needs a multiply-add that is really fused. */
-INLINE vfloat scale_dot(struct form form, vuint dot, const struct infer_span *token, size_t g)
+/* The two are equal, but the first needs a multiply-add that is really fused. */
+INLINE vfloat scale_dot(vuint dot, const struct infer_span *token, size_t g)
 {
-    if (!is_biased(form))
-        return vec_float(dot) * token->scales[g];
-    if (!FAVOURS_SPEED)
-        return ((vfloat)dot - ROUNDER) * token->scales[g];
-    return vec_fma((vfloat)dot, vec_splat(token->scales[g]), vec_splat(token->unbiases[g]));
+    if (FAVOURS_SPEED)
+        return vec_fma((vfloat)dot, vec_splat(token->scales[g]), vec_splat(token->unbiases[g]));
+    return ((vfloat)dot - ROUNDER) * token->scales[g];
 }
 
 INLINE float *sums_of(struct pass pass, struct patch patch, size_t v, size_t t)
@@ -200,8 +192,7 @@ INLINE void add_group(struct form form, struct reader reader, struct pass pass, 
             vfloat sum = holds_sums(patch) ? sums[at] : vec_load(sums_of(pass, patch, v, t));
             if (form.format.offset == 0)
                 sum = vec_fma(vec_splat(pass.tokens[t].totals[g][part]), weights[v].minimum, sum);
-            sums[at] =
-                vec_fma(scale_dot(form, dots[at], &pass.tokens[t], g), weights[v].scale, sum);
+            sums[at] = vec_fma(scale_dot(dots[at], &pass.tokens[t], g), weights[v].scale, sum);
             PIN(sums[at]);
             if (!holds_sums(patch))
                 vec_store(sums_of(pass, patch, v, t), sums[at]);
