@@ -13,7 +13,7 @@
 struct blocks {
     size_t n_elems;
     size_t n_bytes;
-    /* To unpack, so that even a single token waits for that rather than for memory. */
+    /* Unpacking takes so long that even a single token waits for it rather than for memory. */
     bool is_costly;
     /* For a codebook type; see points.inc. */
     const struct infer_codebook *codebook;
@@ -161,6 +161,7 @@ INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, struct r
         multiply_expanded(form_##name, *pass, n_tokens);                                           \
     }
 
+/* Codes of up to 4 bits are small, of 5 medium, and of more large. */
 DEFINE_FORM(small, 8, false, false)
 DEFINE_FORM(medium, 16, false, true)
 DEFINE_FORM(large, INFER_BYTE_OFFSET, false, true)

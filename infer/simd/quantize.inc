@@ -3,8 +3,8 @@
  * A group becomes codes round(x / scale), with scale = peak / 127, where the peak is its largest
  * magnitude. With the codes comes all that is the same for every row of weights:
  *
- *   starts    what an integer sum starts from: minus the weights' offset times the sum of the
- * codes, plus the bits of ROUNDER. The finished sum then reads as a float, ROUNDER too high.
+ *   starts    where an integer sum starts: at minus the weights' offset times the codes' sum, plus
+ *             the bits of ROUNDER. The finished sum then reads as a float, ROUNDER too high.
  *   unbiases  -ROUNDER * scale, exactly, so that one multiply-add scales the sum and corrects it.
  *   totals    scale * the sum of the codes, which weights with a minimum need in place of starts.
  *
