@@ -1,6 +1,7 @@
 """ggufs on a big-endian CPU, beside the same commands here."""
 
 import io
+import platform
 import re
 import shutil
 
@@ -93,6 +94,8 @@ def test_overlay_moves_between_hosts(tmp_path, foreign, ggufs):
 def test_same_text_is_generated(tmp_path, foreign, ggufs, architecture, weights, order):
     model = models.tiny(tmp_path / "m.gguf", architecture, weights, order=order, is_tied=False)
     command = "run", "-o", "temperature=0,max_tokens=16,ignore_eos=true", model, "a b c d e f"
-    expected = ggufs(*command).stdout
+    # The set that does as s390x does: it bounds Q8_0's activations and fuses multiply-adds.
+    alike = "avx2" if platform.machine() == "x86_64" else "portable"
+    expected = ggufs(*command, "-o", f"isa={alike}").stdout
     assert len(set(expected)) > 3
     assert foreign(*command).stdout == expected

@@ -1,5 +1,6 @@
 """Answers, prompts and perplexity against llama.cpp and transformers; the chat examples."""
 
+import itertools
 import math
 
 import pytest
@@ -37,10 +38,9 @@ def test_greedy_text_is_llamas_up_to_the_first_near_tie(mount, llama, real_model
     talk = Talk(mount(real_model, *GREEDY, "raw"))
     if talk.ask(prompt, max_tokens=20) == theirs:
         return
-    shared = ""
-    while theirs.startswith(shared + (token := talk.ask(prompt + shared + "\n", max_tokens=1))):
-        assert token, f"ours ends after {shared!r}, theirs is {theirs!r}"
-        shared += token
+    # Each answer starts from the prompt, as text that ends in blanks may tokenize differently.
+    answers = (talk.ask(prompt, max_tokens=n) for n in range(1, 21))
+    shared = max(itertools.takewhile(theirs.startswith, answers), key=len, default="")
     choices = near_ties(talk, prompt + shared + "\n")
     assert any(theirs.startswith(shared + token) for token in choices if token), (theirs, choices)
 
