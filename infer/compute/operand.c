@@ -3,8 +3,8 @@
 
 bool infer_operand_is_like(const struct infer_operand *a, const struct infer_operand *b)
 {
-    return a->kind == b->kind && a->format.offset == b->format.offset &&
-           a->format.has_halves == b->format.has_halves && a->n_terms == b->n_terms;
+    return a->kind == b->kind && memcmp(&a->format, &b->format, sizeof a->format) == 0 &&
+           a->n_terms == b->n_terms;
 }
 
 /* An odd number of cache lines, so that rows do not compete for the same cache sets. */

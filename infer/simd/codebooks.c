@@ -4,8 +4,7 @@
 #include "gguf/blocks/codebooks.h"
 #include "gguf/blocks/dequant.h"
 
-struct infer_codebook infer_codebook_iq1 = {
-    .levels = {-7, 1, 9, 0, -7, 1, 9, 0, -9, -1, 7, 0, -9, -1, 7, 0}};
+struct infer_codebook infer_codebook_iq1 = {.levels = {-7, 1, 9, 0, -9, -1, 7, 0}};
 struct infer_codebook infer_codebook_iq2_xxs, infer_codebook_iq2_xs, infer_codebook_iq2_s,
     infer_codebook_iq3_xxs, infer_codebook_iq3_s;
 
@@ -23,9 +22,9 @@ static void arrange(struct infer_codebook *out, const uint16_t *points, size_t n
         for (int k = 0; k < 2 && i < sizeof out->planes[k]; k++)
             out->planes[k][i] = gguf_field(out->points[i], 8, k);
     }
-    for (int i = 0; levels && i < 8; i++) {
-        out->levels[i] = levels[gguf_field(i, n_bits, 0)];
-        out->levels[8 + i] = (int8_t)-out->levels[i];
+    for (int i = 0; levels && i < 1 << n_bits; i++) {
+        out->levels[i] = levels[i];
+        out->levels[(1 << n_bits) + i] = (int8_t)-levels[i];
     }
 }
 

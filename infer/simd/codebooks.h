@@ -12,7 +12,7 @@ struct infer_codebook {
     size_t n_points;
     /* For infer_codebook_permute, the low bytes of the points and their high ones. */
     _Alignas(64) uint8_t planes[2][1024];
-    /* By an element and, in bit 3, its sign. Where an element has 2 bits, bit 2 means nothing. */
+    /* By an element and, in the next bit, its sign. */
     int8_t levels[16];
 };
 

@@ -23,15 +23,14 @@ struct blocks {
 
 /* Take the first few of n_tokens off the pass, and return how many. Where the weights are still to
  * be unpacked, sharing that among more tokens is worth more loads. */
-INLINE size_t multiply_some(struct form form, struct reader reader, struct pass *pass,
+INLINE size_t multiply_some(struct infer_q8_format form, struct reader reader, struct pass *pass,
                             size_t n_tokens)
 {
     size_t n = 1;
     if (!FAVOURS_SPEED)
         multiply_patches(form, reader, *pass, 2, 1);
     else if (reader.codes && n_tokens >= 4)
-        multiply_patches(form, reader, *pass, N_REGISTERS > 16 && !form.format.has_halves ? 4 : 2,
-                         n = 4);
+        multiply_patches(form, reader, *pass, N_REGISTERS > 16 && !form.has_halves ? 4 : 2, n = 4);
     else if (!reader.codes && PATCH_TOKENS == 3 && n_tokens >= 3)
         multiply_patches(form, reader, *pass, PATCH_VECTORS, n = 3);
     else if (n_tokens >= 2)
@@ -44,7 +43,7 @@ INLINE size_t multiply_some(struct form form, struct reader reader, struct pass 
 }
 
 /* The next span of weights is fetched a little at a time, while the tokens go by. */
-INLINE void multiply_expanded(struct form form, struct pass pass, size_t n_tokens)
+INLINE void multiply_expanded(struct infer_q8_format form, struct pass pass, size_t n_tokens)
 {
     size_t span_bytes = pass.n_groups * pass.group_bytes;
     size_t step = gguf_round_up(PATCH_TOKENS * span_bytes / n_tokens + 1, 64), n_fetched = 0;
@@ -56,16 +55,21 @@ INLINE void multiply_expanded(struct form form, struct pass pass, size_t n_token
 }
 
 /* Unrolled, so that the parts share the unpacking of their block. */
-INLINE void expand_scales(struct form form, struct reader reader, struct pass pass, size_t v,
-                          struct expanded *restrict out)
+INLINE void expand_scales(struct infer_q8_format form, struct reader reader, struct pass pass,
+                          size_t v, struct expanded *restrict out)
 {
     UNROLL
     for (size_t part = 0; part < INFER_SPAN_GROUPS * n_parts_of(form); part++) {
         if (part == pass.n_groups * n_parts_of(form))
             break;
         struct scale scale = reader.scale(source_of(pass, v), part);
-        out->scales[part][v].scale = scale.scale;
-        if (form.format.offset == 0)
+        if (widens_by_factors(form))
+            out->scales[part][v].factor = (scale.factor & 0xffff) | scale.factor << 16;
+        else if (form.has_factors)
+            scale.scale *= vec_float(scale.factor);
+        if (part == 0 || !widens_by_factors(form))
+            out->scales[part][v].scale = scale.scale;
+        if (form.offset == 0)
             out->scales[part][v].minimum = scale.minimum;
     }
 }
@@ -103,8 +107,9 @@ INLINE void expand_codes(struct reader reader, struct blocks blocks, struct pass
 
 typedef void expanded_fn(const struct pass *pass, size_t n_tokens);
 
-INLINE void multiply_span(struct form form, expanded_fn *multiply_many, struct reader reader,
-                          struct blocks blocks, struct pass pass, size_t n_tokens)
+INLINE void multiply_span(struct infer_q8_format form, expanded_fn *multiply_many,
+                          struct reader reader, struct blocks blocks, struct pass pass,
+                          size_t n_tokens)
 {
     bool expands = !FAVOURS_SPEED ? blocks.is_costly || n_tokens > 1
                                   : n_tokens > (blocks.is_costly ? 1 : FEW_TOKENS);
@@ -128,8 +133,8 @@ INLINE void multiply_span(struct form form, expanded_fn *multiply_many, struct r
     }
 }
 
-INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, struct reader reader,
-                          struct blocks blocks, struct infer_tile tile)
+INLINE void multiply_tile(struct infer_q8_format form, expanded_fn *multiply_many,
+                          struct reader reader, struct blocks blocks, struct infer_tile tile)
 {
     struct expanded expanded;
     size_t span_bytes = INFER_PANEL_ROWS * INFER_SPAN / blocks.n_elems * blocks.n_bytes;
@@ -149,40 +154,48 @@ INLINE void multiply_tile(struct form form, expanded_fn *multiply_many, struct r
     }
 }
 
-#define DEFINE_FORM(name, offset, has_halves, has_five_bits)                                       \
+/* A form is a format, and the loop that its types share. Their offsets may differ from its own,
+ * within what has_narrow_starts allows. */
+#define DEFINE_FORM(name, offset, n_run_steps, has_halves, has_factors)                            \
     enum {                                                                                         \
-        name##_offset = (offset),                                                                  \
-        name##_has_halves = (has_halves)                                                           \
+        name##_n_run_steps = (n_run_steps),                                                        \
+        name##_has_halves = (has_halves),                                                          \
+        name##_has_factors = (has_factors)                                                         \
     };                                                                                             \
-    static const struct form form_##name = {{offset, has_halves}, has_five_bits};                  \
     static                                                                                         \
         __attribute__((noinline)) void expanded_##name(const struct pass *pass, size_t n_tokens)   \
     {                                                                                              \
-        multiply_expanded(form_##name, *pass, n_tokens);                                           \
+        multiply_expanded((struct infer_q8_format){offset, n_run_steps, has_halves, has_factors},  \
+                          *pass, n_tokens);                                                        \
     }
 
 /* Codes of up to 4 bits are small, of 5 medium, and of more large. */
-DEFINE_FORM(small, 8, false, false)
-DEFINE_FORM(medium, 16, false, true)
-DEFINE_FORM(large, INFER_BYTE_OFFSET, false, true)
-DEFINE_FORM(medium_halves, 16, true, true)
-DEFINE_FORM(large_halves, INFER_BYTE_OFFSET, true, true)
-DEFINE_FORM(minimum, 0, false, false)
-DEFINE_FORM(minimum_5, 0, false, true)
-DEFINE_FORM(minimum_halves, 0, true, false)
+DEFINE_FORM(small, 8, 8, false, false)
+DEFINE_FORM(medium, 16, 4, false, false)
+DEFINE_FORM(large, INFER_BYTE_OFFSET, 4, false, false)
+DEFINE_FORM(halves, 16, 4, true, false)
+DEFINE_FORM(minimum, 0, 8, false, false)
+DEFINE_FORM(minimum_5, 0, 4, false, false)
+DEFINE_FORM(factors, 16, 8, false, true)
+DEFINE_FORM(factors_large, INFER_BYTE_OFFSET, 4, false, true)
+DEFINE_FORM(factors_halves, 16, 4, true, true)
+DEFINE_FORM(factors_minimum, 0, 8, false, true)
+DEFINE_FORM(factors_minimum_5, 0, 4, false, true)
+DEFINE_FORM(factors_minimum_halves, 0, 4, true, true)
 
 /* The last arguments are fields of a struct blocks. */
 #define DEFINE_TILE(name, form, offset, elems, bytes, ...)                                         \
-    static const struct infer_q8_format format_##name = {offset, form##_has_halves};               \
+    static const struct infer_q8_format format_##name = {offset, form##_n_run_steps,               \
+                                                         form##_has_halves, form##_has_factors};   \
     static void tile_##name(const struct infer_tile *tile)                                         \
     {                                                                                              \
-        multiply_tile(form_##form, expanded_##form, (struct reader){codes_##name, scale_##name},   \
+        multiply_tile(format_##name, expanded_##form, (struct reader){codes_##name, scale_##name}, \
                       (struct blocks){.n_elems = (elems), .n_bytes = (bytes), __VA_ARGS__},        \
                       *tile);                                                                      \
     }
 
-#define DEFINE_CODEBOOK_TILE(name, form, bytes, book, pairs)                                       \
-    DEFINE_TILE(name, form, form##_offset, 256, bytes, .is_costly = true, &infer_codebook_##book,  \
+#define DEFINE_CODEBOOK_TILE(name, form, offset, bytes, book, pairs)                               \
+    DEFINE_TILE(name, form, offset, 256, bytes, .is_costly = true, &infer_codebook_##book,         \
                 indices_##name, pairs)
 
 DEFINE_TILE(q4_0, small, 8, 32, 18)
@@ -191,22 +204,22 @@ DEFINE_TILE(q5_0, medium, 16, 32, 22)
 DEFINE_TILE(q5_1, minimum_5, 0, 32, 24)
 DEFINE_TILE(q8_0, large, INFER_BYTE_OFFSET, 32, 34)
 DEFINE_TILE(iq4_nl, large, INFER_BYTE_OFFSET, 32, 18)
-DEFINE_TILE(iq4_xs, large, INFER_BYTE_OFFSET, 256, 136)
+DEFINE_TILE(iq4_xs, factors_large, INFER_BYTE_OFFSET, 256, 136)
 DEFINE_TILE(mxfp4, medium, 16, 32, 17)
-DEFINE_TILE(nvfp4, medium_halves, 16, 64, 36)
+DEFINE_TILE(nvfp4, halves, 16, 64, 36)
 DEFINE_TILE(q1_0, small, 1, 128, 18)
 DEFINE_TILE(q2_0, small, 1, 64, 18)
 DEFINE_TILE(tq1_0, small, 1, 256, 54, .is_costly = true)
 DEFINE_TILE(tq2_0, small, 1, 256, 66)
-DEFINE_TILE(q2_k, minimum_halves, 0, 256, 84)
-DEFINE_TILE(q3_k, medium_halves, 4, 256, 110)
-DEFINE_TILE(q4_k, minimum, 0, 256, 144)
-DEFINE_TILE(q5_k, minimum_5, 0, 256, 176)
-DEFINE_TILE(q6_k, large_halves, 32, 256, 210)
-DEFINE_CODEBOOK_TILE(iq1_s, medium, 50, iq1, 2)
-DEFINE_CODEBOOK_TILE(iq1_m, medium_halves, 56, iq1, 2)
-DEFINE_CODEBOOK_TILE(iq2_xxs, large, 66, iq2_xxs, 2)
-DEFINE_CODEBOOK_TILE(iq2_xs, large_halves, 74, iq2_xs, 2)
-DEFINE_CODEBOOK_TILE(iq2_s, large_halves, 82, iq2_s, 2)
-DEFINE_CODEBOOK_TILE(iq3_xxs, large, 98, iq3_xxs, 4)
-DEFINE_CODEBOOK_TILE(iq3_s, medium, 110, iq3_s, 4)
+DEFINE_TILE(q2_k, factors_minimum_halves, 0, 256, 84)
+DEFINE_TILE(q3_k, factors_halves, 4, 256, 110)
+DEFINE_TILE(q4_k, factors_minimum, 0, 256, 144)
+DEFINE_TILE(q5_k, factors_minimum_5, 0, 256, 176)
+DEFINE_TILE(q6_k, factors_halves, 32, 256, 210)
+DEFINE_CODEBOOK_TILE(iq1_s, factors, 16, 50, iq1, 2)
+DEFINE_CODEBOOK_TILE(iq1_m, factors_halves, 16, 56, iq1, 2)
+DEFINE_CODEBOOK_TILE(iq2_xxs, factors, IQ2_OFFSET, 66, iq2_xxs, 2)
+DEFINE_CODEBOOK_TILE(iq2_xs, factors_halves, IQ2_OFFSET, 74, iq2_xs, 2)
+DEFINE_CODEBOOK_TILE(iq2_s, factors_halves, IQ2_OFFSET, 82, iq2_s, 2)
+DEFINE_CODEBOOK_TILE(iq3_xxs, factors, IQ3_XXS_OFFSET, 98, iq3_xxs, 4)
+DEFINE_CODEBOOK_TILE(iq3_s, factors, 16, 110, iq3_s, 4)

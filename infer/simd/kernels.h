@@ -56,7 +56,9 @@ static inline struct infer_bits infer_code_bits(unsigned n_bits, unsigned step, 
 struct infer_q8_format {
     /* A weight is scale * (code - offset). With an offset of 0 it is scale * code + minimum. */
     uint8_t offset;
-    bool has_halves; /* the type has a scale for each 16 weights rather than each 32 */
+    uint8_t n_run_steps; /* that a 16-bit sum can take: 8, or 4 */
+    bool has_halves;     /* the type has a scale for each 16 weights rather than each 32 */
+    bool has_factors;    /* its scales are whole multiples of one for the span */
 };
 
 /* Up to 256 quantised activations of one token; quantize.inc explains them. */

@@ -12,12 +12,6 @@
 #define TILE_VECTORS (INFER_TILE_ROWS / LANES)
 #define MAX_RUNS 16
 
-/* The arithmetic that a family of types shares. */
-struct form {
-    struct infer_q8_format format; /* with the largest offset in the family */
-    bool has_five_bits;            /* or more, so a 16-bit sum holds only half a group */
-};
-
 /* Where weights come from. What is NULL comes from struct expanded. */
 struct reader {
     codes_fn *codes;
@@ -29,6 +23,7 @@ struct expanded {
     struct scale scales[2 * INFER_SPAN_GROUPS][TILE_VECTORS];
     vuint codes[INFER_SPAN_GROUPS][8][TILE_VECTORS];
     vuint points[TILE_VECTORS][4 * INFER_SPAN_GROUPS];
+    vfloat sums[MAX_RUNS]; /* of a patch with factors, if registers are too few */
 };
 
 /* One span of a tile, and some tokens. */
@@ -73,9 +68,9 @@ INLINE struct source source_of(struct pass pass, size_t vector)
                            row % INFER_PANEL_ROWS, pass.expanded->points[vector]};
 }
 
-INLINE unsigned n_parts_of(struct form form)
+INLINE unsigned n_parts_of(struct infer_q8_format form)
 {
-    return form.format.has_halves ? 2 : 1;
+    return form.has_halves ? 2 : 1;
 }
 
 /* A single vector leaves the registers to keep what the steps of a group have in common. */
@@ -107,26 +102,36 @@ INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch
     }
 }
 
+/* The 16-bit sums of one run, from step `first` on. */
+INLINE void sum_run(struct infer_q8_format form, struct reader reader, struct pass pass,
+                    struct patch patch, size_t g, unsigned first, vuint runs[MAX_RUNS])
+{
+    FOR_PATCH (patch) {
+        const uint32_t *starts = pass.tokens[t].starts[g] + first / 4;
+        vushort start = (vushort)vec_splat_bits(starts[0]);
+        if (form.n_run_steps == 8)
+            start += (vushort)vec_splat_bits(starts[1]);
+        runs[at] = has_narrow_starts(form) ? (vuint)start : (vuint){0};
+    }
+    run_steps(reader, pass, patch, g, first, first + form.n_run_steps, runs);
+}
+
 /* The integer sums over a part of a group, as floats that are ROUNDER too high. */
-INLINE void sum_part(struct form form, struct reader reader, struct pass pass, struct patch patch,
-                     size_t g, unsigned part, vuint dots[MAX_RUNS])
+INLINE void sum_part(struct infer_q8_format form, struct reader reader, struct pass pass,
+                     struct patch patch, size_t g, unsigned part, vuint dots[MAX_RUNS])
 {
     unsigned first = 4 * part, end = first + 8 / n_parts_of(form);
-    unsigned n_steps = form.has_five_bits ? 4 : end - first;
     unsigned narrow_end = DOT_IS_NARROW ? end : first;
-    bool runs_have_starts = has_narrow_starts(form.format);
     UNROLL
-    for (unsigned i = first; i < narrow_end; i += n_steps) {
+    for (unsigned i = first; i < narrow_end; i += form.n_run_steps) {
         vuint runs[MAX_RUNS];
-        FOR_PATCH (patch)
-            runs[at] = vec_splat_bits(runs_have_starts ? pass.tokens[t].starts[g][i / 4] : 0);
-        run_steps(reader, pass, patch, g, i, i + n_steps, runs);
+        sum_run(form, reader, pass, patch, g, i, runs);
         FOR_PATCH (patch) {
             vuint widened = vec_dot_pairs(runs[at], vec_splat_bits(0x10001));
             dots[at] = i == first ? widened : dots[at] + widened;
         }
     }
-    bool dots_have_starts = form.format.offset != 0 && !runs_have_starts;
+    bool dots_have_starts = form.offset != 0 && !has_narrow_starts(form);
     FOR_PATCH (patch) {
         vuint start =
             vec_splat_bits(dots_have_starts ? pass.tokens[t].starts[g][part] : ROUNDER_BITS);
@@ -137,11 +142,9 @@ INLINE void sum_part(struct form form, struct reader reader, struct pass pass, s
 }
 
 /* The two are equal, but the first needs a multiply-add that is really fused. */
-INLINE vfloat scale_dot(vuint dot, const struct infer_span *token, size_t g)
+INLINE vfloat scale_dot(vuint dot, vfloat scale, vfloat unbias)
 {
-    if (FAVOURS_SPEED)
-        return vec_fma((vfloat)dot, vec_splat(token->scales[g]), vec_splat(token->unbiases[g]));
-    return ((vfloat)dot - ROUNDER) * token->scales[g];
+    return FAVOURS_SPEED ? vec_fma((vfloat)dot, scale, unbias) : ((vfloat)dot - ROUNDER) * scale;
 }
 
 INLINE float *sums_of(struct pass pass, struct patch patch, size_t v, size_t t)
@@ -170,29 +173,32 @@ INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
     }
 }
 
-INLINE void add_group(struct form form, struct reader reader, struct pass pass, struct patch patch,
-                      size_t g, vfloat sums[MAX_RUNS])
+INLINE void add_parts(struct infer_q8_format form, struct reader reader, struct pass pass,
+                      struct patch patch, size_t g, vfloat sums[MAX_RUNS])
 {
-    if (reader.codes)
-        prefetch_group(pass, patch, g);
     UNROLL
     for (unsigned part = 0; part < n_parts_of(form); part++) {
         vuint dots[MAX_RUNS];
         sum_part(form, reader, pass, patch, g, part, dots);
         struct scale weights[MAX_RUNS];
+        vfloat scales[MAX_RUNS], unbiases[MAX_RUNS];
         size_t index = g * n_parts_of(form) + part;
         FOR_PATCH (patch) {
             if (t == 0) {
                 weights[v] = reader.scale ? reader.scale(source_of(pass, patch.first + v), index)
                                           : pass.expanded->scales[index][patch.first + v];
                 PIN(weights[v].scale); /* or each token would load it again */
-                if (form.format.offset == 0)
+                if (form.offset == 0)
                     PIN(weights[v].minimum);
             }
+            if (v == 0) {
+                scales[t] = vec_splat(pass.tokens[t].scales[g]);
+                unbiases[t] = vec_splat(pass.tokens[t].unbiases[g]);
+            }
             vfloat sum = holds_sums(patch) ? sums[at] : vec_load(sums_of(pass, patch, v, t));
-            if (form.format.offset == 0)
+            if (form.offset == 0)
                 sum = vec_fma(vec_splat(pass.tokens[t].totals[g][part]), weights[v].minimum, sum);
-            sums[at] = vec_fma(scale_dot(dots[at], &pass.tokens[t], g), weights[v].scale, sum);
+            sums[at] = vec_fma(scale_dot(dots[at], scales[t], unbiases[t]), weights[v].scale, sum);
             PIN(sums[at]);
             if (!holds_sums(patch))
                 vec_store(sums_of(pass, patch, v, t), sums[at]);
@@ -201,16 +207,84 @@ INLINE void add_group(struct form form, struct reader reader, struct pass pass, 
     }
 }
 
+/* Here the sums are of this span alone, and lack its scale and its minima. */
+INLINE void add_factored(struct infer_q8_format form, struct reader reader, struct pass pass,
+                         struct patch patch, size_t g, vfloat sums[MAX_RUNS])
+{
+    vuint dots[MAX_RUNS];
+    UNROLL
+    for (unsigned i = 0; i < 8; i += form.n_run_steps) {
+        vuint runs[MAX_RUNS];
+        sum_run(form, reader, pass, patch, g, i, runs);
+        const struct scale *scales = pass.expanded->scales[form.has_halves ? 2 * g + i / 4 : g];
+        vuint factors[MAX_RUNS];
+        FOR_PATCH (patch) {
+            if (t == 0) {
+                factors[v] = scales[patch.first + v].factor;
+                PIN(factors[v]);
+            }
+            vuint widened = vec_dot_pairs(runs[at], factors[v]);
+            dots[at] = i == 0 ? widened : dots[at] + widened;
+        }
+    }
+    vfloat scales[MAX_RUNS];
+    FOR_PATCH (patch) {
+        if (v == 0)
+            scales[t] = vec_splat(pass.tokens[t].scales[g]);
+        vfloat *sum = holds_sums(patch) ? &sums[at] : &pass.expanded->sums[at];
+        *sum = vec_fma(vec_float(dots[at]), scales[t], *sum);
+    }
+    free_registers(patch);
+}
+
+INLINE void finish_factored(struct infer_q8_format form, struct pass pass, struct patch patch,
+                            vfloat sums[MAX_RUNS])
+{
+    FOR_PATCH (patch)
+        sums[at] = vec_fma(holds_sums(patch) ? sums[at] : pass.expanded->sums[at],
+                           pass.expanded->scales[0][patch.first + v].scale,
+                           vec_load(sums_of(pass, patch, v, t)));
+    unsigned n_parts = n_parts_of(form),
+             n_minima = form.offset == 0 ? INFER_SPAN_GROUPS * n_parts : 0;
+    UNROLL
+    for (unsigned index = 0; index < n_minima; index++) {
+        vfloat minima[MAX_RUNS];
+        FOR_PATCH (patch) {
+            if (t == 0) {
+                minima[v] = pass.expanded->scales[index][patch.first + v].minimum;
+                PIN(minima[v]);
+            }
+            float total = pass.tokens[t].totals[index / n_parts][index % n_parts];
+            sums[at] = vec_fma(vec_splat(total), minima[v], sums[at]);
+            PIN(sums[at]);
+        }
+    }
+}
+
+INLINE void add_group(struct infer_q8_format form, struct reader reader, struct pass pass,
+                      struct patch patch, size_t g, vfloat sums[MAX_RUNS])
+{
+    if (reader.codes)
+        prefetch_group(pass, patch, g);
+    if (widens_by_factors(form))
+        add_factored(form, reader, pass, patch, g, sums);
+    else
+        add_parts(form, reader, pass, patch, g, sums);
+}
+
 /* All the rows of a pass, for its first n_tokens. Single vectors go through a whole span unrolled,
  * as where their weights lie follows from the group in no simple way. */
-INLINE void multiply_patches(struct form form, struct reader reader, struct pass pass,
+INLINE void multiply_patches(struct infer_q8_format form, struct reader reader, struct pass pass,
                              size_t n_vectors, size_t n_tokens)
 {
     for (size_t first = 0; first < TILE_VECTORS; first += n_vectors) {
         struct patch patch = {first, n_vectors, n_tokens};
         vfloat sums[MAX_RUNS];
-        FOR_PATCH (patch)
-            sums[at] = vec_load(sums_of(pass, patch, v, t));
+        FOR_PATCH (patch) {
+            sums[at] = widens_by_factors(form) ? (vfloat){0} : vec_load(sums_of(pass, patch, v, t));
+            if (widens_by_factors(form) && !holds_sums(patch))
+                pass.expanded->sums[at] = sums[at];
+        }
         if (n_vectors == 1) {
             UNROLL
             for (size_t g = 0; g < INFER_SPAN_GROUPS; g++)
@@ -219,8 +293,10 @@ INLINE void multiply_patches(struct form form, struct reader reader, struct pass
             for (size_t g = 0; g < pass.n_groups; g++)
                 add_group(form, reader, pass, patch, g, sums);
         }
+        if (widens_by_factors(form))
+            finish_factored(form, pass, patch, sums);
         FOR_PATCH (patch) {
-            if (holds_sums(patch))
+            if (holds_sums(patch) || widens_by_factors(form))
                 vec_store(sums_of(pass, patch, v, t), sums[at]);
         }
     }

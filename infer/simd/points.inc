@@ -2,8 +2,12 @@
  *
  * A group is four runs of eight weights, and a run is one point, or two in the 3-bit types. A lane
  * looks up two points at once. Their elements are spread over its bytes, a nibble for each weight
- * of a run, the signs are added, and a nibble then selects a level. infer/compute/recode.c has
- * put the sign of weight j + 4h of run r at bit 8j + 4h + r of a word. */
+ * of a run, the signs are added, and a nibble then selects a level. infer/compute/recode.c has put
+ * the sign of weight j + 4h of run r at bit 8j + 4h + r of a word. */
+
+/* Their largest levels. */
+#define IQ2_OFFSET 43
+#define IQ3_XXS_OFFSET 62
 
 /* Bytes k and k + 2 of a word, as the low bits of two indices. */
 INLINE vuint low_bits(struct source source, size_t offset, unsigned k)
@@ -53,8 +57,26 @@ DEFINE_INDICES(iq3_xxs, low_bits(s, 2 + 8 * g + k / 2 * 4, k % 2))
 DEFINE_INDICES(iq3_s,
                indices_iq3_xxs(s, g, k) | high_bits(bits_at(s, 66, 8, g), 1, 2 * k, 2 * k + 1))
 
+typedef uint16_t eight_shorts __attribute__((vector_size(16)));
+
+/* Loads are the limit, so one brings four indices. */
+INLINE void look_up_eight(const uint16_t *table, uint8_t *bytes)
+{
+    eight_shorts points = {0};
+    uint64_t indices = 0;
+    UNROLL
+    for (size_t k = 0; k < 8; k++) {
+        indices = k % 4 ? indices >> 16 : gguf_load_uint(bytes + 2 * k, 8, GGUF_HOST_ORDER);
+        __asm__("" : "+r"(indices)); /* or each would be shifted out of a copy */
+        points[GGUF_HOST_ORDER == GGUF_BIG ? k ^ 3 : k] =
+            table[k % 4 < 3 ? indices & 0xffff : indices];
+        PIN(points);
+    }
+    memcpy(bytes, &points, sizeof points);
+}
+
 /* Replace each 16-bit index by its point. Without VBMI they are fetched one by one: gathering
- * instructions are no faster, and on many CPUs several times slower. */
+ * instructions take half as long again, or more. */
 static __attribute__((noinline)) void look_up_points(const struct infer_codebook *codebook,
                                                      vuint *pairs, size_t n_vectors)
 {
@@ -64,40 +86,37 @@ static __attribute__((noinline)) void look_up_points(const struct infer_codebook
         return;
     }
 #endif
-    typedef uint16_t eight_shorts __attribute__((vector_size(16)));
-    for (uint8_t *bytes = (uint8_t *)pairs; bytes < (uint8_t *)(pairs + n_vectors);) {
+    for (size_t v = 0; v < n_vectors; v += 4) {
         UNROLL
-        for (size_t part = 0; part < 4; part++, bytes += sizeof(eight_shorts)) {
-            eight_shorts points = {0};
-            UNROLL
-            for (size_t k = 0; k < 8; k++) {
-                points[k] = codebook->points[gguf_u16_at(bytes + 2 * k)];
-                PIN(points);
-            }
-            memcpy(bytes, &points, sizeof points);
-        }
+        for (size_t at = 0; at < 4 * sizeof *pairs; at += sizeof(eight_shorts))
+            look_up_eight(codebook->points, (uint8_t *)(pairs + v) + at);
     }
 }
 
+INLINE vuint move_bits(vuint word, unsigned from, unsigned to)
+{
+    return from < to ? word << (to - from) : word >> (from - to);
+}
+
+/* The signs of step i are at `sign_bit` of each nibble. Beside an element of 2 bits a sign leaves
+ * the top bit clear, which may spare a mask. */
 INLINE vuint codes_of_points(struct source source, size_t g, unsigned i,
                              const struct infer_codebook *codebook, unsigned n_bits, uint8_t offset,
-                             vuint signs)
+                             vuint signs, unsigned sign_bit)
 {
     unsigned run = i / 2;
-    vuint points = n_bits == 2 ? interleave_points(source.points[2 * g + run % 2], 2) >> run / 2 * 2
-                               : interleave_points(source.points[4 * g + run], 4);
-    vuint nibbles = (points & 0x77777777) | (signs & 0x88888888);
-    return look_up_levels(codebook->levels, offset, nibbles >> 4 * (i % 2) & INFER_BYTES(15));
+    vuint points =
+        n_bits == 2
+            ? interleave_points(source.points[2 * g + run % 2], 2) >> run / 2 * 2 & 0x33333333
+            : interleave_points(source.points[4 * g + run], 4);
+    vuint nibbles = points | (move_bits(signs, sign_bit, n_bits) & 0x11111111u << n_bits);
+    vuint codes = nibbles >> 4 * (i % 2);
+    return look_up_levels(codebook->levels, offset,
+                          LOOKUP_IS_LOOSE && n_bits == 2 ? codes : codes & INFER_BYTES(15));
 }
 
 #define DEFINE_POINTS(name, book, ...)                                                             \
     DEFINE_CODES(name, codes_of_points(s, g, i, &infer_codebook_##book, __VA_ARGS__))
-
-/* The signs of the run of step i, at the top of each nibble. */
-INLINE vuint signs_of_step(vuint signs, unsigned i)
-{
-    return signs << (3 - i / 2);
-}
 
 /* One bit of a word, in all its places. */
 INLINE vuint spread_bit(vuint word, unsigned index)
@@ -105,30 +124,26 @@ INLINE vuint spread_bit(vuint word, unsigned index)
     return (vuint)((vint)(word << (31 - index)) >> 31);
 }
 
-DEFINE_POINTS(iq1_s, iq1, 2, 16, spread_bit(u16_at(s, 34 + 2 * g), 15))
+DEFINE_POINTS(iq1_s, iq1, 2, 16, spread_bit(u16_at(s, 34 + 2 * g), 15), 2)
 DEFINE_POINTS(iq1_m, iq1, 2, 16,
-              spread_bit(bytes_at(s, 32 + g / 2 * 4), g % 2 * 16 + i / 2 * 4 + 3))
-DEFINE_POINTS(iq2_xxs, iq2_xxs, 2, INFER_BYTE_OFFSET,
-              signs_of_step(with_parity(bytes_at(s, 6 + 8 * g)), i))
-DEFINE_POINTS(iq2_xs, iq2_xs, 2, INFER_BYTE_OFFSET,
-              signs_of_step(with_parity(bytes_at(s, 6 + 8 * g)), i))
-DEFINE_POINTS(iq2_s, iq2_s, 2, INFER_BYTE_OFFSET, signs_of_step(bytes_at(s, 34 + 4 * g), i))
-DEFINE_POINTS(iq3_xxs, iq3_xxs, 4, INFER_BYTE_OFFSET,
-              signs_of_step(with_parity(bytes_at(s, 66 + 4 * g)), i))
-DEFINE_POINTS(iq3_s, iq3_s, 4, 16, signs_of_step(bytes_at(s, 74 + 4 * g), i))
+              spread_bit(bytes_at(s, 32 + g / 2 * 4), g % 2 * 16 + i / 2 * 4 + 3), 2)
+DEFINE_POINTS(iq2_xxs, iq2_xxs, 2, IQ2_OFFSET, with_parity(bytes_at(s, 6 + 8 * g)), i / 2)
+DEFINE_POINTS(iq2_xs, iq2_xs, 2, IQ2_OFFSET, with_parity(bytes_at(s, 6 + 8 * g)), i / 2)
+DEFINE_POINTS(iq2_s, iq2_s, 2, IQ2_OFFSET, bytes_at(s, 34 + 4 * g), i / 2)
+DEFINE_POINTS(iq3_xxs, iq3_xxs, 3, IQ3_XXS_OFFSET, with_parity(bytes_at(s, 66 + 4 * g)), i / 2)
+DEFINE_POINTS(iq3_s, iq3_s, 3, 16, bytes_at(s, 74 + 4 * g), i / 2)
 
-/* scale * (2 * level + 1), which is exact. */
-INLINE vfloat odd_multiple(vfloat scale, vuint level)
+INLINE vuint odd_factor(vuint level)
 {
-    return vec_fma(vec_float(level), scale + scale, scale);
+    return level + level + 1;
 }
 
-DEFINE_SCALE(iq1_s, odd_multiple(f16_at(s, 0) / 8, u16_at(s, 34 + 2 * part) >> 12 & 7))
-DEFINE_SCALE(iq2_xxs, odd_multiple(f16_at(s, 0) / 8, bytes_at(s, 6 + 8 * part) >> 28))
-DEFINE_SCALE(iq2_xs, odd_multiple(f16_at(s, 0) / 8, bits_at(s, 66, 4, part)))
-DEFINE_SCALE(iq2_s, odd_multiple(f16_at(s, 0) / 8, bits_at(s, 74, 4, part)))
-DEFINE_SCALE(iq3_xxs, odd_multiple(f16_at(s, 0) / 4, bytes_at(s, 66 + 4 * part) >> 28))
-DEFINE_SCALE(iq3_s, odd_multiple(f16_at(s, 0), bits_at(s, 106, 4, part)))
+DEFINE_SCALE(iq1_s, f16_at(s, 0) / 8, .factor = odd_factor(u16_at(s, 34 + 2 * part) >> 12 & 7))
+DEFINE_SCALE(iq2_xxs, f16_at(s, 0) / 8, .factor = odd_factor(bytes_at(s, 6 + 8 * part) >> 28))
+DEFINE_SCALE(iq2_xs, f16_at(s, 0) / 8, .factor = odd_factor(bits_at(s, 66, 4, part)))
+DEFINE_SCALE(iq2_s, f16_at(s, 0) / 8, .factor = odd_factor(bits_at(s, 74, 4, part)))
+DEFINE_SCALE(iq3_xxs, f16_at(s, 0) / 4, .factor = odd_factor(bytes_at(s, 66 + 4 * part) >> 28))
+DEFINE_SCALE(iq3_s, f16_at(s, 0), .factor = odd_factor(bits_at(s, 106, 4, part)))
 
 /* The block's scale is spread over the top nibbles of the four words of levels. */
 INLINE struct scale scale_iq1_m(struct source source, size_t half)
@@ -138,5 +153,5 @@ INLINE struct scale scale_iq1_m(struct source source, size_t half)
     for (unsigned word = 0; word < 4; word++)
         bits |= u16_at(source, 48 + 2 * word) >> 12 << 4 * word;
     vuint level = u16_at(source, 48 + half / 4 * 2) >> (unsigned)(half % 4 * 3) & 7;
-    return (struct scale){.scale = odd_multiple(vec_of_f16(bits) / 8, level)};
+    return (struct scale){.scale = vec_of_f16(bits) / 8, .factor = odd_factor(level)};
 }

@@ -8,10 +8,10 @@
  *   unbiases  -ROUNDER * scale, exactly, so that one multiply-add scales the sum and corrects it.
  *   totals    scale * the sum of the codes, which weights with a minimum need in place of starts.
  *
- * CPUs without a dot product instruction sum in 16 bits, which 8-bit weights could overflow. For
- * those the activations are bounded: the peak is raised until codes 2i and 2i + 1 add up to at most
- * 128, and the magnitudes of the eight codes that meet in a sum over half a group to at most 255.
- */
+ * CPUs without a dot product instruction sum in 16 bits, which weights beyond 32 could overflow.
+ * For those the activations are bounded: the peak is raised until the magnitudes of the codes that
+ * meet in a sum leave room for any weights. With weights of 8 bits, codes 2i and 2i + 1 must also
+ * add up to at most 128. */
 
 #define ROUNDER_BITS 0x4b400000u
 
@@ -21,11 +21,17 @@ INLINE int applied_offset(struct infer_q8_format format)
     return format.offset == INFER_BYTE_OFFSET && DOT_IS_SIGNED ? 0 : format.offset;
 }
 
-/* Whether a 16-bit sum fits only with the offset taken off. If so, the starts are those of the two
- * such sums in a lane, for each half of a group. */
+/* Whether 16-bit sums are multiplied by their factors as they are widened, which is free. */
+INLINE bool widens_by_factors(struct infer_q8_format format)
+{
+    return DOT_IS_NARROW && format.has_factors;
+}
+
+/* Whether the offset must come off before a 16-bit sum is widened. If so, the starts are those of
+ * the two such sums in a lane, for each half of a group. */
 INLINE bool has_narrow_starts(struct infer_q8_format format)
 {
-    return DOT_IS_NARROW && format.offset > 16;
+    return DOT_IS_NARROW && format.offset > (format.has_factors ? 0 : 16);
 }
 
 #define GROUP_VECTORS (INFER_GROUP / LANES)
@@ -45,9 +51,10 @@ INLINE vfloat sum_steps(const vfloat half[HALF_VECTORS])
     return vec_sum_quads(x[0]);
 }
 
-/* What must become 127 or less: each value, and if bounded also the sum of each pair and
- * about half the magnitudes of each run. Maxima drop NaNs, so those are gathered in `poison`. */
-INLINE vfloat group_peaks(const float *in, bool is_bounded, vfloat *poison)
+/* What must become 127 or less: each value, and if bounded also a share of each pair's sum and of
+ * each run's magnitudes. Maxima drop NaNs, so those are gathered in `poison`. */
+INLINE vfloat group_peaks(const float *in, bool is_bounded, float pair_share, float run_share,
+                          vfloat *poison)
 {
     vfloat sizes[GROUP_VECTORS], peaks = {0}, total = {0};
     UNROLL
@@ -56,7 +63,7 @@ INLINE vfloat group_peaks(const float *in, bool is_bounded, vfloat *poison)
         sizes[v] = vec_abs(x);
         vfloat peak = sizes[v];
         if (is_bounded)
-            peak = vec_max(peak, vec_abs(x + vec_swap_pairs(x)));
+            peak = vec_max(peak, vec_abs(x + vec_swap_pairs(x)) * pair_share);
         peaks = v > 0 ? vec_max(peaks, peak) : peak;
         total = v > 0 ? total + sizes[v] : sizes[v];
     }
@@ -64,8 +71,8 @@ INLINE vfloat group_peaks(const float *in, bool is_bounded, vfloat *poison)
     UNROLL
     for (size_t half = 0; half < 2; half++) {
         vfloat runs = sum_steps(sizes + half * HALF_VECTORS);
-        if (is_bounded) /* rounding adds up to 4, for at most 255 */
-            peaks = vec_max(peaks, (runs + vec_swap_pairs(runs)) * (127.f / 251));
+        if (is_bounded)
+            peaks = vec_max(peaks, (runs + vec_swap_pairs(runs)) * run_share);
     }
     return peaks;
 }
@@ -112,9 +119,13 @@ INLINE void quantize_span(const float *in, size_t n_groups, struct infer_q8_form
 {
     vfloat poison = {0};
     int offset = applied_offset(format);
+    /* What the eight magnitudes of half a group may add up to. Rounding adds up to 4. */
+    int room = is_bounded ? INT16_MAX / offset / (format.n_run_steps / 4) - 4 : 1;
+    float pair_share = offset == INFER_BYTE_OFFSET, run_share = 127.f / (float)room;
     /* Two loops, so that the long chains of several groups overlap. */
     for (size_t g = 0; g < n_groups; g++)
-        out->scales[g] = vec_highest(group_peaks(in + g * INFER_GROUP, is_bounded, &poison));
+        out->scales[g] = vec_highest(
+            group_peaks(in + g * INFER_GROUP, is_bounded, pair_share, run_share, &poison));
     for (size_t g = 0; g < n_groups; g++) {
         int sums[2][2];
         round_group(in + g * INFER_GROUP, out->scales[g], out->codes[g], sums);
@@ -142,7 +153,7 @@ static void quantize(const float *in, size_t n, struct infer_q8_format format,
 {
     for (size_t at = 0; at < n; at += INFER_SPAN, out += stride) {
         size_t n_groups = GGUF_MIN(n - at, INFER_SPAN) / INFER_GROUP;
-        if (DOT_IS_NARROW && format.offset == INFER_BYTE_OFFSET)
+        if (DOT_IS_NARROW && format.offset > 32)
             quantize_span(in + at, n_groups, format, true, out);
         else
             quantize_span(in + at, n_groups, format, false, out);

@@ -12,10 +12,12 @@ struct source {
     const vuint *points; /* for a codebook type, those of the span; see points.inc */
 };
 
-/* A weight is scale * (code - offset), or scale * code + minimum. */
+/* A weight is scale * (code - offset), or scale * code + minimum. In a type with factors, the scale
+ * is that of the span, and is yet to be multiplied. */
 struct scale {
     vfloat scale;
     vfloat minimum;
+    vuint factor;
 };
 
 typedef vuint codes_fn(struct source source, size_t g, unsigned i);
@@ -150,15 +152,14 @@ DEFINE_SCALE(q1_0, f16_at(s, 18 * (part / 4)))
 DEFINE_SCALE(q2_0, f16_at(s, 18 * (part / 2)))
 DEFINE_SCALE(tq1_0, f16_at(s, 0))
 DEFINE_SCALE(tq2_0, f16_at(s, 0))
-DEFINE_SCALE(q2_k, f16_at(s, 0) * vec_float(bits_at(s, 4, 4, 2 * part)),
-             -f16_at(s, 2) * vec_float(bits_at(s, 4, 4, 2 * part + 1)))
-DEFINE_SCALE(q6_k,
-             f16_at(s, 0) * vec_float(signed_byte_of(bytes_at(s, 2 + part / 4 * 4), part % 4)))
+DEFINE_SCALE(q2_k, f16_at(s, 0), -f16_at(s, 2) * vec_float(bits_at(s, 4, 4, 2 * part + 1)),
+             bits_at(s, 4, 4, 2 * part))
+DEFINE_SCALE(q6_k, f16_at(s, 0), .factor = signed_byte_of(bytes_at(s, 2 + part / 4 * 4), part % 4))
 
 INLINE struct scale scale_iq4_xs(struct source source, size_t g)
 {
     vuint low = bits_at(source, 4, 4, g), high = u16_at(source, 2) >> (unsigned)(2 * g) & 3;
-    return (struct scale){.scale = f16_at(source, 0) * vec_float((low | high << 4) - 32)};
+    return (struct scale){.scale = f16_at(source, 0), .factor = (low | high << 4) - 32};
 }
 
 /* 2^(exponent - 128), which is subnormal for the two lowest. */
@@ -184,18 +185,22 @@ INLINE struct scale scale_q3_k(struct source source, size_t half)
     vuint factors = low | (bytes_at(source, 10) >> 2 * word & INFER_BYTES(3)) << 4;
     /* Less 32, with no borrow between bytes. */
     factors = (factors + INFER_BYTES(128 - 32)) ^ INFER_BYTES(128);
-    return (struct scale){.scale =
-                              f16_at(source, 0) * vec_float(signed_byte_of(factors, half % 4))};
+    return (struct scale){.scale = f16_at(source, 0), .factor = signed_byte_of(factors, half % 4)};
 }
 
 /* The first four factors of 6 bits have a byte each. Its top bits and a nibble make up the rest. */
-INLINE vfloat six_bits(vuint firsts, vuint nibbles, size_t g)
+INLINE vuint six_bits(vuint firsts, vuint nibbles, size_t g)
 {
     vuint factors = g < 4 ? firsts & INFER_BYTES(63)
                           : (nibbles & INFER_BYTES(15)) | (firsts >> 2 & INFER_BYTES(48));
-    return vec_float(byte_of(factors, g % 4));
+    return byte_of(factors, g % 4);
 }
 
-DEFINE_SCALE(q4_k, f16_at(s, 0) * six_bits(bytes_at(s, 4), bytes_at(s, 12), part),
-             -f16_at(s, 2) * six_bits(bytes_at(s, 8), bytes_at(s, 12) >> 4, part))
-DEFINE_SCALE(q5_k, scale_q4_k(s, part).scale, scale_q4_k(s, part).minimum)
+DEFINE_SCALE(q4_k, f16_at(s, 0),
+             -f16_at(s, 2) * vec_float(six_bits(bytes_at(s, 8), bytes_at(s, 12) >> 4, part)),
+             six_bits(bytes_at(s, 4), bytes_at(s, 12), part))
+
+INLINE struct scale scale_q5_k(struct source source, size_t g)
+{
+    return scale_q4_k(source, g);
+}

@@ -26,6 +26,11 @@
 #define BEATS_BLAS false
 #endif
 
+/* Whether vec_lookup ignores bits 4 to 6 of each byte. */
+#ifndef LOOKUP_IS_LOOSE
+#define LOOKUP_IS_LOOSE false
+#endif
+
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vuint __attribute__((vector_size(4 * LANES)));

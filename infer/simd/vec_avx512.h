@@ -4,6 +4,7 @@
 #define LANES 16
 #define N_REGISTERS 32
 #define BEATS_BLAS true
+#define LOOKUP_IS_LOOSE true
 #include "infer/simd/vec.h"
 
 INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c)

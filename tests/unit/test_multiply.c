@@ -258,17 +258,17 @@ static void bits_do_not_depend_on_the_batch_the_threads_or_the_set(void **state)
             weights_new(id, odd_width(gguf_type_find(id)), N_ROWS, GGUF_LITTLE, -1);
         float *x = random_floats(N_TOKENS * weights.width), *firsts[2] = {NULL};
         const struct infer_q8_format *format = infer_kernels_at(0)->types[id].format;
-        bool has_bytes = format && format->offset == INFER_BYTE_OFFSET;
+        bool may_differ = format && (format->offset == INFER_BYTE_OFFSET || format->has_factors);
         struct infer_compute *alone;
         for (size_t set = 0; (alone = compute_for_set(set, 1)); set++) {
             struct infer_compute *several = compute_for_set(set, 3);
             struct infer_matrix *matrix = matrix_of(several, &weights, 0, N_ROWS, INFER_PACKED);
             float *whole = multiply(several, matrix, x, N_TOKENS);
             check_batches(alone, matrix, x, whole);
-            /* Sets with no dot product instruction bound the activations of 8-bit weights, and the
-             * portable one may lack a fused multiply-add. */
+            /* Sets with no dot product instruction bound the activations of 8-bit weights and
+             * apply factors as integers. The portable one may lack a fused multiply-add. */
             const char *isa = infer_compute_isa(alone);
-            float **first = &firsts[has_bytes && has_dot_product(alone)];
+            float **first = &firsts[may_differ && has_dot_product(alone)];
             if (*first && strcmp(isa, "portable") != 0)
                 assert_memory_equal(whole, *first, sizeof(float[N_TOKENS][N_ROWS]));
             free(*first);
