@@ -51,7 +51,7 @@ INLINE void multiply_strip(struct outer p, load_fn *load, size_t n_tokens, size_
 /* They wait on memory, so they read as many panels at once as they can. */
 INLINE void multiply_few_floats(struct outer p, load_fn *load, size_t n_tokens)
 {
-    size_t n_vectors = GGUF_MIN(MAX_VECTORS, TILE_VECTORS);
+    size_t n_vectors = GGUF_MIN(MAX_VECTORS, INFER_TILE_ROWS / LANES);
     p.n_streams = INFER_TILE_PANELS;
     p.ahead = ahead_of(p.right);
     p.ahead_split = PAGE_BYTES;
@@ -78,8 +78,8 @@ static __attribute__((noinline)) void multiply_many_floats(const struct infer_ti
     p.n_streams = 1;
     p.ahead_step = most * sizeof *p.left;
     for (size_t t = 0; t < tile->n_tokens; t += most) {
-        n_fetched = prefetch_panels(packed.right + strip_bytes, tile->panel_gap, n_fetched,
-                                    GGUF_MIN(n_fetched + step, strip_bytes));
+        n_fetched = prefetch_panels(packed.right + strip_bytes, tile->panel_gap, INFER_TILE_PANELS,
+                                    n_fetched, GGUF_MIN(n_fetched + step, strip_bytes));
         size_t n_tokens = GGUF_MIN(tile->n_tokens - t, most);
         p.ahead = (const uint8_t *)(p.left + n_tokens * INFER_STRIP);
         multiply_strip(p, vec_load, n_tokens, MAX_VECTORS);

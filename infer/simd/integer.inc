@@ -4,7 +4,7 @@
  * is expanded to bytes in the first-level cache once. Both ways run the loop of patch.inc, so a
  * token's arithmetic cannot depend on its company. */
 
-#define FEW_TOKENS 6
+#define FEW_TOKENS (LANES == 16 ? 6 : 8)
 /* A patch that is about square takes the fewest loads for its products. */
 #define PATCH_VECTORS 4
 #define PATCH_TOKENS (N_REGISTERS > 16 ? 3 : 2)
@@ -36,7 +36,7 @@ INLINE size_t multiply_some(struct infer_q8_format form, struct reader reader, s
     else if (n_tokens >= 2)
         multiply_patches(form, reader, *pass, PATCH_VECTORS, n = 2);
     else
-        multiply_patches(form, reader, *pass, GGUF_MIN(TILE_VECTORS, 8), 1);
+        multiply_patches(form, reader, *pass, GGUF_MIN(pass->n_panels * PANEL_VECTORS, 8), 1);
     pass->tokens += n;
     pass->sums += n * INFER_TILE_ROWS;
     return n;
@@ -45,11 +45,12 @@ INLINE size_t multiply_some(struct infer_q8_format form, struct reader reader, s
 /* The next span of weights is fetched a little at a time, while the tokens go by. */
 INLINE void multiply_expanded(struct infer_q8_format form, struct pass pass, size_t n_tokens)
 {
+    pass.n_panels = EXPANDED_PANELS; /* as it was, but now a constant */
     size_t span_bytes = pass.n_groups * pass.group_bytes;
     size_t step = gguf_round_up(PATCH_TOKENS * span_bytes / n_tokens + 1, 64), n_fetched = 0;
     while (n_tokens > 0) {
-        n_fetched = prefetch_panels(pass.weights + span_bytes, pass.panel_gap, n_fetched,
-                                    GGUF_MIN(n_fetched + step, span_bytes));
+        n_fetched = prefetch_panels(pass.weights + span_bytes, pass.panel_gap, pass.n_panels,
+                                    n_fetched, GGUF_MIN(n_fetched + step, span_bytes));
         n_tokens -= multiply_some(form, (struct reader){0}, &pass, n_tokens);
     }
 }
@@ -64,13 +65,13 @@ INLINE void expand_scales(struct infer_q8_format form, struct reader reader, str
             break;
         struct scale scale = reader.scale(source_of(pass, v), part);
         if (widens_by_factors(form))
-            out->scales[part][v].factor = (scale.factor & 0xffff) | scale.factor << 16;
+            out->factors[part][v] = (scale.factor & 0xffff) | scale.factor << 16;
         else if (form.has_factors)
             scale.scale *= vec_float(scale.factor);
         if (part == 0 || !widens_by_factors(form))
-            out->scales[part][v].scale = scale.scale;
+            out->scales[part][v] = scale.scale;
         if (form.offset == 0)
-            out->scales[part][v].minimum = scale.minimum;
+            out->minima[part][v] = scale.minimum;
     }
 }
 
@@ -107,21 +108,20 @@ INLINE void expand_codes(struct reader reader, struct blocks blocks, struct pass
 
 typedef void expanded_fn(const struct pass *pass, size_t n_tokens);
 
+/* Without `multiply_many`, the weights are not expanded. */
 INLINE void multiply_span(struct infer_q8_format form, expanded_fn *multiply_many,
                           struct reader reader, struct blocks blocks, struct pass pass,
                           size_t n_tokens)
 {
-    bool expands = !FAVOURS_SPEED ? blocks.is_costly || n_tokens > 1
-                                  : n_tokens > (blocks.is_costly ? 1 : FEW_TOKENS);
     bool shares_scales = blocks.n_elems > INFER_GROUP;
-    for (size_t v = 0; (expands || shares_scales) && v < TILE_VECTORS; v++) {
+    for (size_t v = 0; (multiply_many || shares_scales) && v < pass.n_panels * PANEL_VECTORS; v++) {
         expand_scales(form, reader, pass, v, pass.expanded);
         if (blocks.codebook)
             expand_points(blocks, source_of(pass, v), pass.expanded->points[v]);
     }
     struct reader direct = {reader.codes, shares_scales ? NULL : reader.scale};
-    if (expands) {
-        for (size_t v = 0; v < TILE_VECTORS; v++)
+    if (multiply_many) {
+        for (size_t v = 0; v < pass.n_panels * PANEL_VECTORS; v++)
             expand_codes(reader, blocks, pass, v);
         struct pass copy = pass; /* so that `pass` can stay in registers */
         multiply_many(&copy, n_tokens);
@@ -133,25 +133,41 @@ INLINE void multiply_span(struct infer_q8_format form, expanded_fn *multiply_man
     }
 }
 
-INLINE void multiply_tile(struct infer_q8_format form, expanded_fn *multiply_many,
-                          struct reader reader, struct blocks blocks, struct infer_tile tile)
+INLINE void multiply_panels(struct infer_q8_format form, expanded_fn *multiply_many,
+                            struct reader reader, struct blocks blocks, struct infer_tile tile,
+                            size_t first, size_t n_panels)
 {
     struct expanded expanded;
     size_t span_bytes = INFER_PANEL_ROWS * INFER_SPAN / blocks.n_elems * blocks.n_bytes;
-    memset(tile.sums, 0, tile.n_tokens * INFER_TILE_ROWS * sizeof *tile.sums);
     for (size_t span = 0; span * INFER_SPAN < tile.width; span++) {
         size_t n_columns = GGUF_MIN(tile.width - span * INFER_SPAN, INFER_SPAN);
         struct pass pass = {
-            .weights = tile.weights + span * span_bytes,
+            .weights = tile.weights + first * tile.panel_gap + span * span_bytes,
+            .n_panels = n_panels,
             .panel_gap = tile.panel_gap,
             .group_bytes = span_bytes / INFER_SPAN_GROUPS,
             .expanded = &expanded,
             .n_groups = (blocks.n_elems == INFER_SPAN ? INFER_SPAN : n_columns) / INFER_GROUP,
             .tokens = (const struct infer_span *)tile.tokens + span * tile.n_tokens,
-            .sums = tile.sums,
+            .sums = tile.sums + first * INFER_PANEL_ROWS,
         };
         multiply_span(form, multiply_many, reader, blocks, pass, tile.n_tokens);
     }
+}
+
+INLINE void multiply_tile(struct infer_q8_format form, expanded_fn *multiply_many,
+                          struct reader reader, struct blocks blocks, struct infer_tile tile)
+{
+    size_t most_direct = (FAVOURS_SPEED ? FEW_TOKENS : 1);
+    if (blocks.is_costly)
+        most_direct = FAVOURS_SPEED ? 1 : 0;
+    memset(tile.sums, 0, tile.n_tokens * INFER_TILE_ROWS * sizeof *tile.sums);
+    if (most_direct > 0 && tile.n_tokens <= most_direct) {
+        multiply_panels(form, NULL, reader, blocks, tile, 0, INFER_TILE_PANELS);
+        return;
+    }
+    for (size_t first = 0; first < INFER_TILE_PANELS; first += EXPANDED_PANELS)
+        multiply_panels(form, multiply_many, reader, blocks, tile, first, EXPANDED_PANELS);
 }
 
 /* A form is a format, and the loop that its types share. Their offsets may differ from its own,

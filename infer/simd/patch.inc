@@ -9,8 +9,12 @@
  * run is a sum in a register, which some CPUs keep in 16 bits and must widen before it overflows.
  */
 
-#define TILE_VECTORS (INFER_TILE_ROWS / LANES)
+#define PANEL_VECTORS (INFER_PANEL_ROWS / LANES)
+#define TILE_VECTORS (INFER_TILE_PANELS * PANEL_VECTORS)
+/* Those that are expanded at once. CPUs with narrower vectors have smaller first-level caches. */
+#define EXPANDED_PANELS (LANES == 16 ? 4 : 2)
 #define MAX_RUNS 16
+#define NEAR_BYTES 768
 
 /* Where weights come from. What is NULL comes from struct expanded. */
 struct reader {
@@ -20,15 +24,18 @@ struct reader {
 
 /* What has been unpacked of a span beforehand. */
 struct expanded {
-    struct scale scales[2 * INFER_SPAN_GROUPS][TILE_VECTORS];
-    vuint codes[INFER_SPAN_GROUPS][8][TILE_VECTORS];
+    vfloat scales[2 * INFER_SPAN_GROUPS][TILE_VECTORS];
+    vfloat minima[2 * INFER_SPAN_GROUPS][TILE_VECTORS];
+    vuint factors[2 * INFER_SPAN_GROUPS][TILE_VECTORS]; /* in both halves of a lane */
+    vuint codes[INFER_SPAN_GROUPS][8][EXPANDED_PANELS * PANEL_VECTORS];
     vuint points[TILE_VECTORS][4 * INFER_SPAN_GROUPS];
     vfloat sums[MAX_RUNS]; /* of a patch with factors, if registers are too few */
 };
 
-/* One span of a tile, and some tokens. */
+/* One span of some panels, and some tokens. */
 struct pass {
     const uint8_t *weights; /* the first panel */
+    size_t n_panels;
     size_t panel_gap;
     size_t group_bytes; /* of a panel */
     struct expanded *expanded;
@@ -80,6 +87,23 @@ INLINE void free_registers(struct patch patch)
         FORGET_LOADS();
 }
 
+/* Memory is fastest with four even streams. So wherever its own rows lie, each patch fetches its
+ * share of the next span in every panel, a little with each step. AMD's prefetcher does better if
+ * we stay close behind it, which a patch of all the rows can; 8 lanes are tuned for that. */
+INLINE void prefetch_step(struct pass pass, struct patch patch, size_t g, unsigned i)
+{
+    size_t share = pass.group_bytes * patch.n_vectors / TILE_VECTORS;
+    size_t n_shares = patch.first / patch.n_vectors * pass.n_groups + g;
+    size_t n_lines = (share + 63) / 64 * INFER_TILE_PANELS;
+    bool stays_close = LANES == 8 && patch.n_vectors == TILE_VECTORS;
+    const uint8_t *ahead = pass.weights + n_shares * share +
+                           (stays_close ? NEAR_BYTES : INFER_SPAN_GROUPS * pass.group_bytes);
+    UNROLL
+    for (size_t k = n_lines * i / 8; k < n_lines * (i + 1) / 8; k++)
+        __builtin_prefetch(ahead + k % INFER_TILE_PANELS * pass.panel_gap +
+                           k / INFER_TILE_PANELS * 64);
+}
+
 /* Add steps `from` up to `to` of a group to the runs. */
 INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch, size_t g,
                       unsigned from, unsigned to, vuint runs[MAX_RUNS])
@@ -87,6 +111,8 @@ INLINE void run_steps(struct reader reader, struct pass pass, struct patch patch
     UNROLL
     for (unsigned i = from; i < to; i++) {
         vuint weights[MAX_RUNS], tokens[MAX_RUNS];
+        if (reader.codes)
+            prefetch_step(pass, patch, g, i);
         FOR_PATCH (patch) {
             if (t == 0) {
                 weights[v] = reader.codes ? reader.codes(source_of(pass, patch.first + v), g, i)
@@ -158,21 +184,6 @@ INLINE bool holds_sums(struct patch patch)
     return 2 * patch.n_vectors * patch.n_tokens <= N_REGISTERS * 3 / 4;
 }
 
-/* Memory is fastest with four even streams. So wherever its own rows lie, each patch fetches its
- * share of the next span in every panel. */
-INLINE void prefetch_group(struct pass pass, struct patch patch, size_t g)
-{
-    size_t share = pass.group_bytes * patch.n_vectors / TILE_VECTORS;
-    size_t n_shares = patch.first / patch.n_vectors * pass.n_groups + g;
-    const uint8_t *ahead = pass.weights + INFER_SPAN_GROUPS * pass.group_bytes + n_shares * share;
-    UNROLL
-    for (size_t panel = 0; panel < INFER_TILE_PANELS; panel++) {
-        UNROLL
-        for (size_t line = 0; line < share; line += 64)
-            __builtin_prefetch(ahead + panel * pass.panel_gap + line);
-    }
-}
-
 INLINE void add_parts(struct infer_q8_format form, struct reader reader, struct pass pass,
                       struct patch patch, size_t g, vfloat sums[MAX_RUNS])
 {
@@ -185,8 +196,11 @@ INLINE void add_parts(struct infer_q8_format form, struct reader reader, struct 
         size_t index = g * n_parts_of(form) + part;
         FOR_PATCH (patch) {
             if (t == 0) {
-                weights[v] = reader.scale ? reader.scale(source_of(pass, patch.first + v), index)
-                                          : pass.expanded->scales[index][patch.first + v];
+                weights[v] =
+                    reader.scale
+                        ? reader.scale(source_of(pass, patch.first + v), index)
+                        : (struct scale){pass.expanded->scales[index][patch.first + v],
+                                         .minimum = pass.expanded->minima[index][patch.first + v]};
                 PIN(weights[v].scale); /* or each token would load it again */
                 if (form.offset == 0)
                     PIN(weights[v].minimum);
@@ -216,11 +230,11 @@ INLINE void add_factored(struct infer_q8_format form, struct reader reader, stru
     for (unsigned i = 0; i < 8; i += form.n_run_steps) {
         vuint runs[MAX_RUNS];
         sum_run(form, reader, pass, patch, g, i, runs);
-        const struct scale *scales = pass.expanded->scales[form.has_halves ? 2 * g + i / 4 : g];
+        size_t index = form.has_halves ? 2 * g + i / 4 : g;
         vuint factors[MAX_RUNS];
         FOR_PATCH (patch) {
             if (t == 0) {
-                factors[v] = scales[patch.first + v].factor;
+                factors[v] = pass.expanded->factors[index][patch.first + v];
                 PIN(factors[v]);
             }
             vuint widened = vec_dot_pairs(runs[at], factors[v]);
@@ -242,7 +256,7 @@ INLINE void finish_factored(struct infer_q8_format form, struct pass pass, struc
 {
     FOR_PATCH (patch)
         sums[at] = vec_fma(holds_sums(patch) ? sums[at] : pass.expanded->sums[at],
-                           pass.expanded->scales[0][patch.first + v].scale,
+                           pass.expanded->scales[0][patch.first + v],
                            vec_load(sums_of(pass, patch, v, t)));
     unsigned n_parts = n_parts_of(form),
              n_minima = form.offset == 0 ? INFER_SPAN_GROUPS * n_parts : 0;
@@ -251,7 +265,7 @@ INLINE void finish_factored(struct infer_q8_format form, struct pass pass, struc
         vfloat minima[MAX_RUNS];
         FOR_PATCH (patch) {
             if (t == 0) {
-                minima[v] = pass.expanded->scales[index][patch.first + v].minimum;
+                minima[v] = pass.expanded->minima[index][patch.first + v];
                 PIN(minima[v]);
             }
             float total = pass.tokens[t].totals[index / n_parts][index % n_parts];
@@ -264,8 +278,6 @@ INLINE void finish_factored(struct infer_q8_format form, struct pass pass, struc
 INLINE void add_group(struct infer_q8_format form, struct reader reader, struct pass pass,
                       struct patch patch, size_t g, vfloat sums[MAX_RUNS])
 {
-    if (reader.codes)
-        prefetch_group(pass, patch, g);
     if (widens_by_factors(form))
         add_factored(form, reader, pass, patch, g, sums);
     else
@@ -277,7 +289,7 @@ INLINE void add_group(struct infer_q8_format form, struct reader reader, struct 
 INLINE void multiply_patches(struct infer_q8_format form, struct reader reader, struct pass pass,
                              size_t n_vectors, size_t n_tokens)
 {
-    for (size_t first = 0; first < TILE_VECTORS; first += n_vectors) {
+    for (size_t first = 0; first < pass.n_panels * PANEL_VECTORS; first += n_vectors) {
         struct patch patch = {first, n_vectors, n_tokens};
         vfloat sums[MAX_RUNS];
         FOR_PATCH (patch) {

@@ -11,10 +11,11 @@ INLINE const uint8_t *ahead_of(const uint8_t *at)
 }
 
 /* Fetch some bytes of each panel into the second-level cache, and return where that ended. */
-INLINE size_t prefetch_panels(const uint8_t *first, size_t panel_gap, size_t from, size_t to)
+INLINE size_t prefetch_panels(const uint8_t *first, size_t panel_gap, size_t n_panels, size_t from,
+                              size_t to)
 {
     for (; from < to; from += 64)
-        for (size_t panel = 0; panel < INFER_TILE_PANELS; panel++)
+        for (size_t panel = 0; panel < n_panels; panel++)
             __builtin_prefetch(first + panel * panel_gap + from, 0, 2);
     return from;
 }
