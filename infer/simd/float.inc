@@ -51,16 +51,21 @@ INLINE void multiply_strip(struct outer p, load_fn *load, size_t n_tokens, size_
 /* They wait on memory, so they read as many panels at once as they can. */
 INLINE void multiply_few_floats(struct outer p, load_fn *load, size_t n_tokens)
 {
-    size_t n_vectors = GGUF_MIN(MAX_VECTORS, INFER_TILE_ROWS / LANES);
+    size_t n_vectors = GGUF_MIN(MAX_VECTORS, TILE_VECTORS);
     p.n_streams = INFER_TILE_PANELS;
     p.ahead = ahead_of(p.right);
     p.ahead_split = PAGE_BYTES;
     p.ahead_gap = p.right_gap;
     p.ahead_step = p.right_step;
-    if (n_tokens <= rows_at_once(n_vectors))
+    if (STAYS_NEAR && n_tokens == 1) {
+        p.ahead = p.right + NEAR_BYTES;
+        p.ahead_split = 0;
+        multiply_strip(p, load, 1, TILE_VECTORS);
+    } else if (n_tokens <= rows_at_once(n_vectors)) {
         multiply_strip(p, load, n_tokens, n_vectors);
-    else
+    } else {
         multiply_strip(p, load, GGUF_MIN(n_tokens, FEW_FLOAT_TOKENS), 2);
+    }
 }
 
 /* While the tokens go by, the later ones are fetched, and so is the next strip of weights. */

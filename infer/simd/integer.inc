@@ -158,9 +158,7 @@ INLINE void multiply_panels(struct infer_q8_format form, expanded_fn *multiply_m
 INLINE void multiply_tile(struct infer_q8_format form, expanded_fn *multiply_many,
                           struct reader reader, struct blocks blocks, struct infer_tile tile)
 {
-    size_t most_direct = (FAVOURS_SPEED ? FEW_TOKENS : 1);
-    if (blocks.is_costly)
-        most_direct = FAVOURS_SPEED ? 1 : 0;
+    size_t most_direct = FAVOURS_SPEED ? (blocks.is_costly ? 1 : FEW_TOKENS) : !blocks.is_costly;
     memset(tile.sums, 0, tile.n_tokens * INFER_TILE_ROWS * sizeof *tile.sums);
     if (most_direct > 0 && tile.n_tokens <= most_direct) {
         multiply_panels(form, NULL, reader, blocks, tile, 0, INFER_TILE_PANELS);

@@ -25,6 +25,8 @@
 
 #include "infer/simd/patch.inc"
 
+#include "infer/simd/scaling.inc"
+
 #include "infer/simd/integer.inc"
 
 #include "infer/simd/outer.inc"

@@ -2,7 +2,7 @@
  * lanes are columns. Float weights and both halves of attention have that form. */
 
 #define MAX_ROWS 6
-#define MAX_VECTORS 4
+#define MAX_VECTORS 4 /* or for a single row, twice that */
 
 struct outer {
     const float *left;
@@ -34,7 +34,7 @@ INLINE size_t column_offset(size_t column, size_t gap, size_t value_bytes)
 
 INLINE void multiply_rows(struct outer p, load_fn *load, size_t n_rows, size_t n_vectors)
 {
-    vfloat sums[MAX_ROWS][MAX_VECTORS];
+    vfloat sums[MAX_ROWS][2 * MAX_VECTORS];
     UNROLL
     for (size_t r = 0; r < n_rows; r++) {
         UNROLL
@@ -47,7 +47,7 @@ INLINE void multiply_rows(struct outer p, load_fn *load, size_t n_rows, size_t n
         UNROLL
         for (size_t stream = 0; stream < p.n_streams; stream++)
             __builtin_prefetch(p.ahead + n_fetched + stream * p.ahead_gap);
-        vfloat left[MAX_ROWS], right[MAX_VECTORS];
+        vfloat left[MAX_ROWS], right[2 * MAX_VECTORS];
         /* The inner loop is the shorter, whose operands stay in registers. */
         UNROLL
         for (size_t at = 0; at < n_rows * n_vectors; at++) {

@@ -2,6 +2,11 @@
 
 #define PAGE_BYTES 4096
 
+/* AMD's own prefetcher runs ahead of us, and does best if we stay close behind it. A loop that
+ * reads all four panels at once can. Sets of 8 lanes are tuned for that, and AVX-512 for Intel. */
+#define STAYS_NEAR (LANES == 8)
+#define NEAR_BYTES 768
+
 /* What to fetch on reaching `at` in a panel. The CPU's prefetcher follows a stream within a page,
  * and memory is faster the more streams there are. So while two pages are read, the next two are
  * fetched side by side: in turns from here, and from a page further on. */

@@ -103,11 +103,12 @@ INLINE vuint codes_tq1_0(struct source source, size_t g, unsigned i)
     size_t step = 8 * g + i;
     size_t word = step < 40 ? i : step < 60 ? 8 + i % 4 : 12;
     size_t digit = step < 40 ? g : step < 60 ? (step - 40) / 4 : step - 60;
-    vbyte fraction = (vbyte)bytes_at(source, 2 + 4 * word);
+    /* Less 128, which tripling keeps, since x86 compares only signed bytes. */
+    vbyte fraction = (vbyte)bytes_at(source, 2 + 4 * word) ^ 128;
     UNROLL
     for (size_t k = 0; k < digit; k++)
         fraction += fraction + fraction;
-    return (vuint)(-(vbyte)(fraction > 85) - (vbyte)(fraction > 170));
+    return (vuint)(1 + (vbyte)((vchar)fraction < 86 - 128) - (vbyte)((vchar)fraction > 170 - 128));
 }
 
 #define DEFINE_CODES(name, expression)                                                             \

@@ -36,6 +36,7 @@ typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vuint __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vbyte __attribute__((vector_size(4 * LANES)));
+typedef int8_t vchar __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vhalf __attribute__((vector_size(2 * LANES))); /* 16 bits for each lane */
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
