@@ -76,7 +76,7 @@ INLINE void look_up_eight(const uint16_t *table, uint8_t *bytes)
 }
 
 /* Replace each 16-bit index by its point. Without VBMI they are fetched one by one: gathering
- * instructions take half as long again, or more. */
+ * instructions take about twice as long. */
 static __attribute__((noinline)) void look_up_points(const struct infer_codebook *codebook,
                                                      vuint *pairs, size_t n_vectors)
 {
