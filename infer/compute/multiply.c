@@ -250,7 +250,9 @@ void infer_multiply(struct infer_compute *compute, const struct infer_input *inp
         .operands = infer_scratch(compute, 0, INFER_SCRATCH_OPERANDS,
                                   2 * n_products * sizeof *job.operands),
     };
-    for (size_t i = 0; job.tilings && job.operands && i < n_products; i++) {
+    if (!job.tilings || !job.operands)
+        return;
+    for (size_t i = 0; i < n_products; i++) {
         job.tilings[i] = plan_product(&job, &products[i]);
         n_tasks += job.tilings[i].n_tasks;
         n_blas_tasks += job.tilings[i].uses_blas ? job.tilings[i].n_tasks : 0;
