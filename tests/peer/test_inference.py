@@ -39,8 +39,10 @@ def test_greedy_text_is_llamas_up_to_the_first_near_tie(mount, llama, real_model
     if talk.ask(prompt, max_tokens=20) == theirs:
         return
     # Each answer starts from the prompt, as text that ends in blanks may tokenize differently.
-    answers = (talk.ask(prompt, max_tokens=n) for n in range(1, 21))
-    shared = max(itertools.takewhile(theirs.startswith, answers), key=len, default="")
+    shared, counts = "", itertools.count(1)
+    while theirs.startswith(answer := talk.ask(prompt, max_tokens=next(counts))):
+        assert answer != shared, f"ours ends after {shared!r}, theirs is {theirs!r}"
+        shared = answer
     choices = near_ties(talk, prompt + shared + "\n")
     assert any(theirs.startswith(shared + token) for token in choices if token), (theirs, choices)
 
