@@ -2,6 +2,7 @@
 #include "fs/options.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -27,6 +28,23 @@ static bool parse_path(const char *text, void *field)
 {
     *(const char **)field = text;
     return text[0] != '\0';
+}
+
+/* What follows the last colon is a scale if it is a number, and otherwise part of the name. The
+ * text lies in the options' own storage. */
+static bool parse_lora(const char *text, void *field)
+{
+    struct fs_loras *loras = field;
+    char *colon = strrchr(text, ':'), *end;
+    float scale = colon ? strtof(colon + 1, &end) : 1;
+    if (colon && end > colon + 1 && end[strspn(end, " \t")] == '\0')
+        *colon = '\0';
+    else
+        scale = 1;
+    if (text[0] == '\0' || !isfinite(scale) || loras->count == FS_MAX_ADAPTERS)
+        return false;
+    loras->items[loras->count++] = (struct fs_lora){text, scale};
+    return true;
 }
 
 /* K, M, G and T are powers of 1000, as in llama-gguf-split; KiB and so on are powers of 1024. */
@@ -95,6 +113,10 @@ static const struct option {
      "of tensors/ and model.gguf: host, file, little or big"},
     {"shard_size", "SIZE", "a size such as 500M or 4G", parse_size, FIELD(shard_bytes),
      "fill export/shards/ with shards of 500M, 4G and so on"},
+    {"imatrix", "FILE", "the path of a file", parse_path, FIELD(imatrix),
+     "weight export/quantized/ by an importance matrix"},
+    {"lora", "FILE[:SCALE]", "a file and a finite scale, at most 16 times", parse_lora,
+     FIELD(loras), "add a LoRA adapter to every view and answer; may be repeated"},
     {"salvage", NULL, "no value", parse_flag, FIELD(salvage),
      "open a damaged model so that it can be repaired"},
     {"direct_io", NULL, "no value", parse_flag, FIELD(direct_io),

@@ -17,6 +17,17 @@ struct fs_setting {
     const char *value;
 };
 
+#define FS_MAX_ADAPTERS 16
+
+/* FILE[:SCALE] of each lora=, in the order given. */
+struct fs_loras {
+    size_t count;
+    struct fs_lora {
+        const char *path;
+        float scale;
+    } items[FS_MAX_ADAPTERS];
+};
+
 struct fs_options {
     bool read_only;
     bool in_place;
@@ -24,6 +35,8 @@ struct fs_options {
     bool direct_io;
     bool no_history;
     const char *overlay; /* or NULL */
+    const char *imatrix; /* or NULL */
+    struct fs_loras loras;
     uint64_t spare_bytes;
     uint64_t shard_bytes; /* 0: export/shards/ is empty */
     enum fs_byte_order byte_order;

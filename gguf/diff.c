@@ -1,4 +1,4 @@
-/* Matching the keys of two headers by name, and their tensors by content. */
+/* Matching the keys of two headers by name, and their tensors by content and then by name. */
 #include "gguf/diff.h"
 
 #include <stdlib.h>
@@ -53,23 +53,66 @@ out:
     return rc;
 }
 
-/* Edits keep the tensors in order. */
-static void compare_tensors(const struct comparison *comparison)
+/* Give each old tensor its successor, and note which new ones are that. Edits keep the tensors in
+ * order, which tells apart two with the same content. */
+static int pair_tensors(const struct comparison *comparison, size_t *successors, bool *is_paired,
+                        struct gguf_error *err)
 {
     const struct gguf_header_fields *old = comparison->old, *new = comparison->new;
-    size_t n_matched = 0;
-    for (size_t i = 0; i < old->n_tensors; i++) {
-        const struct gguf_tensor_info *was = &old->tensors[i], *now = &new->tensors[n_matched];
-        bool is_kept = n_matched < new->n_tensors &&gguf_layout_same_content(was, now);
-        n_matched += is_kept;
-        if (!is_kept)
-            comparison->report(comparison->context,
-                               &(struct gguf_difference){"removed tensor", .name = was->name});
-        else if (!gguf_str_equal(now->name, was->name))
-            comparison->report(
-                comparison->context,
-                &(struct gguf_difference){"renamed tensor", now->name, .old_name = &was->name});
+    struct gguf_index names = {0};
+    int rc = gguf_index_init(&names, new->n_tensors, err);
+    for (size_t i = 0; i < old->n_tensors; i++)
+        successors[i] = SIZE_MAX;
+    for (size_t next = 0, j = 0; rc >= 0 && j < new->n_tensors; j++) {
+        size_t i = next;
+        while (i < old->n_tensors && !gguf_layout_same_content(&old->tensors[i], &new->tensors[j]))
+            i++;
+        if ((is_paired[j] = i < old->n_tensors)) {
+            successors[i] = j;
+            next = i + 1;
+        } else {
+            gguf_index_add(&names, new->tensors[j].name, j);
+        }
     }
+    for (size_t i = 0; rc >= 0 && i < old->n_tensors; i++) {
+        int64_t j = successors[i] == SIZE_MAX ? gguf_index_find(&names, old->tensors[i].name) : -1;
+        if (j >= 0 && !is_paired[j])
+            is_paired[successors[i] = j] = true;
+    }
+    gguf_index_free(&names);
+    return rc;
+}
+
+static int compare_tensors(const struct comparison *comparison, struct gguf_error *err)
+{
+    const struct gguf_header_fields *old = comparison->old, *new = comparison->new;
+    size_t *successors = calloc(old->n_tensors + 1, sizeof *successors);
+    bool *is_paired = calloc(new->n_tensors + 1, sizeof *is_paired);
+    int rc = successors && is_paired ? pair_tensors(comparison, successors, is_paired, err)
+                                     : gguf_fail_memory(err);
+    for (size_t i = 0; rc >= 0 && i < old->n_tensors; i++) {
+        const struct gguf_tensor_info *was = &old->tensors[i];
+        const struct gguf_tensor_info *now =
+            successors[i] == SIZE_MAX ? NULL : &new->tensors[successors[i]];
+        struct gguf_difference difference = {"removed tensor", .name = was->name};
+        if (now && !gguf_layout_same_content(was, now))
+            difference = (struct gguf_difference){"changed tensor", now->name, .old_tensor = was,
+                                                  .new_tensor = now};
+        else if (now && !gguf_str_equal(now->name, was->name))
+            difference =
+                (struct gguf_difference){"renamed tensor", now->name, .old_name = &was->name};
+        else if (now)
+            continue;
+        comparison->report(comparison->context, &difference);
+    }
+    for (size_t j = 0; rc >= 0 && j < new->n_tensors; j++)
+        if (!is_paired[j])
+            comparison->report(comparison->context,
+                               &(struct gguf_difference){"added tensor", new->tensors[j].name,
+                                                         .new_tensor = &new->tensors[j]});
+    free(successors);
+    free(is_paired);
+    return rc;
 }
 
 int gguf_diff(const struct gguf_header *old, const struct gguf_header *new,
@@ -79,9 +122,7 @@ int gguf_diff(const struct gguf_header *old, const struct gguf_header *new,
         return 0;
     struct comparison comparison = {&old->fields, &new->fields, report, context};
     int rc = compare_keys(&comparison, err);
-    if (rc >= 0)
-        compare_tensors(&comparison);
-    return rc;
+    return rc < 0 ? rc : compare_tensors(&comparison, err);
 }
 
 struct summary {

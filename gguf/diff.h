@@ -5,11 +5,13 @@
 #include "gguf/header.h"
 
 struct gguf_difference {
-    /* "added", "changed" or "removed" for a key; "renamed tensor" or "removed tensor". */
+    /* "added", "changed" or "removed" for a key. For a tensor also "renamed", and then " tensor".
+     */
     const char *what;
     struct gguf_str name;
-    const struct gguf_value *old, *new; /* of a key; NULL where it is absent */
-    const struct gguf_str *old_name;    /* of a renamed tensor, else NULL */
+    const struct gguf_value *old, *new;                     /* of a key; NULL where it is absent */
+    const struct gguf_str *old_name;                        /* of a renamed tensor, else NULL */
+    const struct gguf_tensor_info *old_tensor, *new_tensor; /* of one that was changed or added */
 };
 typedef void gguf_difference_fn(void *context, const struct gguf_difference *difference);
 

@@ -135,20 +135,19 @@ static int fail_cut(const struct gguf_shard *shard, const struct gguf_tensor *te
                      shard->source->address, n_missing, gguf_quote(tensor->info.name).text);
 }
 
-static int take_shard_tensors(struct gguf_snapshot *snapshot, size_t index, bool salvage,
-                              struct gguf_error *err)
+static int take_shard_tensors(struct gguf_snapshot *snapshot, size_t index, struct gguf_error *err)
 {
     const struct gguf_shard *shard = &snapshot->shards[index];
     const struct gguf_header_fields *fields = &shard->header->fields;
     const struct gguf_header_fields *stored = shard->stored ? &shard->stored->fields : fields;
     uint64_t data_bytes = shard->source->data_bytes;
     uint64_t *offsets = NULL;
-    int rc = 0;
-    for (size_t i = 0; rc >= 0 && i < fields->n_tensors; i++) {
+    for (size_t i = 0; i < fields->n_tensors; i++) {
         struct gguf_tensor *tensor = &snapshot->tensors[snapshot->n_tensors++];
         tensor->info = fields->tensors[i];
         tensor->shard = index;
-        tensor->source = shard->source;
+        tensor->source = gguf_source_ref(shard->source);
+        tensor->order = snapshot->order;
         tensor->offset = tensor->info.offset;
         tensor->content_id = gguf_layout_content_id(&tensor->info, shard->source->id);
         tensor->n_elements = gguf_tensor_n_elements(&tensor->info);
@@ -160,12 +159,10 @@ static int take_shard_tensors(struct gguf_snapshot *snapshot, size_t index, bool
                 distance_to_next(offsets, stored->n_tensors, tensor->info.offset, data_bytes);
         }
         tensor->is_cut = tensor->n_bytes > 0 && tensor->info.offset + tensor->n_bytes > data_bytes;
-        if (tensor->is_cut && !salvage)
-            rc = fail_cut(shard, tensor, err);
     }
     snapshot->whole.is_repacked |= !gguf_layout_same_data(stored, fields);
     free(offsets);
-    return rc;
+    return 0;
 }
 
 static int fail_repeated(const struct gguf_snapshot *snapshot, const struct gguf_tensor *first,
@@ -195,11 +192,25 @@ static int take_tensors(struct counted_snapshot *counted, bool salvage, struct g
         return gguf_fail_memory(err);
     int rc = gguf_index_init(&counted->tensors_by_name, n_tensors, err);
     for (size_t i = 0; rc >= 0 && i < snapshot->n_shards; i++)
-        rc = take_shard_tensors(snapshot, i, salvage, err);
+        rc = take_shard_tensors(snapshot, i, err);
     for (size_t i = 0; rc >= 0 && i < n_tensors; i++) {
         uint32_t first = gguf_index_add(&counted->tensors_by_name, tensors[i].info.name, i);
         if (first != i && !salvage)
             rc = fail_repeated(snapshot, &tensors[first], &tensors[i], err);
+    }
+    return rc;
+}
+
+static int amend(struct gguf_snapshot *snapshot, const struct gguf_amendment *amendment,
+                 bool salvage, struct gguf_error *err)
+{
+    int rc = amendment ? amendment->amend(amendment->context, snapshot, err) : 0;
+    for (size_t i = 0; rc >= 0 && i < snapshot->n_tensors; i++) {
+        const struct gguf_tensor *tensor = &snapshot->tensors[i];
+        const struct gguf_shard *shard = &snapshot->shards[tensor->shard];
+        snapshot->whole.is_repacked |= tensor->source != shard->source;
+        if (tensor->is_cut && !salvage)
+            rc = fail_cut(shard, tensor->adapted ? &tensor->adapted->plain : tensor, err);
     }
     return rc;
 }
@@ -240,7 +251,8 @@ static int lay_out_whole(struct gguf_snapshot *snapshot, uint64_t header_bytes,
 }
 
 int gguf_snapshot_new(const struct gguf_shard *shards, size_t n_shards, bool salvage,
-                      struct gguf_snapshot **out, struct gguf_error *err)
+                      const struct gguf_amendment *amendment, struct gguf_snapshot **out,
+                      struct gguf_error *err)
 {
     struct counted_snapshot *counted = calloc(1, sizeof *counted);
     if (!counted)
@@ -253,6 +265,8 @@ int gguf_snapshot_new(const struct gguf_shard *shards, size_t n_shards, bool sal
         rc = take_keys(counted, salvage, &header_bytes, err);
     if (rc >= 0)
         rc = take_tensors(counted, salvage, err);
+    if (rc >= 0)
+        rc = amend(&counted->snapshot, amendment, salvage, err);
     if (rc >= 0)
         rc = lay_out_whole(&counted->snapshot, header_bytes, err);
     if (rc < 0) {
@@ -300,6 +314,8 @@ void gguf_snapshot_unref(struct gguf_snapshot *snapshot)
     struct counted_snapshot *counted = (struct counted_snapshot *)snapshot;
     if (!counted || atomic_fetch_sub(&counted->n_references, 1) > 1)
         return;
+    for (size_t i = 0; i < snapshot->n_tensors; i++)
+        gguf_source_unref(snapshot->tensors[i].source);
     for (size_t i = 0; i < snapshot->n_shards; i++) {
         gguf_header_unref(snapshot->shards[i].header);
         gguf_header_unref(snapshot->shards[i].stored);
@@ -330,17 +346,31 @@ const struct gguf_tensor *gguf_snapshot_tensor(const struct gguf_snapshot *snaps
     return position < 0 ? NULL : &snapshot->tensors[position];
 }
 
+const struct gguf_tensor *gguf_snapshot_namesake(const struct gguf_snapshot *snapshot,
+                                                 struct gguf_str name, size_t nth)
+{
+    const struct gguf_tensor *tensor = gguf_snapshot_tensor(snapshot, name);
+    for (; tensor && tensor < snapshot->tensors + snapshot->n_tensors; tensor++)
+        if (gguf_str_equal(tensor->info.name, name) && nth-- == 0)
+            return tensor;
+    return NULL;
+}
+
 const struct gguf_value *gguf_snapshot_value(const struct gguf_snapshot *snapshot, const char *name)
 {
     const struct gguf_key *key = gguf_snapshot_key(snapshot, gguf_str_of(name));
     return key ? &key->value : NULL;
 }
 
-int gguf_tensor_read(const struct gguf_tensor *tensor, uint64_t offset, void *bytes, size_t n_bytes,
-                     struct gguf_error *err)
+int gguf_snapshot_find_suffixed(const struct gguf_snapshot *snapshot, struct gguf_str stem,
+                                const char *suffix, const struct gguf_tensor **out,
+                                struct gguf_error *err)
 {
-    if (offset > tensor->n_bytes || n_bytes > tensor->n_bytes - offset)
-        return gguf_fail(err, -ERANGE, "a read runs past the end of tensor %s",
-                         gguf_quote(tensor->info.name).text);
-    return gguf_source_read(tensor->source, tensor->offset + offset, bytes, n_bytes, err);
+    struct gguf_buf name = {0};
+    gguf_buf_put(&name, stem);
+    gguf_buf_puts(&name, suffix);
+    int rc = gguf_buf_check(&name, err);
+    *out = rc < 0 ? NULL : gguf_snapshot_tensor(snapshot, gguf_buf_str(&name));
+    gguf_buf_free(&name);
+    return rc;
 }

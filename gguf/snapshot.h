@@ -10,6 +10,8 @@
 #include "gguf/header.h"
 #include "gguf/source.h"
 
+#define GGUF_TOKEN_EMBEDDING "token_embd.weight"
+
 struct gguf_shard {
     struct gguf_header *header; /* with edits applied: under an overlay, not the one on disk */
     struct gguf_source *source;
@@ -29,11 +31,29 @@ struct gguf_tensor {
     /* Where its bytes are. Only those who lay out a file look at info.offset. */
     struct gguf_source *source;
     uint64_t offset; /* within the source's data */
+    enum gguf_order order;
+    const struct gguf_adapted *adapted; /* NULL unless the bytes are merged with adapters */
+    unsigned lost_percent;              /* of its last save's change, which rounding took away */
     /* Tensors with equal ids have the same type, shape and bytes, in any snapshots of this process.
      * Whatever keeps something of a tensor, such as packed weights, keeps it under this. */
     uint64_t content_id;
     uint64_t whole_offset; /* from the start of the model as one file */
     bool is_cut;           /* the file ends before the tensor does; only under salvage */
+};
+
+/* What one LoRA adapter adds to a weight [slices][rows][width]: scale * B A for each slice. */
+struct gguf_term {
+    struct gguf_snapshot *adapter;
+    const struct gguf_tensor *a; /* [slices][rank][width] */
+    const struct gguf_tensor *b; /* [slices][rows][rank] */
+    float scale;
+    bool is_turned; /* an embedding's: a is [rows][rank], and b is [width][rank] */
+};
+
+struct gguf_adapted {
+    struct gguf_tensor plain;
+    size_t n_terms;
+    const struct gguf_term *terms;
 };
 
 /* The model as one file, in either byte order. */
@@ -64,10 +84,18 @@ struct gguf_snapshot {
     int64_t *key_times; /* [n_keys] */
 };
 
+/* Called on a snapshot in the making. It may give a tensor other bytes, by passing its reference to
+ * the tensor's source on to another. */
+struct gguf_amendment {
+    int (*amend)(const void *context, struct gguf_snapshot *snapshot, struct gguf_error *err);
+    const void *context;
+};
+
 /* Takes references and copies of its own. Without `salvage` it refuses repeated names and cut
- * tensors. */
+ * tensors. `amendment` may be NULL. */
 int gguf_snapshot_new(const struct gguf_shard *shards, size_t n_shards, bool salvage,
-                      struct gguf_snapshot **out, struct gguf_error *err);
+                      const struct gguf_amendment *amendment, struct gguf_snapshot **out,
+                      struct gguf_error *err);
 /* Set the times, before it is shared. What is unchanged from `earlier`, which may be NULL, keeps
  * its own. */
 void gguf_snapshot_date(struct gguf_snapshot *snapshot, const struct gguf_snapshot *earlier,
@@ -80,6 +108,13 @@ const struct gguf_key *gguf_snapshot_key(const struct gguf_snapshot *snapshot,
                                          struct gguf_str name);
 const struct gguf_tensor *gguf_snapshot_tensor(const struct gguf_snapshot *snapshot,
                                                struct gguf_str name);
+/* The same for any of the tensors with one name: 0 is the first. */
+const struct gguf_tensor *gguf_snapshot_namesake(const struct gguf_snapshot *snapshot,
+                                                 struct gguf_str name, size_t nth);
+/* The tensor named `stem` and then `suffix`, or NULL. It fails only without memory. */
+int gguf_snapshot_find_suffixed(const struct gguf_snapshot *snapshot, struct gguf_str stem,
+                                const char *suffix, const struct gguf_tensor **out,
+                                struct gguf_error *err);
 const struct gguf_value *gguf_snapshot_value(const struct gguf_snapshot *snapshot,
                                              const char *name);
 
@@ -89,5 +124,17 @@ bool gguf_snapshot_same_tensors(const struct gguf_snapshot *a, const struct gguf
 /* Read stored bytes, in the file's order, from `offset` within a tensor. All or an error. */
 int gguf_tensor_read(const struct gguf_tensor *tensor, uint64_t offset, void *bytes, size_t n_bytes,
                      struct gguf_error *err);
+/* Fails with -ENOTSUP unless its type is known. */
+int gguf_tensor_check_decodable(const struct gguf_tensor *tensor, struct gguf_error *err);
+/* The same unless values can be stored in `type`. */
+int gguf_tensor_check_encodable(const struct gguf_tensor_info *tensor, const struct gguf_type *type,
+                                struct gguf_error *err);
+/* Fails with -EPERM if it is merged with adapters, and so cannot be written. */
+int gguf_tensor_check_unadapted(const struct gguf_tensor *tensor, struct gguf_error *err);
+/* Of a tensor whose type is known: whole blocks in host order, and the values of whole blocks. */
+int gguf_tensor_read_blocks(const struct gguf_tensor *tensor, uint64_t first, size_t n_blocks,
+                            void *blocks, struct gguf_error *err);
+int gguf_tensor_read_values(const struct gguf_tensor *tensor, uint64_t first, size_t n_values,
+                            float *values, struct gguf_error *err);
 
 #endif

@@ -16,6 +16,19 @@ void gguf_source_init(struct gguf_source *source)
     pthread_rwlockattr_destroy(&attributes);
 }
 
+void gguf_source_init_computed(struct gguf_source *source, const struct gguf_source_kind *kind,
+                               const char *address, uint64_t n_bytes)
+{
+    *source = (struct gguf_source){kind,
+                                   address,
+                                   address,
+                                   n_bytes,
+                                   .n_pieces = 1,
+                                   .why_unwritable = "is computed",
+                                   .data_bytes = n_bytes};
+    gguf_source_init(source);
+}
+
 struct gguf_source *gguf_source_ref(struct gguf_source *source)
 {
     atomic_fetch_add(&source->n_references, 1);

@@ -81,6 +81,9 @@ struct gguf_source {
 
 /* For kinds: set up the fields that are not theirs, with one reference. */
 void gguf_source_init(struct gguf_source *source);
+/* The same for all fields of a source that is only one tensor's data, and has no header. */
+void gguf_source_init_computed(struct gguf_source *source, const struct gguf_source_kind *kind,
+                               const char *address, uint64_t n_bytes);
 struct gguf_source *gguf_source_ref(struct gguf_source *source);
 void gguf_source_unref(struct gguf_source *source);
 

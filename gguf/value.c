@@ -159,3 +159,11 @@ void gguf_put_array_start(struct gguf_buf *payload, enum gguf_value_type element
     gguf_buf_put_uint(payload, element_type, TYPE_BYTES, GGUF_LITTLE);
     gguf_buf_put_uint(payload, n_elements, LENGTH_BYTES, GGUF_LITTLE);
 }
+
+struct gguf_key gguf_number_key(const char *name, enum gguf_value_type type, uint64_t number,
+                                char *payload)
+{
+    size_t width = gguf_value_traits[type].width;
+    gguf_store_uint(payload, number, width, GGUF_LITTLE);
+    return (struct gguf_key){gguf_str_of(name), {type, {payload, width}}};
+}

@@ -77,5 +77,8 @@ void gguf_put_bits(struct gguf_buf *payload, enum gguf_value_type type, uint64_t
 void gguf_put_string(struct gguf_buf *payload, struct gguf_str text);
 void gguf_put_array_start(struct gguf_buf *payload, enum gguf_value_type element_type,
                           uint64_t n_elements);
+/* A key with an integer, which is written to `payload`. */
+struct gguf_key gguf_number_key(const char *name, enum gguf_value_type type, uint64_t number,
+                                char *payload);
 
 #endif

@@ -8,6 +8,7 @@
 #include "fs/commands/paths.h"
 #include "fs/signals.h"
 #include "fs/tree/info.h"
+#include "fs/tree/upload.h"
 #include "gguf/store/edit.h"
 #include "gguf/text/lines.h"
 
@@ -81,23 +82,60 @@ static int get_text(const struct fs_call *call, struct gguf_buf *text, struct gg
     return rc;
 }
 
+static int spool_input(struct fs_upload *upload, struct gguf_error *err)
+{
+    char chunk[1 << 17];
+    int rc = 0;
+    fs_signals_resume();
+    for (size_t n_bytes; rc == 0 && (n_bytes = fread(chunk, 1, sizeof chunk, stdin)) > 0;)
+        rc =
+            fs_upload_write(upload, fs_upload_size(upload), (struct gguf_str){chunk, n_bytes}, err);
+    fs_signals_defer(NULL, NULL);
+    return rc == 0 && ferror(stdin) ? gguf_fail_errno(err, "cannot read standard input") : rc;
+}
+
+static int put_tensor(const struct fs_call *call, const struct fs_path *path,
+                      struct gguf_error *err)
+{
+    if (call->n_arguments > 1)
+        return gguf_fail(err, -EINVAL,
+                         "a tensor comes from standard input; leave out VALUE, and add < FILE");
+    struct fs_upload *upload = NULL;
+    int rc = path->node.kind ? fs_upload_open(&path->node, true, &upload, err)
+                             : fs_upload_new(&path->dir, &upload, err);
+    if (rc == 0 && !path->node.kind)
+        rc = fs_upload_aim(upload, &path->dir, path->name, &(struct fs_node){0}, err);
+    if (rc == 0)
+        rc = spool_input(upload, err);
+    if (rc == 0)
+        rc = fs_upload_save(upload, err);
+    fs_upload_free(upload);
+    return rc;
+}
+
+static int put_text(const struct fs_call *call, const struct fs_path *path, struct gguf_error *err)
+{
+    struct gguf_buf input = {0};
+    int rc = get_text(call, &input, err);
+    struct gguf_str text = gguf_buf_str(&input);
+    if (rc == 0 && !path->node.kind)
+        rc = fs_node_make_file(&path->dir, path->name, FS_NEW_FILE, text, err);
+    else if (rc == 0 && path->node.kind->form == FS_CONTROL)
+        rc = fs_node_control(&path->node, text, err);
+    else if (rc == 0)
+        rc = path->node.kind->text.save(&path->node, text, err);
+    gguf_buf_free(&input);
+    return rc;
+}
+
 static int put(const struct fs_call *call, struct fs_node *root, struct gguf_error *err)
 {
     struct fs_path path;
-    struct gguf_buf input = {0};
     int rc = fs_path_open(root, call->arguments[0], &path, err);
     if (rc == 0 && path.node.kind)
         rc = check_target(&path.node, err);
     if (rc == 0)
-        rc = get_text(call, &input, err);
-    struct gguf_str text = gguf_buf_str(&input);
-    if (rc == 0 && !path.node.kind)
-        rc = fs_node_make_file(&path.dir, path.name, FS_NEW_FILE, text, err);
-    else if (rc == 0 && path.node.kind->form == FS_CONTROL)
-        rc = fs_node_control(&path.node, text, err);
-    else if (rc == 0)
-        rc = path.node.kind->text.save(&path.node, text, err);
-    gguf_buf_free(&input);
+        rc = (fs_kind_takes_uploads(path.dir.kind) ? put_tensor : put_text)(call, &path, err);
     fs_path_close(&path);
     return fs_path_blame(call->arguments[0], rc, err);
 }
@@ -230,10 +268,15 @@ static int copy_file(const struct fs_match *match, const struct fs_node *root,
                      struct gguf_error *err)
 {
     const struct fs_kind *kind = match->node.kind;
-    int rc = kind->form == FS_TEXT && kind->text.copy
-                 ? kind->text.copy(&match->node, root, err)
-                 : gguf_fail(err, -EPERM,
-                             "only keys can be copied into a model, as in 'metadata/tokenizer.*'");
+    int rc;
+    if (kind->form == FS_TEXT && kind->text.copy)
+        rc = kind->text.copy(&match->node, root, err);
+    else if (kind->form == FS_BYTES && kind->bytes.copy)
+        rc = kind->bytes.copy(&match->node, root, err);
+    else
+        rc = gguf_fail(
+            err, -EPERM,
+            "only keys and tensors can be copied into a model, as in 'metadata/tokenizer.*'");
     return fs_path_blame(match->path, rc, err);
 }
 
@@ -286,7 +329,7 @@ static int run_cp(const struct fs_call *call, struct gguf_error *err)
 const struct fs_command fs_put_command = {
     .name = "put",
     .arguments = "MODEL PATH [VALUE]",
-    .summary = "save VALUE or standard input as a key or metadata.json",
+    .summary = "save VALUE or standard input as a key, metadata.json or a tensor",
     .min_arguments = 1,
     .max_arguments = 2,
     .edits_model = true,
@@ -326,7 +369,7 @@ const struct fs_command fs_mv_command = {
 const struct fs_command fs_cp_command = {
     .name = "cp",
     .arguments = "FROM PATTERN... TO",
-    .summary = "copy keys with their types between models; -o is for TO",
+    .summary = "copy keys or tensors between models; -o is for TO",
     .min_arguments = 2,
     .max_arguments = INT_MAX,
     .edits_model = true,

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "fs/commands/command.h"
 #include "fs/commands/paths.h"
@@ -58,11 +59,11 @@ static int write_out(const void *bytes, size_t n_bytes, struct gguf_error *err)
     return gguf_fail_errno(err, "cannot write standard output");
 }
 
+/* Enough to keep many threads busy, where it is encoded. */
+#define CHUNK_BYTES ((size_t)1 << 22)
+
 static int print_bytes(const struct fs_node *node, struct gguf_error *err)
 {
-    enum {
-        CHUNK_BYTES = 1 << 19
-    };
     struct gguf_view *view;
     int rc = node->kind->bytes.open(node, &view, err);
     if (rc < 0)
@@ -71,12 +72,17 @@ static int print_bytes(const struct fs_node *node, struct gguf_error *err)
     if (!chunk)
         rc = gguf_fail_memory(err);
     uint64_t size = gguf_view_size(view);
+    bool shows_progress = size > CHUNK_BYTES && !isatty(STDOUT_FILENO);
     for (uint64_t offset = 0; rc == 0 && offset < size; offset += CHUNK_BYTES) {
         size_t n_bytes = GGUF_MIN(size - offset, CHUNK_BYTES);
+        if (shows_progress)
+            fs_show_progress(offset, size);
         rc = gguf_view_read(view, offset, chunk, n_bytes, err);
         if (rc == 0)
             rc = write_out(chunk, n_bytes, err);
     }
+    if (shows_progress)
+        fs_clear_progress();
     free(chunk);
     gguf_view_free(view);
     return rc;

@@ -9,18 +9,22 @@
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/rename.h"
 #include "fs/fuse/saving/saving.h"
+#include "fs/fuse/saving/transfer.h"
 #include "fs/fuse/status.h"
 
 void fs_op_create(fuse_req_t req, fuse_ino_t dir_id, const char *name, mode_t mode,
                   struct fuse_file_info *file)
 {
     struct fs_mount *mount = fs_mount_of(req);
-    struct fs_inode *dir = fs_inode_of(req, dir_id), *inode;
-    struct fs_draft *draft;
+    struct fs_inode *dir = fs_inode_of(req, dir_id), *inode = NULL;
+    struct fs_handle created = {0};
     struct gguf_error err = {""};
-    int rc = fs_saving_create(mount, dir, name, file->flags, mode, &inode, &draft, &err);
+    int rc = fs_transfer_create(mount, dir, name, file->flags, mode, fuse_req_ctx(req)->pid, &inode,
+                                &created.transfer, &err);
+    if (rc > 0)
+        rc = fs_saving_create(mount, dir, name, file->flags, mode, &inode, &created.draft, &err);
     if (rc == 0)
-        rc = fs_handle_open(mount, inode, draft, file, &err);
+        rc = fs_handle_open(req, inode, &created, file, &err);
     if (rc < 0) {
         fs_reply_outcome(req, dir, name, rc, &err);
     } else {
@@ -47,7 +51,9 @@ void fs_op_rename(fuse_req_t req, fuse_ino_t dir_id, const char *name, fuse_ino_
     /* The kernel has seen to RENAME_NOREPLACE. */
     int rc = flags & ~RENAME_NOREPLACE
                  ? -EINVAL
-                 : fs_saving_rename(fs_mount_of(req), dir, name, new_dir, new_name, &err);
+                 : fs_transfer_rename(fs_mount_of(req), dir, name, new_dir, new_name, &err);
+    if (rc > 0)
+        rc = fs_saving_rename(fs_mount_of(req), dir, name, new_dir, new_name, &err);
     fs_reply_outcome(req, new_dir, new_name, rc, &err);
 }
 

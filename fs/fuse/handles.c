@@ -3,15 +3,16 @@
  * at the open, by the form of the file:
  *
  *   bytes       a view of one snapshot   see send_stored
+ *     written   a transfer               see saving/transfer.h
  *   text        a draft                  see saving/saving.h
  *   stream      a reader                 see streams.c
  *   directory   its listing              see listing.c
  *   control     nothing                  each write runs its lines
  *
- * Only bytes go through the page cache, since they never change under one inode. Mapping them needs
- * that copy, so it is the model's file that stays out of the cache. The rest is direct_io: two
- * handles of one key have different texts, and each write must reach us while the writer can still
- * be told that it failed. */
+ * Only bytes go through the page cache, since only their writer changes them under one inode.
+ * Mapping them needs that copy, so it is the model's file that stays out of the cache. The rest is
+ * direct_io: two handles of one key have different texts, and each write must reach us while the
+ * writer can still be told that it failed. */
 #include "fs/fuse/handles.h"
 
 #include <stdlib.h>
@@ -19,6 +20,7 @@
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/flush.h"
 #include "fs/fuse/saving/saving.h"
+#include "fs/fuse/saving/transfer.h"
 #include "fs/fuse/streams.h"
 #include "gguf/source/bypass.h"
 #include "gguf/view/view.h"
@@ -40,31 +42,49 @@ static int open_node(const struct fs_inode *inode, const struct fs_node *node, i
     return rc;
 }
 
-int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, struct fs_draft *draft,
+static int open_inode(fuse_req_t req, struct fs_inode *inode, int flags, struct fs_handle *handle,
+                      struct gguf_error *err)
+{
+    struct fs_mount *mount = fs_mount_of(req);
+    if (inode->form == FS_TEXT)
+        return fs_draft_open(mount, inode, flags, &handle->draft, err);
+    int rc = inode->form == FS_BYTES ? fs_transfer_open(mount, inode, flags, fuse_req_ctx(req)->pid,
+                                                        &handle->transfer, err)
+                                     : 1;
+    if (rc <= 0)
+        return rc;
+    struct fs_node node = fs_node_copy(&inode->held);
+    if (node.kind || (rc = fs_inode_resolve(mount, inode, NULL, &node, err)) == 0)
+        rc = open_node(inode, &node, flags, handle, err);
+    fs_node_release(&node);
+    return rc;
+}
+
+int fs_handle_open(fuse_req_t req, struct fs_inode *inode, const struct fs_handle *created,
                    struct fuse_file_info *file, struct gguf_error *err)
 {
-    struct fs_handle *handle = calloc(1, sizeof *handle);
-    if (!handle) {
-        fs_draft_free(draft);
-        return gguf_fail_memory(err);
-    }
-    handle->draft = draft;
-    struct fs_node node = fs_node_copy(&inode->held);
-    int rc = 0;
-    if (inode->form == FS_TEXT)
-        rc = draft ? 0 : fs_draft_open(mount, inode, file->flags, &handle->draft, err);
-    else if (node.kind || (rc = fs_inode_resolve(mount, inode, NULL, &node, err)) == 0)
-        rc = open_node(inode, &node, file->flags, handle, err);
-    fs_node_release(&node);
+    struct fs_mount *mount = fs_mount_of(req);
+    struct fs_handle *handle = malloc(sizeof *handle);
+    struct fs_handle opened = {.n_refs = 1,
+                               .draft = created ? created->draft : NULL,
+                               .transfer = created ? created->transfer : NULL};
+    int rc = !handle   ? gguf_fail_memory(err)
+             : created ? 0
+                       : open_inode(req, inode, file->flags, &opened, err);
     if (rc < 0) {
+        fs_draft_free(opened.draft);
+        fs_transfer_close(opened.transfer);
         free(handle);
         return rc;
     }
+    *handle = opened;
     if (handle->view)
         gguf_view_set_bypass(handle->view, mount->bypass);
-    handle->n_refs = 1;
     file->fh = (uintptr_t)handle;
-    file->keep_cache = inode->form == FS_BYTES && !mount->tree->options->direct_io;
+    /* Only what is opened to read and write can be mapped for writing. */
+    file->keep_cache = handle->transfer
+                           ? (file->flags & O_ACCMODE) != O_WRONLY
+                           : inode->form == FS_BYTES && !mount->tree->options->direct_io;
     file->direct_io = inode->form != FS_DIRECTORY && !file->keep_cache;
     file->noflush = (file->flags & O_ACCMODE) == O_RDONLY;
     pthread_mutex_lock(&mount->lock);
@@ -82,10 +102,22 @@ void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle)
     pthread_mutex_unlock(&mount->lock);
     gguf_buf_free(&handle->entries);
     fs_draft_free(handle->draft);
+    fs_transfer_close(handle->transfer);
     gguf_view_free(handle->view);
     if (handle->stream)
         handle->stream->close(handle->reader);
     free(handle);
+}
+
+void fs_handles_finish(struct fs_mount *mount)
+{
+    for (struct fs_handle *handle = LIST_FIRST(&mount->handles); handle;
+         handle = LIST_NEXT(handle, among_all)) {
+        if (handle->transfer)
+            fs_transfer_finish(handle->transfer);
+        fs_transfer_close(handle->transfer);
+        handle->transfer = NULL;
+    }
 }
 
 void fs_handles_close(struct fs_mount *mount)
@@ -99,7 +131,7 @@ void fs_op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     struct fs_mount *mount = fs_mount_of(req);
     struct fs_inode *inode = fs_inode_of(req, id);
     struct gguf_error err = {""};
-    int rc = fs_handle_open(mount, inode, NULL, file, &err);
+    int rc = fs_handle_open(req, inode, NULL, file, &err);
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     else if (fuse_reply_open(req, file) != 0)
@@ -161,11 +193,12 @@ static int read_view(fuse_req_t req, const struct gguf_view *view, uint64_t offs
     return rc;
 }
 
-static int read_draft(fuse_req_t req, struct fs_draft *draft, uint64_t offset, size_t n_bytes,
-                      struct gguf_error *err)
+static int read_unsaved(fuse_req_t req, const struct fs_handle *handle, uint64_t offset,
+                        size_t n_bytes, struct gguf_error *err)
 {
     struct gguf_buf part = {0};
-    int rc = fs_draft_read(draft, offset, n_bytes, &part, err);
+    int rc = handle->draft ? fs_draft_read(handle->draft, offset, n_bytes, &part, err)
+                           : fs_transfer_read(handle->transfer, offset, n_bytes, &part, err);
     if (rc == 0)
         fuse_reply_buf(req, part.bytes, part.n_bytes);
     gguf_buf_free(&part);
@@ -184,8 +217,8 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
     handle->n_refs++;
     if (handle->view)
         rc = read_view(req, handle->view, offset, n_bytes, &err);
-    else if (handle->draft)
-        rc = read_draft(req, handle->draft, offset, n_bytes, &err);
+    else if (handle->draft || handle->transfer)
+        rc = read_unsaved(req, handle, offset, n_bytes, &err);
     else if (handle->stream)
         fs_stream_read(req, handle->stream, handle->reader, offset, n_bytes);
     else
@@ -201,12 +234,15 @@ void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_byte
 {
     struct fs_inode *inode = fs_inode_of(req, id);
     struct fs_draft *draft = fs_handle_of(file)->draft;
+    struct fs_transfer *transfer = fs_handle_of(file)->transfer;
     struct gguf_str text = {bytes, n_bytes};
     struct gguf_error err = {""};
     uint64_t start = file->flags & O_APPEND ? FS_DRAFT_END : (uint64_t)offset;
     /* Commands run in the write, because shells ignore a failed close. */
-    int rc = draft ? fs_draft_write(draft, start, text, &err)
-                   : fs_saving_control(fs_mount_of(req), inode, text, &err);
+    int rc = draft      ? fs_draft_write(draft, start, text, &err)
+             : transfer ? fs_transfer_write(transfer, offset, text,
+                                            file->writepage ? 0 : fuse_req_ctx(req)->pid, &err)
+                        : fs_saving_control(fs_mount_of(req), inode, text, &err);
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     else
@@ -215,9 +251,11 @@ void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_byte
 
 static void save(fuse_req_t req, fuse_ino_t id, const struct fuse_file_info *file, bool is_final)
 {
-    struct fs_draft *draft = fs_handle_of(file)->draft;
+    const struct fs_handle *handle = fs_handle_of(file);
     struct gguf_error err = {""};
-    int rc = draft ? fs_draft_flush(draft, is_final, &err) : 0;
+    int rc = handle->draft      ? fs_draft_flush(handle->draft, is_final, &err)
+             : handle->transfer ? fs_transfer_flush(handle->transfer, fuse_req_ctx(req)->pid, &err)
+                                : 0;
     fs_reply_outcome(req, fs_inode_of(req, id), NULL, rc, &err);
 }
 
@@ -238,6 +276,8 @@ void fs_op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     struct fs_handle *handle = fs_handle_of(file);
     if (handle->draft)
         fs_draft_finish(handle->draft);
+    if (handle->transfer)
+        fs_transfer_finish(handle->transfer);
     fs_handle_unref(fs_mount_of(req), handle);
     fuse_reply_err(req, 0);
 }

@@ -12,6 +12,7 @@ struct fs_handle {
     atomic_uint n_refs; /* a read holds one, since the release may follow its reply at once */
     struct gguf_buf entries;
     struct fs_draft *draft;
+    struct fs_transfer *transfer;
     struct gguf_view *view;
     const struct fs_stream *stream;
     void *reader;
@@ -22,11 +23,14 @@ static inline struct fs_handle *fs_handle_of(const struct fuse_file_info *file)
     return (struct fs_handle *)(uintptr_t)file->fh;
 }
 
-/* Fill in `file`. It takes over `draft`, which is NULL unless the file was just created. */
-int fs_handle_open(struct fs_mount *mount, struct fs_inode *inode, struct fs_draft *draft,
+/* Fill in `file`. It takes over the draft or the transfer of `created`, which is NULL unless the
+ * file was just created. */
+int fs_handle_open(fuse_req_t req, struct fs_inode *inode, const struct fs_handle *created,
                    struct fuse_file_info *file, struct gguf_error *err);
 /* The last closes it, and saves nothing. */
 void fs_handle_unref(struct fs_mount *mount, struct fs_handle *handle);
+/* After an unmount, which drops the releases that were on their way: do their saves of tensors. */
+void fs_handles_finish(struct fs_mount *mount);
 /* Close those that the kernel never released, once no request is served. */
 void fs_handles_close(struct fs_mount *mount);
 

@@ -15,8 +15,8 @@
  * Children, drafts, slots and FIFOs add to the same count, so an inode may outlive both its name
  * and the kernel's memory of it.
  *
- * An EXTRA is a name that the tree lacks: a scratch file, or a key before its first save. No lookup
- * could find it again, so the table holds a reference for as long as it is one. */
+ * An EXTRA is a name that the tree lacks: a scratch file, or a key or tensor before its first save.
+ * No lookup could find it again, so the table holds a reference for as long as it is one. */
 #include "fs/fuse/inodes.h"
 
 #include <search.h>
@@ -63,6 +63,8 @@ static void destroy(struct fs_inodes *table, struct fs_inode *inode)
     LIST_REMOVE(inode, among_all);
     if (inode->scratch)
         table->free_scratch(inode->scratch);
+    if (inode->transfer)
+        table->free_transfer(inode->transfer);
     fs_node_release(&inode->held);
     free(inode->name);
     free(inode);
@@ -167,6 +169,23 @@ struct fs_inode *fs_inode_new(struct fs_inodes *table, struct fs_inode *dir, con
         return inode;
     fs_inode_unref(table, inode, 1);
     return NULL;
+}
+
+struct fs_inode *fs_inode_new_private(struct fs_inodes *table, struct fs_inode *dir,
+                                      const char *name, const struct fs_node *node)
+{
+    char *copy = strdup(name);
+    struct fs_inode *inode = copy ? allocate(table, dir, node) : NULL;
+    if (!inode) {
+        free(copy);
+        return NULL;
+    }
+    inode->held = fs_node_copy(node);
+    inode->is_private = true;
+    inode->name = copy;
+    inode->parent = dir;
+    dir->n_refs++;
+    return inode;
 }
 
 void fs_inode_put_path(const struct fs_inode *inode, struct gguf_buf *path)

@@ -12,6 +12,7 @@ struct fs_inode {
     enum fs_form form;
     uint64_t version;
     struct fs_node held; /* bytes that follow the snapshot keep theirs; else {0} */
+    bool is_private;     /* it is one writer's, and holds its node; see saving/transfer.h */
 
     /* A directory keeps its parent and name. */
     struct fs_inode *parent;
@@ -24,7 +25,9 @@ struct fs_inode {
 
     /* These only live and die with it. */
     struct fs_attr attr;
-    struct fs_scratch *scratch; /* or NULL; see saving/scratch.h */
+    struct fs_scratch *scratch;   /* or NULL; see saving/scratch.h */
+    struct fs_transfer *transfer; /* or NULL */
+    bool is_written;              /* it has had one, so the kernel's pages of it are no tensor's */
 };
 
 struct fs_inodes {
@@ -36,6 +39,7 @@ struct fs_inodes {
     size_t n_extras;
     /* A scratch file that was unlinked lives until its inode is freed. */
     void (*free_scratch)(struct fs_scratch *scratch);
+    void (*free_transfer)(struct fs_transfer *transfer);
 };
 
 int fs_inodes_open(struct fs_inodes *table, struct fs_tree *tree, struct gguf_error *err);
@@ -48,6 +52,9 @@ struct fs_inode *fs_inode_find(struct fs_inodes *table, struct fs_inode *dir, co
  * a text file that the tree does not have. */
 struct fs_inode *fs_inode_new(struct fs_inodes *table, struct fs_inode *dir, const char *name,
                               const struct fs_node *node);
+/* The same, but it leaves the name to whatever has it. */
+struct fs_inode *fs_inode_new_private(struct fs_inodes *table, struct fs_inode *dir,
+                                      const char *name, const struct fs_node *node);
 /* Give it another name, in place of whatever had that. */
 void fs_inode_move(struct fs_inodes *table, struct fs_inode *inode, struct fs_inode *dir,
                    const char *name);

@@ -13,6 +13,7 @@
 #include "fs/fuse/fifos.h"
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/scratch.h"
+#include "fs/fuse/saving/transfer.h"
 #include "fs/fuse/status.h"
 
 int fs_inode_get(struct fs_mount *mount, struct fs_inode *dir, const char *name,
@@ -43,10 +44,19 @@ static bool is_extra(struct fs_mount *mount, struct fs_inode *dir, const char *n
     return result;
 }
 
-static int find(struct fs_mount *mount, struct fs_inode *dir, const char *name,
-                struct fs_node *node, struct fs_inode **out, struct gguf_error *err)
+static int find(fuse_req_t req, struct fs_inode *dir, const char *name, struct fs_node *node,
+                struct fs_inode **out, struct gguf_error *err)
 {
+    struct fs_mount *mount = fs_mount_of(req);
     int rc = fs_inode_resolve(mount, dir, name, node, err);
+    if (rc == 0 && node->kind->form == FS_BYTES && node->kind->bytes.upload) {
+        pthread_mutex_lock(&mount->lock);
+        bool is_private = fs_transfer_is_awaited(mount, fuse_req_ctx(req)->pid);
+        *out = is_private ? fs_inode_new_private(&mount->inodes, dir, name, node) : NULL;
+        pthread_mutex_unlock(&mount->lock);
+        if (is_private)
+            return *out ? 0 : -ENOMEM;
+    }
     return rc == 0 || rc == -ENOENT ? fs_inode_get(mount, dir, name, node, out) : rc;
 }
 
@@ -71,10 +81,10 @@ void fs_op_lookup(fuse_req_t req, fuse_ino_t dir_id, const char *name)
     struct gguf_error err = {""};
     struct fs_node node = {0};
     bool was_extra = is_extra(mount, dir, name);
-    int rc = strlen(name) > NAME_MAX ? -ENAMETOOLONG : find(mount, dir, name, &node, &inode, &err);
+    int rc = strlen(name) > NAME_MAX ? -ENAMETOOLONG : find(req, dir, name, &node, &inode, &err);
     /* A new key may have had its first save between the look at the tree and at the extras. */
     if (rc == -ENOENT && !node.kind && was_extra)
-        rc = find(mount, dir, name, &node, &inode, &err);
+        rc = find(req, dir, name, &node, &inode, &err);
     if (rc == 0 && inode->form == FS_FIFO && (rc = fs_fifos_attach(mount, inode, &node, &err)) < 0)
         fs_mount_unref_inode(mount, inode, 1);
     if (rc == 0) {

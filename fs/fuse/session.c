@@ -265,7 +265,10 @@ static int serve(struct session *session, struct gguf_error *err)
         fuse_set_log_func(NULL);
         rc = loop(session, err);
         fuse_session_unmount(session->mount.fuse);
-        fs_saving_end(&session->mount, rc == 0 && !fs_signals_are_waiting());
+        bool is_unmounted = rc == 0 && !fs_signals_are_waiting();
+        if (is_unmounted)
+            fs_handles_finish(&session->mount);
+        fs_saving_end(&session->mount, is_unmounted);
     } else {
         rc =
             gguf_fail(err, -EIO, "cannot mount on %s: %s", session->plan->folder,

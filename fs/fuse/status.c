@@ -7,6 +7,7 @@
 #include "fs/fuse/handles.h"
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/flush.h"
+#include "fs/fuse/saving/transfer.h"
 #include "gguf/store/store.h"
 
 /* How long the kernel may cache what never changes: the name of a fixed directory, and some
@@ -104,6 +105,10 @@ static int truncate_file(struct fs_mount *mount, struct fs_inode *inode, struct 
 {
     if (inode->form == FS_CONTROL)
         return 0;
+    if (inode->form == FS_BYTES && inode->attr.takes_writes)
+        return gguf_fail(err, -EACCES,
+                         "a tensor's size follows from its type and shape; to change those, save "
+                         "an array in npy/");
     if (inode->form != FS_TEXT)
         return gguf_fail(err, -EACCES, "this file can only be read; the keys are in metadata/");
     if (draft)
@@ -125,8 +130,11 @@ void fs_op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int field
     struct fs_inode *inode = fs_inode_of(req, id);
     struct gguf_error err = {""};
     int rc = 0;
+    struct fs_transfer *transfer = file ? fs_handle_of(file)->transfer : NULL;
     if (fields & FUSE_SET_ATTR_SIZE)
-        rc = truncate_file(fs_mount_of(req), inode, draft_of(file), wanted->st_size, &err);
+        rc = transfer
+                 ? fs_transfer_resize(transfer, wanted->st_size, &err)
+                 : truncate_file(fs_mount_of(req), inode, draft_of(file), wanted->st_size, &err);
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     else

@@ -5,6 +5,7 @@
 
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/saving.h"
+#include "fs/fuse/saving/transfer.h"
 
 /* It is {0} for a file that the tree does not have. The caller releases it. */
 static struct fs_node node_of(fuse_req_t req, fuse_ino_t id)
@@ -79,8 +80,9 @@ void fs_op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char 
     int rc = -ENOTSUP;
     if (attribute && (flags & XATTR_CREATE))
         rc = -EEXIST;
-    else if (attribute && !attribute->set)
-        rc = gguf_fail(&err, -EPERM, "%s can only be read", name);
+    else if (inode->form == FS_BYTES)
+        rc = fs_transfer_set_attribute(fs_mount_of(req), inode, name,
+                                       (struct gguf_str){value, n_bytes}, &err);
     else if (inode->form == FS_TEXT && strcmp(name, FS_TYPE_ATTRIBUTE) == 0)
         rc = fs_saving_set_type(fs_mount_of(req), inode, (struct gguf_str){value, n_bytes}, &err);
     fs_reply_outcome(req, inode, NULL, rc, &err);

@@ -7,6 +7,7 @@
 
 #include "gguf/diff.h"
 #include "gguf/form.h"
+#include "gguf/layout.h"
 #include "gguf/store/store.h"
 #include "gguf/text/scalar.h"
 
@@ -26,6 +27,16 @@ static void put_brief(struct gguf_buf *text, const struct gguf_value *value)
         gguf_buf_puts(text, gguf_scalar_render(value->type, gguf_value_bits(value)).text);
 }
 
+static void put_layout(struct gguf_buf *text, const struct gguf_tensor_info *tensor)
+{
+    gguf_buf_putc(text, '\t');
+    if (!tensor)
+        return;
+    gguf_layout_put_type(text, tensor);
+    gguf_buf_putc(text, ' ');
+    gguf_layout_put_shape(text, tensor);
+}
+
 static void put_difference(void *text, const struct gguf_difference *difference)
 {
     gguf_buf_printf(text, "%s\t", difference->what);
@@ -33,6 +44,9 @@ static void put_difference(void *text, const struct gguf_difference *difference)
     if (difference->old_name) {
         gguf_buf_printf(text, "\t%s\t%s", gguf_quote(*difference->old_name).text,
                         gguf_quote(difference->name).text);
+    } else if (difference->new_tensor) {
+        put_layout(text, difference->old_tensor);
+        put_layout(text, difference->new_tensor);
     } else {
         put_brief(text, difference->old);
         put_brief(text, difference->new);

@@ -1,8 +1,10 @@
-/* model.gguf and export/: the model as GGUF files. */
+/* model.gguf and export/: the model as GGUF files, and as safetensors. */
 #include "gguf/view/export.h"
 
 #include "fs/tree/tree.h"
 #include "fs/tree/views.h"
+#include "gguf/view/quantized.h"
+#include "gguf/view/safetensors.h"
 
 static enum gguf_order chosen_order(const struct fs_node *node)
 {
@@ -49,6 +51,30 @@ static int open_shard(const struct fs_node *node, struct gguf_view **view, struc
                              chosen_order(node), view, err);
 }
 
+static size_t count_mixes(const struct fs_node *dir)
+{
+    (void)dir;
+    return GGUF_N_MIXES;
+}
+
+static void put_mix_name(const struct fs_node *dir, size_t index, struct gguf_buf *name)
+{
+    (void)dir;
+    gguf_buf_puts(name, gguf_mixes[index].name);
+}
+
+static int open_mix(const struct fs_node *node, struct gguf_view **view, struct gguf_error *err)
+{
+    return gguf_export_quantized(node->snapshot, &gguf_mixes[node->index], node->tree->imatrix,
+                                 chosen_order(node), view, err);
+}
+
+static int open_safetensors(const struct fs_node *node, struct gguf_view **view,
+                            struct gguf_error *err)
+{
+    return gguf_safetensors_export(node->snapshot, view, err);
+}
+
 const struct fs_kind fs_model_kind = {
     .form = FS_BYTES,
     .bytes = {.open = open_model, .size = whole_size},
@@ -74,13 +100,33 @@ static const struct fs_kind shards_kind = {
     .directory = {.n_items = count_shards, .item_name = put_shard_name, .item_kind = &shard_kind},
 };
 
+static const struct fs_kind mix_kind = {
+    .form = FS_BYTES,
+    .bytes = {.open = open_mix},
+};
+
+static const struct fs_kind quantized_kind = {
+    .form = FS_DIRECTORY,
+    .directory = {.n_items = count_mixes,
+                  .item_name = put_mix_name,
+                  .item_kind = &mix_kind,
+                  .item_suffix = ".gguf"},
+};
+
+static const struct fs_kind safetensors_kind = {
+    .form = FS_BYTES,
+    .bytes = {.open = open_safetensors},
+};
+
 static const enum gguf_order little = GGUF_LITTLE, big = GGUF_BIG;
 
 static const struct fs_row rows[] = {
     {"little-endian.gguf", &converted_kind, &little},
     {"big-endian.gguf", &converted_kind, &big},
     {"vocab-only.gguf", &vocabulary_kind, NULL},
+    {"model.safetensors", &safetensors_kind, NULL},
     {"shards", &shards_kind, NULL},
+    {"quantized", &quantized_kind, NULL},
     {0},
 };
 

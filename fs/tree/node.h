@@ -108,7 +108,13 @@ struct fs_text {
     int (*copy)(const struct fs_node *node, const struct fs_node *other, struct gguf_error *err);
 };
 
-/* Read-only bytes that can be mapped. */
+enum fs_upload_form {
+    FS_UPLOAD_NONE,
+    FS_UPLOAD_RAW,
+    FS_UPLOAD_NPY,
+};
+
+/* Bytes that can be mapped, and never change under whoever reads them. */
 struct fs_bytes {
     /* The caller frees the view. If this fails the file shows as empty and cannot be opened. */
     int (*open)(const struct fs_node *node, struct gguf_view **view, struct gguf_error *err);
@@ -117,6 +123,9 @@ struct fs_bytes {
     /* Optional: a number that changes whenever the bytes under this name do, which gives the file
      * a new inode. The default is the snapshot's generation. */
     uint64_t (*version)(const struct fs_node *node);
+    /* For a tensor: the form in which it is written (see upload.h), and `copy` as of a text. */
+    enum fs_upload_form upload;
+    int (*copy)(const struct fs_node *node, const struct fs_node *other, struct gguf_error *err);
 };
 
 /* A file that grows while it is read. None of these may wait. */

@@ -64,6 +64,29 @@ static void put_files(struct gguf_buf *text, const struct gguf_snapshot *snapsho
     gguf_buf_printf(text, "alignment: %" PRIu64 "\n", snapshot->whole.alignment);
 }
 
+/* What goes into the views besides the model. */
+static void put_companions(struct gguf_buf *text, const struct fs_node *node)
+{
+    const struct fs_options *options = node->tree->options;
+    for (const struct fs_lora *lora = options->loras.items;
+         lora < options->loras.items + options->loras.count; lora++) {
+        gguf_buf_puts(text, "lora: ");
+        gguf_buf_put_escaped(text, gguf_str_of(lora->path));
+        gguf_buf_printf(text, ", scale %g\n", lora->scale);
+    }
+    if (options->imatrix)
+        put_line(text, "imatrix", gguf_str_of(options->imatrix));
+    bool is_quantized = false;
+    for (size_t i = 0; i < node->snapshot->n_tensors; i++) {
+        const struct gguf_tensor *tensor = &node->snapshot->tensors[i];
+        const struct gguf_type *type = tensor->adapted ? tensor->adapted->plain.type : tensor->type;
+        is_quantized |= type && type->block_elems > 1;
+    }
+    if (is_quantized)
+        gguf_buf_puts(text, "quantising: the model is quantised already, so export/quantized/ "
+                            "costs quality; for the best, start from F16 or BF16\n");
+}
+
 static void put_progress(struct gguf_buf *text, const struct gguf_progress *progress)
 {
     if (progress->way == GGUF_WAY_NONE)
@@ -104,6 +127,7 @@ static int render_summary(const struct fs_node *node, struct gguf_buf *text, str
     if (gguf_value_array(gguf_snapshot_value(snapshot, "tokenizer.ggml.tokens"), &tokens))
         gguf_buf_printf(text, "tokens: %" PRIu64 "\n", tokens.n_elements);
     put_files(text, snapshot);
+    put_companions(text, node);
     put_edits(text, node);
     return gguf_buf_check(text, err);
 }

@@ -11,7 +11,9 @@
 #include "fs/signals.h"
 #include "fs/tree/infer.h"
 #include "fs/tree/names.h"
+#include "gguf/source/imatrix.h"
 #include "gguf/store/store.h"
+#include "gguf/view/quantized.h"
 #include "infer/infer.h"
 
 enum {
@@ -60,29 +62,56 @@ void fs_tree_wake(struct fs_tree *tree)
     eventfd_write(tree->wake_fd, 1);
 }
 
-static void draw_progress(const struct gguf_progress *progress)
+void fs_show_progress(uint64_t n_bytes_done, uint64_t n_bytes_total)
 {
-    if (!progress->is_running) {
-        fputc('\n', stderr);
-        return;
-    }
-    if (progress->n_bytes_done == 0)
-        fprintf(stderr, "ggufs: copying the model, because %s\n", progress->reason);
-    fprintf(stderr, "\r%.0f of %.0f MB", progress->n_bytes_done / 1e6,
-            progress->n_bytes_total / 1e6);
+    if (isatty(STDERR_FILENO))
+        fprintf(stderr, "\r%.0f of %.0f MB", n_bytes_done / 1e6, n_bytes_total / 1e6);
 }
 
+void fs_clear_progress(void)
+{
+    if (isatty(STDERR_FILENO))
+        fputs("\r\033[K", stderr);
+}
+
+/* The line of a copy stays. Those of tensors, which may be hundreds, do not. */
 static bool show_progress(void *context, const struct gguf_progress *progress)
 {
     (void)context;
-    if (isatty(STDERR_FILENO))
-        draw_progress(progress);
+    if (progress->reason && progress->is_running && progress->n_bytes_done == 0 &&
+        isatty(STDERR_FILENO))
+        fprintf(stderr, "ggufs: copying the model, because %s\n", progress->reason);
+    if (progress->is_running)
+        fs_show_progress(progress->n_bytes_done, progress->n_bytes_total);
+    else if (!progress->reason)
+        fs_clear_progress();
+    else if (isatty(STDERR_FILENO))
+        fputc('\n', stderr);
     return !fs_signals_are_waiting();
 }
 
 static void wake_readers(void *tree)
 {
     fs_tree_wake(tree);
+}
+
+static int load_companions(struct fs_tree *tree, struct gguf_error *err)
+{
+    const struct fs_options *options = tree->options;
+    int rc = options->imatrix ? gguf_imatrix_load(options->imatrix, &tree->imatrix, err) : 0;
+    for (size_t i = 0; rc == 0 && i < options->loras.count; i++) {
+        tree->adapters[i].scale = options->loras.items[i].scale;
+        rc = gguf_adapter_load(options->loras.items[i].path, &tree->adapters[i].snapshot, err);
+    }
+    return rc;
+}
+
+static int check_imatrix(struct fs_tree *tree, struct gguf_error *err)
+{
+    struct gguf_snapshot *snapshot = gguf_store_snapshot(tree->store);
+    int rc = gguf_quantized_check_imatrix(snapshot, tree->imatrix, err);
+    gguf_snapshot_unref(snapshot);
+    return rc;
 }
 
 static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_error *err)
@@ -104,9 +133,15 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
         .no_history = options->no_history,
         .spare = options->spare_bytes,
         .overlay = options->overlay,
+        .adapters = tree->adapters,
+        .n_adapters = options->loras.count,
         .on_progress = show_progress,
     };
-    int rc = gguf_store_open(model_path, &store_options, &tree->store, err);
+    int rc = load_companions(tree, err);
+    if (rc == 0)
+        rc = gguf_store_open(model_path, &store_options, &tree->store, err);
+    if (rc == 0 && tree->imatrix)
+        rc = check_imatrix(tree, err);
     if (rc == 0)
         rc = infer_engine_new(wake_readers, tree, &tree->engine, err);
     return rc < 0 ? rc : fs_infer_open(tree, err);
@@ -134,6 +169,9 @@ void fs_tree_close(struct fs_tree *tree)
     fs_infer_close(tree);
     infer_engine_free(tree->engine);
     gguf_store_close(tree->store);
+    gguf_snapshot_unref(tree->imatrix);
+    for (size_t i = 0; i < FS_MAX_ADAPTERS; i++)
+        gguf_snapshot_unref(tree->adapters[i].snapshot);
     fs_names_free(tree->names);
     free(tree->errors);
     if (tree->wake_fd >= 0)

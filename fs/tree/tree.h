@@ -4,6 +4,7 @@
 
 #include "fs/options.h"
 #include "fs/tree/node.h"
+#include "gguf/source/adapter.h"
 
 struct fs_errors;
 struct fs_infer;
@@ -14,6 +15,8 @@ struct infer_engine;
 struct fs_tree {
     const struct fs_options *options;
     struct gguf_store *store;
+    struct gguf_snapshot *imatrix; /* or NULL */
+    struct gguf_adapter adapters[FS_MAX_ADAPTERS];
     struct infer_engine *engine;
     struct fs_infer *infer; /* the state behind infer/ */
     struct fs_errors *errors;
@@ -34,5 +37,9 @@ void fs_tree_report(struct fs_tree *tree, const char *format, ...) GGUF_PRINTF(2
 void fs_tree_put_errors(struct fs_tree *tree, struct gguf_buf *text);
 /* A stream has grown or ended. This never waits, so it may be called under any lock. */
 void fs_tree_wake(struct fs_tree *tree);
+
+/* A line on standard error, if that is a terminal. */
+void fs_show_progress(uint64_t n_bytes_done, uint64_t n_bytes_total);
+void fs_clear_progress(void);
 
 #endif

@@ -68,7 +68,15 @@ int fs_node_list(const struct fs_node *dir, struct fs_listing *listing, struct g
 bool fs_kind_takes_writes(const struct fs_kind *kind)
 {
     return kind->form == FS_CONTROL || kind->form == FS_FIFO ||
-           (kind->form == FS_TEXT && kind->text.save);
+           (kind->form == FS_TEXT && kind->text.save) ||
+           (kind->form == FS_BYTES && kind->bytes.upload);
+}
+
+bool fs_kind_takes_uploads(const struct fs_kind *kind)
+{
+    if (kind->form == FS_DIRECTORY)
+        kind = kind->directory.item_kind;
+    return kind && kind->form == FS_BYTES && kind->bytes.upload;
 }
 
 bool fs_node_is_editable(const struct fs_node *node)
@@ -105,6 +113,8 @@ int fs_tree_check_writable(struct fs_tree *tree, const struct fs_kind *kind, str
 {
     if (!fs_kind_takes_writes(kind))
         return gguf_fail(err, -EACCES, "this file can only be read; the keys are in metadata/");
+    if (kind->form == FS_BYTES)
+        return gguf_store_check_tensors_writable(tree->store, err);
     /* A command may be what frees the disk, so each says for itself whether it can run. */
     return kind->form == FS_CONTROL && !tree->options->read_only ? 0 : check_model(tree, kind, err);
 }
@@ -149,7 +159,7 @@ int fs_node_make_file(const struct fs_node *dir, const char *file_name, struct f
 {
     const struct fs_directory *directory = &dir->kind->directory;
     if (!directory->make_file)
-        return gguf_fail(err, -EPERM, "no such file, and only metadata/ takes new ones");
+        return gguf_fail(err, -EPERM, "no such file, and only metadata/ and npy/ take new ones");
     struct gguf_buf name = {0};
     fs_name_unescape(file_name, &name);
     int rc = gguf_buf_check(&name, err);

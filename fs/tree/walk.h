@@ -19,6 +19,8 @@ int fs_node_list(const struct fs_node *dir, struct fs_listing *listing, struct g
 
 /* Whether a file of this kind takes writes, at least while the model does. */
 bool fs_kind_takes_writes(const struct fs_kind *kind);
+/* Whether it is a tensor's file, or the directory of such files. */
+bool fs_kind_takes_uploads(const struct fs_kind *kind);
 /* Whether it is text that can be saved; false for {0}. */
 bool fs_node_is_editable(const struct fs_node *node);
 /* Its extended attribute of that name, or NULL, as for {0}. */

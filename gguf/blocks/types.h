@@ -56,6 +56,18 @@ struct gguf_swap_run {
     uint8_t stride;
 };
 
+/* Encode blocks in host order, at any address. `importance` is NULL, or has a number from 0 to
+ * GGUF_MAX_IMPORTANCE for each value, and the values are then one row. The bytes depend on nothing
+ * else: not on the CPU, nor on how the blocks are divided among calls. */
+typedef void gguf_encode_fn(const float *values, const float *importance, void *blocks,
+                            size_t n_blocks);
+#define GGUF_MAX_IMPORTANCE 1e15f
+
+struct gguf_encoder {
+    gguf_encode_fn *encode;
+    float largest; /* a block with a larger magnitude, or with NaN, gets useless bytes */
+};
+
 struct gguf_type {
     const char *name;
     uint32_t block_elems;
@@ -66,12 +78,21 @@ struct gguf_type {
     const char *numpy_code;
     /* Decode blocks in host order, at any address. Every type has one. */
     void (*dequantize)(const void *blocks, float *out, size_t n_blocks);
+    const struct gguf_encoder *encoder; /* or NULL */
 };
+
+#define GGUF_ENCODABLE "F32, F16, BF16, Q8_0, Q6_K, Q5_K, Q5_1, Q5_0, Q4_K, Q4_1 or Q4_0"
 
 /* NULL for an id that we do not know. */
 const struct gguf_type *gguf_type_find(uint32_t id);
 /* The name of an id that ggml once had and now refuses, or NULL. */
 const char *gguf_type_retired_name(uint32_t id);
+
+/* The id of a name in any letter case, or GGUF_N_TYPE_IDS. */
+uint32_t gguf_type_id_of(struct gguf_str name);
+
+/* The position of the first value that is NaN or of a magnitude above `limit`; else n_values. */
+size_t gguf_find_beyond(const float *values, size_t n_values, float limit);
 
 /* Turn whole blocks to the other byte order, in place. */
 void gguf_type_swap(const struct gguf_type *type, void *blocks, size_t n_blocks);

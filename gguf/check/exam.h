@@ -6,8 +6,6 @@
 
 #include "gguf/check/check.h"
 
-#define GGUF_TOKEN_EMBEDDING "token_embd.weight"
-
 struct gguf_exam {
     const struct gguf_snapshot *snapshot;
     struct gguf_findings *findings;

@@ -74,8 +74,9 @@ static void find_faults(const struct gguf_snapshot *snapshot, size_t position,
         position > 0 && tensor[-1].shard == tensor->shard ? tensor - 1 : NULL;
     uint64_t place =
         before ? before->info.offset + gguf_round_up(before->n_bytes, shard->header->alignment) : 0;
-    /* Tensors that an overlay removed leave gaps, which model.gguf closes. */
-    bool knows_place = (!before || before->type) && !(shard->stored && snapshot->whole.is_repacked);
+    /* Where an overlay or an adapter has changed tensors, model.gguf is laid out afresh. */
+    bool knows_place = (!before || (before->type && !before->adapted)) &&
+                       !(shard->stored && snapshot->whole.is_repacked);
     bool is_retired = gguf_type_retired_name(info->type_id);
     bool is_known = gguf_type_find(info->type_id);
     const bool has[N_FAULTS] = {
@@ -114,11 +115,27 @@ static void report(const struct gguf_exam *exam, enum fault fault, struct gguf_t
     gguf_buf_free(&type);
 }
 
+static void report_rounding(const struct gguf_exam *exam, struct gguf_tally tally)
+{
+    const struct gguf_tensor *tensor = &exam->snapshot->tensors[tally.first];
+    gguf_exam_warn(
+        exam,
+        "tensor %s%s lost %u%% of its last save's change, which was too small for its "
+        "type; undo that, set a finer type first with setfattr -n user.gguf.type -v F32, "
+        "and save again",
+        gguf_quote(tensor->info.name).text, gguf_tally_more(tally).text, tensor->lost_percent);
+}
+
 void gguf_check_tensors(const struct gguf_exam *exam)
 {
-    struct gguf_tally tallies[N_FAULTS] = {0};
-    for (size_t i = 0; i < exam->snapshot->n_tensors; i++)
+    struct gguf_tally tallies[N_FAULTS] = {0}, rounded = {0};
+    for (size_t i = 0; i < exam->snapshot->n_tensors; i++) {
         find_faults(exam->snapshot, i, tallies);
+        if (exam->snapshot->tensors[i].lost_percent > 0)
+            gguf_tally_add(&rounded, i);
+    }
+    if (rounded.n_found > 0)
+        report_rounding(exam, rounded);
     for (enum fault fault = 0; fault < N_FAULTS; fault++)
         if (tallies[fault].n_found > 0)
             report(exam, fault, tallies[fault]);

@@ -308,7 +308,7 @@ int gguf_load(const char *path, const struct gguf_load_options *options, struct 
     size_t n_shards = 0;
     int rc = gguf_load_shards(path, options, &shards, &n_shards, err);
     if (rc >= 0)
-        rc = gguf_snapshot_new(shards, n_shards, options && options->salvage, out, err);
+        rc = gguf_snapshot_new(shards, n_shards, options && options->salvage, NULL, out, err);
     gguf_shards_free(shards, n_shards);
     return rc;
 }

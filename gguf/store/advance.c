@@ -21,7 +21,7 @@ static int make_snapshot(struct gguf_advance *advance, struct gguf_error *err)
         return gguf_store_fail_ledger(advance->store, gguf_fail_damaged(err), err);
     return gguf_padded_snapshot(old->shards, old->n_shards, &advance->new, target->shard, 1,
                                 advance->store->options.salvage || target->is_partial,
-                                &advance->snapshot, err);
+                                &advance->store->amendment, &advance->snapshot, err);
 }
 
 static int make_base(const struct gguf_advance *advance, struct gguf_buf *out,
@@ -69,6 +69,7 @@ static int make_ledger(struct gguf_advance *advance, struct gguf_error *err)
     struct gguf_ledger_change change = {
         .model = {gguf_hash_headers(shards, n_shards), store->ledger.model.data},
         .path = gguf_str_of(store->ledger_path),
+        .data_end = store->data.end,
         .move = target->move,
     };
     int rc;

@@ -62,6 +62,7 @@ static int empty_overlay(void *context, const struct gguf_snapshot *coming, stru
     struct gguf_ledger_change change = {
         .model = {gguf_hash_headers(coming->shards, coming->n_shards), old->model.data},
         .applied = gguf_buf_str(&old->record),
+        .data_end = old->data_end,
     };
     int rc = gguf_ledger_next(&(struct gguf_ledger){0}, GGUF_OVERLAY_MAGIC, &change,
                               &emptying->ledger, err);
@@ -92,7 +93,7 @@ static int apply_header(struct gguf_store *store, struct gguf_store *model, size
     return rc;
 }
 
-/* The tensors move, so it is another model. This store goes on reading the old file. */
+/* The tensors change or move, so it is another model. This store goes on reading the old file. */
 static int apply_data(struct gguf_store *store, struct gguf_store *model, struct gguf_error *err)
 {
     struct gguf_snapshot *snapshot = store->snapshot;
@@ -113,6 +114,8 @@ static int apply_data(struct gguf_store *store, struct gguf_store *model, struct
     /* An empty file is an overlay of any model. */
     if (rc >= 0)
         rc = gguf_overlay_write(store->overlay, &(struct gguf_ledger){0}, err);
+    if (rc >= 0)
+        gguf_datafile_remove(&store->data);
     gguf_view_free(view);
     gguf_commit_end(&commit);
     return rc;
@@ -135,6 +138,10 @@ static int apply_locked(struct gguf_store *store, struct gguf_error *err)
         return gguf_fail(err, -EPERM,
                          "these edits change several shards, which cannot be written at "
                          "once; " GGUF_COPY_INSTEAD);
+    if (moves_data && store->options.n_adapters > 0)
+        return gguf_fail(err, -EPERM,
+                         "apply would merge the adapter into the model too; leave out -o lora, "
+                         "or " GGUF_COPY_INSTEAD);
     struct gguf_store *model = NULL;
     rc = gguf_store_open_under(store, &model, err);
     if (rc >= 0)

@@ -9,13 +9,29 @@ struct gguf_shard_edit {
     size_t n_tensors;
 };
 
+/* A tensor whose data is yet to be written, and whose offset is therefore not known. */
+struct gguf_put {
+    struct gguf_content content;
+    const struct gguf_tensor *replaced; /* in the base, or NULL */
+    size_t shard, nth;
+};
+
 struct gguf_edit {
     struct gguf_snapshot *base;
     struct gguf_key *keys; /* as snapshot->keys will be */
     size_t n_keys;
     struct gguf_shard_edit *shards; /* [base->n_shards] */
     struct gguf_new_name *new_names;
+    struct gguf_put *puts;
+    size_t n_puts;
 };
+
+/* Make *name a copy that lives as long as the edit. */
+int gguf_edit_keep_name(struct gguf_edit *edit, struct gguf_str *name, struct gguf_error *err);
+/* The shard's fields with its tensors as edited, and its old keys. */
+struct gguf_header_fields gguf_edit_tensors(const struct gguf_edit *edit, size_t shard);
+void gguf_edit_set_offset(const struct gguf_edit *edit, const struct gguf_put *put,
+                          uint64_t offset);
 
 /* Whether the shard would be any different. */
 bool gguf_edit_changes(const struct gguf_edit *edit, size_t shard);

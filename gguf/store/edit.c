@@ -1,4 +1,4 @@
-/* Gathering changes to keys and tensor names, and guarding the keys that describe the layout. */
+/* Gathering changes to keys, and guarding those that describe the layout. */
 #include <stdlib.h>
 
 #include "gguf/layout.h"
@@ -41,6 +41,7 @@ void gguf_edit_free(struct gguf_edit *edit)
     gguf_snapshot_unref(edit->base);
     free(edit->keys);
     free(edit->shards);
+    free(edit->puts);
     free(edit);
 }
 
@@ -87,8 +88,7 @@ static int check_name(struct gguf_str name, struct gguf_error *err)
     return 0;
 }
 
-/* Make *name a copy that lives as long as the edit. */
-static int keep_name(struct gguf_edit *edit, struct gguf_str *name, struct gguf_error *err)
+int gguf_edit_keep_name(struct gguf_edit *edit, struct gguf_str *name, struct gguf_error *err)
 {
     int rc = check_name(*name, err);
     if (rc < 0)
@@ -167,7 +167,7 @@ int gguf_edit_rename(struct gguf_edit *edit, struct gguf_str name, size_t nth,
     size_t place;
     int rc = find_free_key(edit, name, nth, &place, err);
     if (rc >= 0)
-        rc = keep_name(edit, &new_name, err);
+        rc = gguf_edit_keep_name(edit, &new_name, err);
     if (rc >= 0)
         rc = gguf_edit_check_key(new_name, err);
     if (rc >= 0 && find_key(edit, new_name, 0) < edit->n_keys)
@@ -250,76 +250,6 @@ int gguf_edit_replace_keys(struct gguf_edit *edit, const struct gguf_key *keys, 
     return rc;
 }
 
-/* The shard's fields with its tensors as edited, and its old keys. */
-static struct gguf_header_fields edited_tensors(const struct gguf_edit *edit, size_t shard)
-{
-    struct gguf_header_fields fields = edit->base->shards[shard].header->fields;
-    if (edit->shards[shard].tensors) {
-        fields.tensors = edit->shards[shard].tensors;
-        fields.n_tensors = edit->shards[shard].n_tensors;
-    }
-    return fields;
-}
-
-static bool find_tensor(const struct gguf_edit *edit, struct gguf_str name, size_t nth,
-                        size_t *shard, size_t *place)
-{
-    for (*shard = 0; *shard < edit->base->n_shards; ++*shard) {
-        struct gguf_header_fields fields = edited_tensors(edit, *shard);
-        for (*place = 0; *place < fields.n_tensors; ++*place)
-            if (gguf_str_equal(fields.tensors[*place].name, name) && nth-- == 0)
-                return true;
-    }
-    return false;
-}
-
-/* Give the tensor's place among those of its shard, which may then be changed. */
-static int claim_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
-                        struct gguf_shard_edit **out, size_t *place, struct gguf_error *err)
-{
-    size_t index;
-    if (!find_tensor(edit, name, nth, &index, place))
-        return gguf_fail(err, -ENOENT, "the model has no tensor %s", gguf_quote(name).text);
-    struct gguf_shard_edit *shard = *out = &edit->shards[index];
-    if (shard->tensors)
-        return 0;
-    const struct gguf_header_fields *fields = &edit->base->shards[index].header->fields;
-    shard->tensors = calloc(fields->n_tensors, sizeof *shard->tensors);
-    if (!shard->tensors)
-        return gguf_fail_memory(err);
-    memcpy(shard->tensors, fields->tensors, fields->n_tensors * sizeof *shard->tensors);
-    shard->n_tensors = fields->n_tensors;
-    return 0;
-}
-
-int gguf_edit_rename_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
-                            struct gguf_str new_name, struct gguf_error *err)
-{
-    struct gguf_shard_edit *shard;
-    size_t index, place;
-    if (find_tensor(edit, new_name, 0, &index, &place))
-        return gguf_fail(err, -EEXIST, "the model has a tensor %s already; choose another name",
-                         gguf_quote(new_name).text);
-    int rc = keep_name(edit, &new_name, err);
-    if (rc >= 0)
-        rc = claim_tensor(edit, name, nth, &shard, &place, err);
-    if (rc >= 0)
-        shard->tensors[place].name = new_name;
-    return rc;
-}
-
-int gguf_edit_remove_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
-                            struct gguf_error *err)
-{
-    struct gguf_shard_edit *shard;
-    size_t place;
-    int rc = claim_tensor(edit, name, nth, &shard, &place, err);
-    if (rc >= 0)
-        memmove(shard->tensors + place, shard->tensors + place + 1,
-                (--shard->n_tensors - place) * sizeof *shard->tensors);
-    return rc;
-}
-
 static bool changes_keys(const struct gguf_edit *edit)
 {
     const struct gguf_snapshot *base = edit->base;
@@ -332,7 +262,7 @@ static bool changes_keys(const struct gguf_edit *edit)
 
 static bool changes_data(const struct gguf_edit *edit, size_t shard)
 {
-    struct gguf_header_fields new = edited_tensors(edit, shard);
+    struct gguf_header_fields new = gguf_edit_tensors(edit, shard);
     return !gguf_layout_same_data(&edit->base->shards[shard].header->fields, &new);
 }
 
@@ -348,7 +278,7 @@ bool gguf_edit_changes(const struct gguf_edit *edit, size_t shard)
 
 bool gguf_edit_changes_data(const struct gguf_edit *edit)
 {
-    bool differs = false;
+    bool differs = edit->n_puts > 0;
     for (size_t i = 0; !differs && i < edit->base->n_shards; i++)
         differs = changes_data(edit, i);
     return differs;
@@ -376,7 +306,7 @@ int gguf_edit_fields(const struct gguf_edit *edit, size_t shard, struct gguf_hea
             merged[n_merged++] = edit->keys[n_taken++];
     while (n_taken < n_new)
         merged[n_merged++] = edit->keys[n_taken++];
-    *fields = edited_tensors(edit, shard);
+    *fields = gguf_edit_tensors(edit, shard);
     fields->keys = *keys = merged;
     fields->n_keys = n_merged;
     return 0;

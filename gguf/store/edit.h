@@ -1,4 +1,4 @@
-/* A transaction: changes to a snapshot's keys and tensor names, gathered in memory for
+/* A transaction: changes to a snapshot's keys and tensors, gathered in memory for
  * gguf_store_commit. For one thread. A call that fails leaves the edit as it was.
  *
  * Names and values are BORROWED, except the new name of a rename: keep them alive until the edit is
@@ -7,6 +7,7 @@
 #ifndef GGUF_STORE_EDIT_H
 #define GGUF_STORE_EDIT_H
 
+#include "gguf/base/runs.h"
 #include "gguf/snapshot.h"
 
 #define GGUF_PLACE_LAST SIZE_MAX
@@ -41,5 +42,23 @@ int gguf_edit_rename_tensor(struct gguf_edit *edit, struct gguf_str name, size_t
 /* The commit fails with -EPERM unless the store has an overlay. */
 int gguf_edit_remove_tensor(struct gguf_edit *edit, struct gguf_str name, size_t nth,
                             struct gguf_error *err);
+
+/* What a tensor is to be. */
+struct gguf_content {
+    struct gguf_tensor tensor; /* the name, the shape, and where the values are, in any type */
+    uint32_t type_id; /* to store them in; if it is their own, the bytes stay as they are */
+    /* Optional: the tensor as its writer saw it. If it has been removed, it gets its place back. */
+    const struct gguf_tensor *seen;
+    size_t seen_place; /* within its shard */
+    /* Optional: the ranges of elements to take, if the tensor is of that type and size. */
+    const struct gguf_runs *changed;
+};
+/* Say why values of that shape and type cannot be stored in type_id. */
+int gguf_content_check(const struct gguf_content *content, struct gguf_error *err);
+/* Replace or add a tensor that this edit has not touched. The commit needs an overlay too. It
+ * reads the values, and fails with -ERANGE at one that is no number or that the type cannot hold.
+ */
+int gguf_edit_put_tensor(struct gguf_edit *edit, const struct gguf_content *content, size_t nth,
+                         struct gguf_error *err);
 
 #endif

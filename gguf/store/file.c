@@ -80,7 +80,7 @@ static void open_history(struct gguf_store *store)
         rc = gguf_history_find(&store->history, snapshot, store->ledger_path, &store->ledger, err);
     if (rc >= 0 && store->ledger.record.n_bytes > 0)
         rc = gguf_store_apply_bases(store, &store->ledger, snapshot->shards, snapshot->n_shards,
-                                    true, &store->original, err);
+                                    true, NULL, &store->original, err);
     store->ledger_code = rc;
     if (!store->original)
         store->original = gguf_snapshot_ref(store->snapshot);
@@ -98,7 +98,7 @@ static int open_model(struct gguf_opening *opening, struct gguf_error *err)
 {
     struct gguf_store *store = opening->store;
     int rc = gguf_snapshot_new(opening->shards, opening->n_shards, store->options.salvage,
-                               &store->snapshot, err);
+                               &store->amendment, &store->snapshot, err);
     return rc < 0 ? rc : gguf_file_claim(store, USE_OVERLAY, err);
 }
 

@@ -6,10 +6,14 @@
 #include "gguf/source.h"
 #include "gguf/store/record.h"
 
-#define VERSION 2
 #define N_SAMPLES 64
 #define SAMPLE_BYTES 4096
 #define MIN_ENTRY_BYTES 24
+
+static uint64_t newest_version(const char *magic)
+{
+    return strcmp(magic, GGUF_OVERLAY_MAGIC) == 0 ? 3 : 2;
+}
 
 uint64_t gguf_hash_headers(const struct gguf_shard *shards, size_t n_shards)
 {
@@ -45,7 +49,8 @@ int gguf_hash_data(const struct gguf_shard *shards, size_t n_shards, uint64_t *o
 int gguf_ledger_parse(struct gguf_ledger *ledger, const char *magic, struct gguf_error *err)
 {
     struct gguf_record_reader reader;
-    int rc = gguf_record_open(gguf_buf_str(&ledger->record), magic, VERSION, &reader, err);
+    int rc =
+        gguf_record_open(gguf_buf_str(&ledger->record), magic, newest_version(magic), &reader, err);
     if (rc < 0)
         return rc;
     ledger->model.headers = gguf_record_get_number(&reader);
@@ -73,6 +78,10 @@ int gguf_ledger_parse(struct gguf_ledger *ledger, const char *magic, struct gguf
     if (reader.version >= 2) {
         n_redos = gguf_record_get_number(&reader);
         ledger->applied = gguf_record_get_string(&reader);
+    }
+    if (reader.version >= 3) {
+        ledger->data_end.n_bytes = gguf_record_get_number(&reader);
+        ledger->data_end.mark = gguf_record_get_number(&reader);
     }
     if (reader.failed || reader.rest.n_bytes > 0 || n_redos > n_entries - n_bases ||
         (ledger->applied.n_bytes > 0 && n_entries > 0))
@@ -177,7 +186,7 @@ int gguf_ledger_next(const struct gguf_ledger *ledger, const char *magic,
     n_entries += n_redos;
 
     struct gguf_buf *record = &out->record;
-    gguf_record_start(record, magic, VERSION);
+    gguf_record_start(record, magic, newest_version(magic));
     gguf_record_put_number(record, change->model.headers);
     gguf_record_put_number(record, change->model.data);
     gguf_record_put_string(record, change->path);
@@ -191,6 +200,10 @@ int gguf_ledger_next(const struct gguf_ledger *ledger, const char *magic,
     }
     gguf_record_put_number(record, n_redos);
     gguf_record_put_string(record, change->applied);
+    if (newest_version(magic) >= 3) {
+        gguf_record_put_number(record, change->data_end.n_bytes);
+        gguf_record_put_number(record, change->data_end.mark);
+    }
     free(entries);
     int rc = gguf_record_seal(record, err);
     if (rc >= 0 && record->n_bytes > GGUF_RECORD_MAX_BYTES)

@@ -43,6 +43,12 @@ uint64_t gguf_hash_headers(const struct gguf_shard *shards, size_t n_shards);
 int gguf_hash_data(const struct gguf_shard *shards, size_t n_shards, uint64_t *out,
                    struct gguf_error *err);
 
+/* How much of its data file an overlay needs, and the last 8 bytes of that, which no other data
+ * file has there. {0} if it needs none. */
+struct gguf_data_end {
+    uint64_t n_bytes, mark;
+};
+
 /* {0} is empty. */
 struct gguf_ledger {
     struct gguf_buf record; /* as on disk; the fields point into it */
@@ -51,6 +57,7 @@ struct gguf_ledger {
     struct gguf_entries bases, steps, redos; /* in one allocation */
     /* In an overlay that was just applied, its record before that; else empty. */
     struct gguf_str applied;
+    struct gguf_data_end data_end;
 };
 
 /* Fill in the fields from ledger->record. Messages go on from the file's name. */
@@ -72,6 +79,7 @@ struct gguf_ledger_change {
     struct gguf_model_id model;
     struct gguf_str path;
     struct gguf_str applied;
+    struct gguf_data_end data_end;
     enum gguf_move move;
     struct gguf_entry entry; /* what is pushed, unless its delta is empty */
     struct gguf_str base;    /* of the entry's shard; empty if that is the original again */

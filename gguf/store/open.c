@@ -11,6 +11,7 @@
 #include "gguf/store/journal.h"
 #include "gguf/store/overlay.h"
 #include "gguf/store/record.h"
+#include "gguf/store/revision.h"
 
 #define MAX_ATTEMPTS 100
 
@@ -56,6 +57,16 @@ static int attempt(struct gguf_store *store, const char *path, struct gguf_error
     return rc;
 }
 
+static int amend(const void *context, struct gguf_snapshot *snapshot, struct gguf_error *err)
+{
+    const struct gguf_store *store = context;
+    const struct gguf_store_options *options = &store->options;
+    int rc = gguf_revisions_load(&store->data, store->snapshot, snapshot, err);
+    return rc < 0 || options->n_adapters == 0
+               ? rc
+               : gguf_adapters_merge(options->adapters, options->n_adapters, snapshot, err);
+}
+
 static struct gguf_store *store_new(const struct gguf_store_options *options)
 {
     struct gguf_store *store = calloc(1, sizeof *store);
@@ -64,6 +75,7 @@ static struct gguf_store *store_new(const struct gguf_store_options *options)
     store->options = *options;
     store->backend = options->overlay ? &gguf_overlay_backend : &gguf_file_backend;
     store->history.folder = -1;
+    store->amendment = (struct gguf_amendment){amend, store};
     /* Random, so that no group joins the last one of an earlier mount. */
     atomic_init(&store->last_group, gguf_random() >> 1);
     pthread_mutex_init(&store->commit_lock, NULL);
@@ -94,6 +106,7 @@ int gguf_store_open_under(struct gguf_store *store, struct gguf_store **out, str
         return gguf_fail(err, -EROFS, "%s", store->status.interruption.message);
     struct gguf_store_options options = store->options;
     options.overlay = NULL;
+    options.n_adapters = 0;
     options.on_progress = gguf_store_show_progress;
     options.progress_context = store;
     struct gguf_store *model = store_new(&options);
@@ -118,6 +131,7 @@ void gguf_store_close(struct gguf_store *store)
         gguf_backing_unlock(store->locked);
     gguf_snapshot_unref(store->snapshot);
     gguf_snapshot_unref(store->original);
+    gguf_datafile_close(&store->data);
     gguf_source_unref(store->overlay);
     gguf_history_close(&store->history);
     gguf_ledger_clear(&store->ledger);

@@ -116,7 +116,8 @@ int gguf_overlay_snapshot(const struct gguf_store *store, const struct gguf_ledg
         shards[i] = original->shards[i];
         shards[i].stored = shards[i].header;
     }
-    int rc = gguf_store_apply_bases(store, ledger, shards, original->n_shards, salvage, out, err);
+    int rc = gguf_store_apply_bases(store, ledger, shards, original->n_shards, salvage,
+                                    &store->amendment, out, err);
     free(shards);
     return rc;
 }
@@ -129,9 +130,13 @@ static int open_overlay(struct gguf_opening *opening, struct gguf_error *err)
     store->ledger_path = "";
     int rc = gguf_hash_data(opening->shards, opening->n_shards, &model.data, err);
     if (rc >= 0)
-        rc = gguf_snapshot_new(opening->shards, opening->n_shards, true, &store->original, err);
+        rc = gguf_snapshot_new(opening->shards, opening->n_shards, true, NULL, &store->original,
+                               err);
     if (rc >= 0)
         rc = open_file(store, model, err);
+    store->data.overlay = store->overlay;
+    if (rc >= 0)
+        rc = gguf_datafile_open(&store->data, store->ledger.data_end, err);
     if (rc < 0)
         return rc;
     store->status.overlay = store->overlay->address;

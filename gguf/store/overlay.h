@@ -1,5 +1,5 @@
 /* The backend that leaves the model alone. An overlay is one ledger in a file of the user's choice,
- * replaced whole at each commit. */
+ * replaced whole at each commit, and perhaps a data file beside it. */
 #ifndef GGUF_STORE_OVERLAY_H
 #define GGUF_STORE_OVERLAY_H
 

@@ -60,7 +60,8 @@ int gguf_padded_of(const struct gguf_shard *shard, struct gguf_padded_header *ou
 
 int gguf_padded_snapshot(const struct gguf_shard *shards, size_t n_shards,
                          const struct gguf_padded_header *headers, size_t first, size_t n_headers,
-                         bool salvage, struct gguf_snapshot **out, struct gguf_error *err)
+                         bool salvage, const struct gguf_amendment *amendment,
+                         struct gguf_snapshot **out, struct gguf_error *err)
 {
     struct gguf_shard *changed = calloc(n_shards, sizeof *changed);
     if (!changed)
@@ -74,7 +75,7 @@ int gguf_padded_snapshot(const struct gguf_shard *shards, size_t n_shards,
         changed[first + i].odd_padding =
             padded->is_odd ? gguf_buf_str(&padded->padding) : (struct gguf_str){0};
     }
-    int rc = gguf_snapshot_new(changed, n_shards, salvage, out, err);
+    int rc = gguf_snapshot_new(changed, n_shards, salvage, amendment, out, err);
     free(changed);
     return rc;
 }
@@ -86,6 +87,9 @@ int gguf_padded_encode(const struct gguf_header_fields *fields, struct gguf_padd
         return gguf_fail(err, -EFBIG,
                          "the keys would pass the limit of 1 GiB or %d keys; remove some",
                          GGUF_MAX_KEYS);
+    if (fields->n_tensors > GGUF_MAX_TENSORS)
+        return gguf_fail(err, -EFBIG, "a file holds at most %d tensors; remove some",
+                         GGUF_MAX_TENSORS);
     struct gguf_buf bytes = {0};
     *out = (struct gguf_padded_header){0};
     int rc = gguf_header_encode_placed(fields, &bytes, err);

@@ -30,7 +30,8 @@ int gguf_padded_of(const struct gguf_shard *shard, struct gguf_padded_header *ou
  * their own, unless they are empty. */
 int gguf_padded_snapshot(const struct gguf_shard *shards, size_t n_shards,
                          const struct gguf_padded_header *headers, size_t first, size_t n_headers,
-                         bool salvage, struct gguf_snapshot **out, struct gguf_error *err);
+                         bool salvage, const struct gguf_amendment *amendment,
+                         struct gguf_snapshot **out, struct gguf_error *err);
 
 /* Encode the fields as they are, and parse the result again. */
 int gguf_padded_encode(const struct gguf_header_fields *fields, struct gguf_padded_header *out,

@@ -240,7 +240,7 @@ int gguf_commit_supersede(struct gguf_commit *commit, const struct gguf_view *mo
                          "%s~ is in the way of keeping the old file; move or remove it",
                          commit->path);
     commit->successor = model;
-    commit->progress.reason = "tensors were removed";
+    commit->progress.reason = "tensors were changed or removed";
     struct gguf_buf padded = {0};
     size_t n_bytes = GGUF_MIN(data_offset, gguf_view_size(model));
     void *bytes = gguf_buf_grow(&padded, n_bytes);

@@ -15,7 +15,8 @@ int gguf_store_fail_ledger(const struct gguf_store *store, int code, struct gguf
 
 int gguf_store_apply_bases(const struct gguf_store *store, const struct gguf_ledger *ledger,
                            const struct gguf_shard *stored, size_t n_shards, bool salvage,
-                           struct gguf_snapshot **out, struct gguf_error *err)
+                           const struct gguf_amendment *amendment, struct gguf_snapshot **out,
+                           struct gguf_error *err)
 {
     struct gguf_padded_header *headers = calloc(n_shards, sizeof *headers);
     if (!headers)
@@ -32,7 +33,8 @@ int gguf_store_apply_bases(const struct gguf_store *store, const struct gguf_led
                  : gguf_fail_damaged(err);
     }
     rc = rc < 0 ? gguf_store_fail_ledger(store, rc, err)
-                : gguf_padded_snapshot(stored, n_shards, headers, 0, n_shards, salvage, out, err);
+                : gguf_padded_snapshot(stored, n_shards, headers, 0, n_shards, salvage, amendment,
+                                       out, err);
     for (size_t i = 0; i < n_shards; i++)
         gguf_padded_clear(&headers[i]);
     free(headers);
@@ -94,7 +96,7 @@ static int check_result(const struct gguf_store *store, const struct gguf_padded
     const struct gguf_snapshot *old = store->snapshot;
     struct gguf_snapshot *result = NULL;
     int rc = gguf_padded_snapshot(old->shards, old->n_shards, headers, 0, old->n_shards,
-                                  store->options.salvage, &result, err);
+                                  store->options.salvage, &store->amendment, &result, err);
     if (rc == -EBADMSG && err)
         gguf_error_set(err, "going back needs -o salvage, since then %s", err->message);
     gguf_snapshot_unref(result);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "gguf/store/datafile.h"
 #include "gguf/store/history.h"
 #include "gguf/store/padded.h"
 #include "gguf/store/store.h"
@@ -24,6 +25,8 @@ struct gguf_store {
     struct gguf_history history;
     struct gguf_backing *locked;
     struct gguf_source *overlay;
+    struct gguf_datafile data;
+    struct gguf_amendment amendment; /* for its snapshots: revisions, and then adapters */
 
     atomic_uint_fast64_t last_group;
 
@@ -50,7 +53,8 @@ int gguf_store_fail_ledger(const struct gguf_store *store, int code, struct gguf
 /* The model with the ledger's bases applied to these shards. */
 int gguf_store_apply_bases(const struct gguf_store *store, const struct gguf_ledger *ledger,
                            const struct gguf_shard *stored, size_t n_shards, bool salvage,
-                           struct gguf_snapshot **out, struct gguf_error *err);
+                           const struct gguf_amendment *amendment, struct gguf_snapshot **out,
+                           struct gguf_error *err);
 /* A store that edits the model under this one's overlay, through the same files; or the reason why
  * that may not be written. */
 int gguf_store_open_under(struct gguf_store *store, struct gguf_store **out,

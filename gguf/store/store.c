@@ -3,7 +3,7 @@
 
 #include "gguf/source/local.h"
 #include "gguf/store/backend.h"
-#include "gguf/store/changes.h"
+#include "gguf/store/weights.h"
 
 const char *gguf_way_name(enum gguf_way way)
 {
@@ -67,6 +67,20 @@ int gguf_store_check_writable(struct gguf_store *store, struct gguf_error *err)
     return rc < 0 ? rc : gguf_commit_check_space(gguf_local_backing(file), 1, err);
 }
 
+int gguf_store_check_tensors_writable(struct gguf_store *store, struct gguf_error *err)
+{
+    if (store->backend->can_change_data)
+        return gguf_store_check_writable(store, err);
+    return gguf_fail(err, -EACCES,
+                     "the tensor data in the model's file is never overwritten; mount with "
+                     "-o overlay=FILE, save it there, and write apply to ctl");
+}
+
+int gguf_store_open_spool(struct gguf_store *store, struct gguf_error *err)
+{
+    return gguf_datafile_open_spool(&store->data, err);
+}
+
 uint64_t gguf_store_new_group(struct gguf_store *store)
 {
     return atomic_fetch_add(&store->last_group, 1) + 1;
@@ -85,10 +99,26 @@ static int commit_shard(struct gguf_store *store, const struct gguf_edit *edit,
     return rc;
 }
 
+/* Before the ledger that names them. */
+static int write_tensors(struct gguf_store *store, const struct gguf_edit *edit,
+                         struct gguf_error *err)
+{
+    for (size_t i = 0; i < edit->n_puts; i++) {
+        const struct gguf_put *put = &edit->puts[i];
+        uint64_t offset;
+        int rc = gguf_weights_write(store, put, &offset, err);
+        if (rc < 0)
+            return rc;
+        gguf_edit_set_offset(edit, put, offset);
+    }
+    return gguf_datafile_sync(&store->data, err);
+}
+
 static int commit_locked(struct gguf_store *store, const struct gguf_edit *edit, uint64_t group,
                          struct gguf_error *err)
 {
-    int rc = gguf_store_check_writable(store, err);
+    int rc = edit->n_puts > 0 ? gguf_store_check_tensors_writable(store, err)
+                              : gguf_store_check_writable(store, err);
     if (rc < 0)
         return rc;
     if (edit->base != store->snapshot)
@@ -97,6 +127,7 @@ static int commit_locked(struct gguf_store *store, const struct gguf_edit *edit,
         return gguf_fail(err, -EPERM,
                          "removing a tensor would destroy data in the model's file; mount with "
                          "-o overlay=FILE, remove it there, and write apply to ctl");
+    rc = write_tensors(store, edit, err);
     size_t n_left = 0;
     for (size_t i = 0; i < edit->base->n_shards; i++)
         n_left += gguf_edit_changes(edit, i);
@@ -115,6 +146,8 @@ int gguf_store_commit(struct gguf_store *store, const struct gguf_edit *edit, ui
 {
     pthread_mutex_lock(&store->commit_lock);
     int rc = commit_locked(store, edit, group, err);
+    /* After an error of the disk, either ledger may be the one that lasts. */
+    gguf_datafile_settle(&store->data, rc == -EIO ? store->data.end : store->ledger.data_end);
     pthread_mutex_unlock(&store->commit_lock);
     return rc;
 }

@@ -2,11 +2,12 @@
  *
  * When a commit, undo, redo, revert, compact or apply returns 0 the change is on disk and in the
  * next snapshot. They run one at a time and may take as long as copying the model. After a failure
- * the keys are the old ones. Every other call is for any thread and never waits for a commit. The
- * store starts no threads, and it may be opened before a fork and used in the child. */
+ * the model is the old one. Every other call is for any thread and never waits for a commit. No
+ * thread outlasts a call, and the store may be opened before a fork and used in the child. */
 #ifndef GGUF_STORE_STORE_H
 #define GGUF_STORE_STORE_H
 
+#include "gguf/source/adapter.h"
 #include "gguf/store/edit.h"
 
 #define GGUF_DEFAULT_SPARE 1024
@@ -27,12 +28,11 @@ const char *gguf_way_name(enum gguf_way way);
 struct gguf_progress {
     enum gguf_way way;
     bool is_running;
-    /* Only for a rewrite: why the data has to be copied (a static clause), and how far it is. */
-    const char *reason;
-    uint64_t n_bytes_done;
+    const char *reason;    /* only for a rewrite: why the data has to be copied (a static clause) */
+    uint64_t n_bytes_done; /* of that, or of a tensor that is being saved */
     uint64_t n_bytes_total;
 };
-/* Called on the committing thread as a rewrite starts and advances, and once as it ends. While it
+/* Called on the committing thread as such work starts and advances, and once as it ends. While it
  * advances, false gives it up with -EINTR. */
 typedef bool gguf_progress_fn(void *context, const struct gguf_progress *progress);
 
@@ -44,6 +44,8 @@ struct gguf_store_options {
     bool no_history;     /* the option `no_history`: edits cannot be undone */
     uint64_t spare;      /* callers start from GGUF_DEFAULT_SPARE; 0 never adds __SPARE */
     const char *overlay; /* or NULL; created if it is missing, unless read_only */
+    const struct gguf_adapter *adapters; /* merged into every snapshot; they outlive the store */
+    size_t n_adapters;
     gguf_progress_fn *on_progress;
     void *progress_context;
 };
@@ -81,6 +83,11 @@ void gguf_store_status(struct gguf_store *store, struct gguf_store_status *out);
 /* Say early, and cheaply, why a commit would fail: -EROFS, -ESTALE if the file changed behind the
  * store, -ENOSPC, or the reason why the history cannot be kept. */
 int gguf_store_check_writable(struct gguf_store *store, struct gguf_error *err);
+
+/* The same for a commit that changes tensor data: also -EACCES without an overlay. */
+int gguf_store_check_tensors_writable(struct gguf_store *store, struct gguf_error *err);
+/* Once that has passed: a descriptor of a new file without a name, beside the overlay. */
+int gguf_store_open_spool(struct gguf_store *store, struct gguf_error *err);
 
 /* A new value for the `group` of commits. */
 uint64_t gguf_store_new_group(struct gguf_store *store);

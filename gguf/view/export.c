@@ -9,10 +9,10 @@
 #include "gguf/source.h"
 #include "gguf/split.h"
 
-static int check_order(const struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,
-                       enum gguf_order order, struct gguf_error *err)
+static int check_order(const struct gguf_tensor *tensor, enum gguf_order order,
+                       struct gguf_error *err)
 {
-    if (tensor->type || order == snapshot->order)
+    if (tensor->type || order == tensor->order)
         return 0;
     return gguf_fail(err, -ENOTSUP,
                      "the byte order of tensor %s cannot be changed, since its layout (type "
@@ -20,7 +20,7 @@ static int check_order(const struct gguf_snapshot *snapshot, const struct gguf_t
                      gguf_quote(tensor->info.name).text, tensor->info.type_id);
 }
 
-static int check_complete(const struct gguf_snapshot *snapshot, struct gguf_error *err)
+int gguf_export_check_complete(const struct gguf_snapshot *snapshot, struct gguf_error *err)
 {
     if (snapshot->n_missing_shards == 0)
         return 0;
@@ -28,15 +28,6 @@ static int check_complete(const struct gguf_snapshot *snapshot, struct gguf_erro
                      "the model cannot be served whole while %zu of its shards are missing or "
                      "damaged; mount without salvage to see which",
                      snapshot->n_missing_shards);
-}
-
-/* Hands the view to *out if all went well so far. */
-static int finish(struct gguf_view *view, int rc, struct gguf_view **out, struct gguf_error *err)
-{
-    if (rc >= 0)
-        return gguf_view_finish(view, out, err);
-    gguf_view_free(view);
-    return rc;
 }
 
 static int add_header(struct gguf_view *view, const struct gguf_header_fields *fields,
@@ -51,18 +42,17 @@ static int add_header(struct gguf_view *view, const struct gguf_header_fields *f
 int gguf_export_tensor(struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,
                        enum gguf_order order, struct gguf_view **out, struct gguf_error *err)
 {
-    int rc = check_order(snapshot, tensor, order, err);
+    int rc = check_order(tensor, order, err);
     if (rc < 0)
         return rc;
     struct gguf_view *view = gguf_view_new(snapshot);
     gguf_view_add_tensor(view, tensor, order);
-    return gguf_view_finish(view, out, err);
+    return gguf_view_finish(view, 0, out, err);
 }
 
-/* A file with the order and keys of `fields`, and their count of tensors from `tensors`. */
-static int export_packed(struct gguf_snapshot *snapshot, struct gguf_header_fields fields,
-                         const struct gguf_tensor *tensors, struct gguf_view **out,
-                         struct gguf_error *err)
+int gguf_export_packed(struct gguf_snapshot *snapshot, struct gguf_header_fields fields,
+                       const struct gguf_tensor *tensors, struct gguf_view **out,
+                       struct gguf_error *err)
 {
     struct gguf_tensor_info *infos = calloc(fields.n_tensors + 1, sizeof *infos);
     if (!infos)
@@ -72,7 +62,7 @@ static int export_packed(struct gguf_snapshot *snapshot, struct gguf_header_fiel
     uint64_t alignment = gguf_header_alignment(&fields), offset = 0;
     int rc = 0;
     for (size_t i = 0; rc >= 0 && i < fields.n_tensors; i++) {
-        rc = check_order(snapshot, &tensors[i], fields.order, err);
+        rc = check_order(&tensors[i], fields.order, err);
         infos[i] = tensors[i].info;
         infos[i].offset = offset;
         offset += gguf_round_up(tensors[i].n_bytes, alignment);
@@ -87,7 +77,7 @@ static int export_packed(struct gguf_snapshot *snapshot, struct gguf_header_fiel
         gguf_view_add_padding(view, alignment);
     }
     free(infos);
-    return finish(view, rc, out, err);
+    return gguf_view_finish(view, rc, out, err);
 }
 
 static int export_repacked(struct gguf_snapshot *snapshot, enum gguf_order order,
@@ -104,9 +94,9 @@ static int export_repacked(struct gguf_snapshot *snapshot, enum gguf_order order
             return gguf_fail_memory(err);
         fields.n_keys = gguf_split_strip(first->keys, first->n_keys, keys);
     }
-    int rc = check_complete(snapshot, err);
+    int rc = gguf_export_check_complete(snapshot, err);
     if (rc >= 0)
-        rc = export_packed(snapshot, fields, snapshot->tensors, out, err);
+        rc = gguf_export_packed(snapshot, fields, snapshot->tensors, out, err);
     free(keys);
     return rc;
 }
@@ -155,7 +145,7 @@ static int add_swapped_data(struct gguf_view *view, const struct gguf_snapshot *
         const struct gguf_tensor *tensor = &sorted[i];
         if (tensor->n_bytes == 0 || is_alias(tensor, previous))
             continue;
-        rc = check_order(snapshot, tensor, order, err);
+        rc = check_order(tensor, order, err);
         if (rc >= 0)
             rc = check_swappable(tensor, previous, err);
         if (rc < 0)
@@ -194,7 +184,7 @@ static int export_whole(struct gguf_snapshot *snapshot, enum gguf_order order, b
     if (rc >= 0 && order != snapshot->order)
         rc = add_swapped_data(view, snapshot, order, &n_added, err);
     gguf_view_add_stored(view, 0, n_added, shard->source->data_bytes - n_added);
-    return finish(view, rc, out, err);
+    return gguf_view_finish(view, rc, out, err);
 }
 
 int gguf_export_model(struct gguf_snapshot *snapshot, enum gguf_order order, struct gguf_view **out,
@@ -214,7 +204,7 @@ int gguf_export_vocabulary(struct gguf_snapshot *snapshot, enum gguf_order order
 {
     struct gguf_header_fields fields = {
         .order = order, .n_keys = snapshot->n_keys, .keys = snapshot->keys};
-    return export_packed(snapshot, fields, snapshot->tensors, out, err);
+    return gguf_export_packed(snapshot, fields, snapshot->tensors, out, err);
 }
 
 /* The position of the first tensor after the shard that starts at `first`. */
@@ -248,14 +238,6 @@ size_t gguf_export_n_shards(const struct gguf_snapshot *snapshot, uint64_t shard
     return cut.n_shards;
 }
 
-static struct gguf_key number_key(const char *name, enum gguf_value_type type, uint64_t number,
-                                  char *payload)
-{
-    size_t width = gguf_value_traits[type].width;
-    gguf_store_uint(payload, number, width, GGUF_LITTLE);
-    return (struct gguf_key){gguf_str_of(name), {type, {payload, width}}};
-}
-
 int gguf_export_shard(struct gguf_snapshot *snapshot, uint64_t shard_bytes, size_t index,
                       enum gguf_order order, struct gguf_view **out, struct gguf_error *err)
 {
@@ -264,7 +246,7 @@ int gguf_export_shard(struct gguf_snapshot *snapshot, uint64_t shard_bytes, size
         return gguf_fail(err, -ERANGE,
                          "shard_size makes %zu shards, and a set holds at most %d; raise it",
                          n_shards, GGUF_MAX_SHARDS);
-    int rc = check_complete(snapshot, err);
+    int rc = gguf_export_check_complete(snapshot, err);
     if (rc < 0)
         return rc;
     if (cut.index > index)
@@ -280,16 +262,16 @@ int gguf_export_shard(struct gguf_snapshot *snapshot, uint64_t shard_bytes, size
     if (!keys)
         return gguf_fail_memory(err);
     n_keys = gguf_split_strip(source->keys, n_keys, keys);
-    keys[n_keys++] = number_key(GGUF_KEY_SPLIT_NO, GGUF_VALUE_U16, index, payloads[0]);
+    keys[n_keys++] = gguf_number_key(GGUF_KEY_SPLIT_NO, GGUF_VALUE_U16, index, payloads[0]);
     keys[n_keys++] =
-        number_key(GGUF_KEY_SPLIT_TENSORS, GGUF_VALUE_I32, snapshot->n_tensors, payloads[1]);
-    keys[n_keys++] = number_key(GGUF_KEY_SPLIT_COUNT, GGUF_VALUE_U16, n_shards, payloads[2]);
+        gguf_number_key(GGUF_KEY_SPLIT_TENSORS, GGUF_VALUE_I32, snapshot->n_tensors, payloads[1]);
+    keys[n_keys++] = gguf_number_key(GGUF_KEY_SPLIT_COUNT, GGUF_VALUE_U16, n_shards, payloads[2]);
     struct gguf_header_fields fields = {.order = order,
                                         .n_keys = n_keys,
                                         .keys = keys,
                                         .n_tensors =
                                             end_of_shard(snapshot, shard_bytes, first) - first};
-    rc = export_packed(snapshot, fields, snapshot->tensors + first, out, err);
+    rc = gguf_export_packed(snapshot, fields, snapshot->tensors + first, out, err);
     free(keys);
     return rc;
 }

@@ -5,6 +5,13 @@
 
 #include "gguf/view/view.h"
 
+/* Fails if shards are missing. */
+int gguf_export_check_complete(const struct gguf_snapshot *snapshot, struct gguf_error *err);
+/* A file with the order and keys of `fields`, and their count of tensors from `tensors`. */
+int gguf_export_packed(struct gguf_snapshot *snapshot, struct gguf_header_fields fields,
+                       const struct gguf_tensor *tensors, struct gguf_view **out,
+                       struct gguf_error *err);
+
 int gguf_export_tensor(struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,
                        enum gguf_order order, struct gguf_view **out, struct gguf_error *err);
 

@@ -29,11 +29,9 @@ static void put_header(struct gguf_buf *header, const struct gguf_tensor *tensor
 int gguf_npy_export(struct gguf_snapshot *snapshot, const struct gguf_tensor *tensor,
                     struct gguf_view **out, struct gguf_error *err)
 {
-    if (!tensor->type)
-        return gguf_fail(err, -ENOTSUP,
-                         "tensor %s cannot be decoded, since its layout (type %" PRIu32
-                         ") is unknown; its bytes are in tensors/",
-                         gguf_quote(tensor->info.name).text, tensor->info.type_id);
+    int rc = gguf_tensor_check_decodable(tensor, err);
+    if (rc < 0)
+        return rc;
     struct gguf_buf header = {0};
     put_header(&header, tensor);
     struct gguf_view *view = gguf_view_new(snapshot);
@@ -41,7 +39,6 @@ int gguf_npy_export(struct gguf_snapshot *snapshot, const struct gguf_tensor *te
     if (tensor->type->numpy_code)
         gguf_view_add_tensor(view, tensor, GGUF_HOST_ORDER);
     else
-        gguf_view_add_transformed(view, tensor,
-                                  gguf_transform_decode(tensor->type, snapshot->order));
-    return gguf_view_finish(view, out, err);
+        gguf_view_add_transformed(view, tensor, gguf_transform_decode(tensor->type, tensor->order));
+    return gguf_view_finish(view, 0, out, err);
 }

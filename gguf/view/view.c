@@ -54,9 +54,11 @@ void gguf_view_free(struct gguf_view *view)
 {
     if (!view)
         return;
-    for (size_t i = 0; i < count_extents(view); i++)
+    for (size_t i = 0; i < count_extents(view); i++) {
         if (extents_of(view)[i].owns_memory)
             free((void *)extents_of(view)[i].memory);
+        gguf_source_unref(extents_of(view)[i].source);
+    }
     gguf_buf_free(&view->extents);
     gguf_snapshot_unref(view->snapshot);
     free(view);
@@ -77,6 +79,8 @@ static bool add(struct gguf_view *view, struct extent extent)
         gguf_buf_append(&view->extents, &extent, sizeof extent);
         if (view->extents.failed)
             return false;
+        if (extent.source)
+            gguf_source_ref(extent.source);
     }
     view->n_bytes += extent.n_bytes;
     return true;
@@ -128,16 +132,15 @@ void gguf_view_add_transformed(struct gguf_view *view, const struct gguf_tensor 
 void gguf_view_add_tensor(struct gguf_view *view, const struct gguf_tensor *tensor,
                           enum gguf_order order)
 {
-    if (view)
-        gguf_view_add_transformed(view, tensor,
-                                  gguf_transform_order(tensor->type, view->snapshot->order, order));
+    gguf_view_add_transformed(view, tensor,
+                              gguf_transform_order(tensor->type, tensor->order, order));
 }
 
-int gguf_view_finish(struct gguf_view *view, struct gguf_view **out, struct gguf_error *err)
+int gguf_view_finish(struct gguf_view *view, int rc, struct gguf_view **out, struct gguf_error *err)
 {
-    if (!view || view->extents.failed) {
+    if (rc < 0 || !view || view->extents.failed) {
         gguf_view_free(view);
-        return gguf_fail_memory(err);
+        return rc < 0 ? rc : gguf_fail_memory(err);
     }
     *out = view;
     return 0;

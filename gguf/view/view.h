@@ -1,7 +1,8 @@
 /* A file that exists only as a list of extents: memory, zeros, stored bytes, and stored blocks that
  * pass through a transform as they are read. export.h and npy.h make views of a model.
  *
- * A view holds its snapshot. Once built it never changes, and any thread may read it. */
+ * A view holds its snapshot and sources. Once built it never changes, and any thread may read it.
+ */
 #ifndef GGUF_VIEW_VIEW_H
 #define GGUF_VIEW_VIEW_H
 
@@ -40,7 +41,8 @@ void gguf_view_add_tensor(struct gguf_view *view, const struct gguf_tensor *tens
 /* The tensor's size must be a multiple of what the transform takes at a time. */
 void gguf_view_add_transformed(struct gguf_view *view, const struct gguf_tensor *tensor,
                                struct gguf_transform transform);
-/* Hands the view to *out, or frees it. */
-int gguf_view_finish(struct gguf_view *view, struct gguf_view **out, struct gguf_error *err);
+/* Hands the view to *out, or frees it if that or `rc` is a failure. */
+int gguf_view_finish(struct gguf_view *view, int rc, struct gguf_view **out,
+                     struct gguf_error *err);
 
 #endif

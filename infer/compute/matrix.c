@@ -1,4 +1,4 @@
-/* Reading matrices from a model, and the memory that holds them.
+/* Reading matrices from a model.
  *
  * A matrix is cut into tiles of 64 rows, and a tile into four panels of 16 interleaved rows.
  * Products ask for a tile at a time, and need not know where it comes from: a resident matrix
@@ -6,78 +6,12 @@
  * matrix has its addresses from the start, but they take no memory until it is packed. */
 #include <assert.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "infer/compute/state.h"
 #include "infer/compute/storage.h"
 
-#define HUGE_PAGE_BYTES ((size_t)2 << 20)
-/* Only the pages that are written take memory. */
-#define REGION_BYTES ((size_t)64 << 20)
 /* What a packing task reads at once: few system calls, and still within the cache. */
 #define READ_BYTES ((size_t)128 << 10)
-
-struct region {
-    struct region *next;
-    uint8_t *bytes;
-    size_t n_bytes;
-    size_t n_used;
-};
-
-struct infer_arena {
-    struct region *regions; /* newest first */
-    struct infer_matrix *matrices;
-};
-
-struct infer_arena *infer_arena_new(void)
-{
-    return calloc(1, sizeof(struct infer_arena));
-}
-
-void infer_arena_free(struct infer_arena *arena)
-{
-    if (!arena)
-        return;
-    for (struct infer_matrix *matrix; (matrix = arena->matrices); free(matrix)) {
-        arena->matrices = matrix->next;
-        gguf_snapshot_unref(matrix->source.snapshot);
-    }
-    for (struct region *region; (region = arena->regions); free(region)) {
-        arena->regions = region->next;
-        munmap(region->bytes, region->n_bytes);
-    }
-    free(arena);
-}
-
-static struct region *add_region(struct infer_arena *arena, size_t n_bytes)
-{
-    struct region *region = calloc(1, sizeof *region);
-    if (!region)
-        return NULL;
-    n_bytes = gguf_round_up(GGUF_MAX(n_bytes, REGION_BYTES), HUGE_PAGE_BYTES);
-    region->bytes = mmap(NULL, n_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (region->bytes == MAP_FAILED) {
-        free(region);
-        return NULL;
-    }
-    (void)madvise(region->bytes, n_bytes, MADV_HUGEPAGE); /* small pages are only slower */
-    region->n_bytes = n_bytes;
-    region->next = arena->regions;
-    arena->regions = region;
-    return region;
-}
-
-static uint8_t *allocate(struct infer_arena *arena, size_t n_bytes)
-{
-    struct region *region = arena->regions;
-    while (region && region->n_bytes - region->n_used < n_bytes + INFER_PREFETCH_BYTES)
-        region = region->next;
-    if (!region && !(region = add_region(arena, n_bytes + INFER_PREFETCH_BYTES)))
-        return NULL;
-    uint8_t *bytes = region->bytes + region->n_used;
-    region->n_used += gguf_round_up(n_bytes, 64);
-    return bytes;
-}
 
 static size_t panel_bytes_of(const struct infer_matrix *matrix)
 {
@@ -109,15 +43,13 @@ static uint8_t *read_rows(struct infer_compute *compute, size_t thread,
         return NULL;
     size_t n_real = GGUF_MIN(n_rows, source->n_rows - first);
     struct gguf_error error;
-    int rc =
-        gguf_tensor_read(source->tensor, (uint64_t)(source->first_row + first) * matrix->row_bytes,
-                         rows, n_real * matrix->row_bytes, &error);
+    int rc = gguf_tensor_read_blocks(source->tensor,
+                                     (uint64_t)(source->first_row + first) * row_blocks_of(matrix),
+                                     n_real * row_blocks_of(matrix), rows, &error);
     if (rc < 0) {
         infer_compute_fail(compute, rc, &error);
         return NULL;
     }
-    if (source->snapshot->order != GGUF_HOST_ORDER)
-        gguf_type_swap(matrix->type, rows, n_real * row_blocks_of(matrix));
     memset(rows + n_real * matrix->row_bytes, 0, (n_rows - n_real) * matrix->row_bytes);
     return rows;
 }
@@ -186,20 +118,16 @@ const uint8_t *infer_matrix_tile(struct infer_compute *compute, size_t thread,
     return panels && load_tiles(compute, thread, matrix, tile, 1, panels, *gap) ? panels : NULL;
 }
 
-int infer_matrix_new(struct infer_compute *compute, struct infer_arena *arena,
-                     const struct infer_matrix_source *source, struct infer_matrix **out,
-                     struct gguf_error *err)
+static struct infer_matrix *make_matrix(struct infer_arena *arena,
+                                        const struct infer_matrix_source *source)
 {
     const struct gguf_tensor *tensor = source->tensor;
     size_t width = tensor->info.dims[0];
     assert(tensor->type && width > 0 && source->n_rows > 0);
     assert(source->first_row + source->n_rows <= tensor->n_elements / width);
-    struct infer_matrix *matrix = malloc(sizeof *matrix);
-    if (!matrix)
-        return gguf_fail_memory(err);
-    *matrix = (struct infer_matrix){
-        .next = arena->matrices,
+    struct infer_matrix matrix = {
         .source = *source,
+        .content_id = tensor->content_id,
         .type_id = tensor->info.type_id,
         .type = tensor->type,
         .layout = infer_layout_find(tensor->info.type_id),
@@ -207,15 +135,28 @@ int infer_matrix_new(struct infer_compute *compute, struct infer_arena *arena,
         .row_bytes = width / tensor->type->block_elems * tensor->type->block_bytes,
         .n_tiles = infer_count_parts(source->n_rows, INFER_TILE_ROWS),
     };
-    gguf_snapshot_ref(source->snapshot);
-    arena->matrices = matrix;
-    if (source->residence != INFER_STREAMED &&
-        !(matrix->panels = allocate(arena, INFER_TILE_PANELS * gap_of(matrix))))
+    matrix.n_bytes = source->residence == INFER_STREAMED ? 0 : INFER_TILE_PANELS * gap_of(&matrix);
+    return infer_arena_add(arena, &matrix);
+}
+
+int infer_matrix_new(struct infer_compute *compute, struct infer_arena *arena,
+                     const struct infer_matrix_source *source, struct infer_matrix **out,
+                     struct gguf_error *err)
+{
+    struct infer_matrix *matrix = infer_arena_reuse(arena, source);
+    if (!matrix && !(matrix = make_matrix(arena, source)))
         return gguf_fail_memory(err);
     if (source->residence == INFER_PACKED)
         infer_matrix_pack(compute, matrix);
     *out = matrix;
     return infer_compute_check(compute, err);
+}
+
+void infer_matrix_set_terms(struct infer_matrix *matrix, const struct infer_term *terms,
+                            size_t n_terms)
+{
+    matrix->terms = terms;
+    matrix->n_terms = n_terms;
 }
 
 size_t infer_matrix_rows(const struct infer_matrix *matrix)

@@ -33,9 +33,25 @@ struct infer_arena *infer_arena_new(void);
 /* Free every matrix, and give the memory back to the system. */
 void infer_arena_free(struct infer_arena *arena);
 
+/* Before the model's matrices are made again for a later snapshot: free those whose tensors it
+ * lacks, and let infer_matrix_new hand out the others once more, packed as they are. */
+int infer_arena_begin_reuse(struct infer_arena *arena, const struct gguf_snapshot *snapshot,
+                            struct gguf_error *err);
+/* Free those that it did not hand out. */
+void infer_arena_end_reuse(struct infer_arena *arena);
+
 int infer_matrix_new(struct infer_compute *compute, struct infer_arena *arena,
                      const struct infer_matrix_source *source, struct infer_matrix **out,
                      struct gguf_error *err);
+
+/* What a LoRA adapter adds to a product: scale * b (a x). */
+struct infer_term {
+    struct infer_matrix *a, *b;
+    float scale;
+};
+/* The terms are borrowed. infer_matrix_row leaves them out. */
+void infer_matrix_set_terms(struct infer_matrix *matrix, const struct infer_term *terms,
+                            size_t n_terms);
 
 size_t infer_matrix_rows(const struct infer_matrix *matrix);
 size_t infer_matrix_width(const struct infer_matrix *matrix);

@@ -12,6 +12,7 @@
 #include "infer/compute/blas.h"
 #include "infer/compute/operand.h"
 #include "infer/compute/sums.h"
+#include "infer/compute/terms.h"
 
 /* The tokens that run past a tile at once: enough to pay for unpacking it, and few enough that
  * their activations stay in cache. */
@@ -34,6 +35,7 @@
 struct tiling {
     bool uses_blas;
     const struct infer_operand *operands[2]; /* of the matrix and of the gate */
+    const float *terms[2];                   /* likewise, or NULL; see terms.h */
     size_t task_tiles;
     size_t chunk_tokens;
     size_t n_row_tasks;
@@ -49,6 +51,7 @@ struct job {
     size_t chunk_tokens;
     struct infer_operand *operands; /* all different */
     size_t n_operands;
+    const float *terms; /* of the products that are yet to be planned */
 };
 
 /* The size of the fewest equal parts of at most `most`. */
@@ -102,11 +105,13 @@ static void finish_task(const struct infer_product *product, const struct infer_
     }
 }
 
-/* `sums` has room for two terms. False on failure. */
+/* `sums` has room for the operand's two terms. False on failure. */
 static bool sum_task(struct infer_product_task task, const struct infer_operand *operand,
-                     size_t first_token, const struct infer_matrix *matrix, float *sums)
+                     const float *terms, size_t first_token, const struct infer_matrix *matrix,
+                     float *sums)
 {
-    size_t n_sums = task.n_tokens * INFER_TILE_ROWS;
+    size_t n_tokens = task.n_tokens, n_rows = task.n_tiles * INFER_TILE_ROWS;
+    size_t n_sums = n_tokens * INFER_TILE_ROWS;
     task.tokens = operand->bytes + infer_operand_offset(operand, first_token);
     task.value_stride = infer_operand_stride(operand);
     task.n_tokens *= operand->n_terms;
@@ -114,6 +119,11 @@ static bool sum_task(struct infer_product_task task, const struct infer_operand 
         return false;
     if (operand->n_terms == 2)
         task.compute->kernels->add_scaled(sums, sums + n_sums, 1, n_sums);
+    for (size_t i = 0; terms && i < n_tokens; i++)
+        task.compute->kernels->add_scaled(
+            sums + i * n_rows,
+            terms + ((first_token + i) * matrix->n_tiles + task.first_tile) * INFER_TILE_ROWS, 1,
+            n_rows);
     return true;
 }
 
@@ -144,9 +154,10 @@ static void product_task(void *context, size_t index, size_t thread)
         return;
     float *gate_sums = product->gate ? sums + n_sums : NULL;
     for (; task.first_tile < end_tile; task.first_tile += task.n_tiles) {
-        if (!sum_task(task, tiling->operands[0], first_token, product->matrix, sums) ||
-            (gate_sums &&
-             !sum_task(task, tiling->operands[1], first_token, product->gate, gate_sums)))
+        if (!sum_task(task, tiling->operands[0], tiling->terms[0], first_token, product->matrix,
+                      sums) ||
+            (gate_sums && !sum_task(task, tiling->operands[1], tiling->terms[1], first_token,
+                                    product->gate, gate_sums)))
             return;
         finish_task(product, &task, first_token, sums, gate_sums);
     }
@@ -214,6 +225,10 @@ static struct tiling plan_product(struct job *job, const struct infer_product *p
         assert(matrices[i]->width == job->width && matrices[i]->n_tiles == n_tiles);
         infer_matrix_pack(job->compute, matrices[i]);
         tiling.operands[i] = find_operand(job, matrices[i], tiling.uses_blas);
+        if (job->terms && matrices[i]->n_terms > 0) {
+            tiling.terms[i] = job->terms;
+            job->terms += infer_terms_size(matrices[i], n_tokens);
+        }
     }
     tiling.task_tiles = tiling.uses_blas ? even_part(n_tiles, BLAS_TILES)
                                          : count_task_tiles(product->matrix, n_tokens);
@@ -240,7 +255,9 @@ void infer_multiply(struct infer_compute *compute, const struct infer_input *inp
     size_t width = products[0].matrix->width, n_tasks = 0, n_blas_tasks = 0;
     size_t most_tokens =
         GGUF_MAX(MIN_CHUNK_TOKENS, GGUF_MIN(MAX_CHUNK_TOKENS, CHUNK_VALUES / width));
+    const float *terms = infer_terms_sum(compute, input, products, n_products);
     struct job job = {
+        .terms = terms,
         .compute = compute,
         .input = input,
         .products = products,

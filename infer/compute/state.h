@@ -11,6 +11,7 @@ enum infer_scratch {
     INFER_SCRATCH_TOKENS,
     INFER_SCRATCH_OPERANDS,
     INFER_SCRATCH_PLAN,
+    INFER_SCRATCH_TERMS,
     /* These last for one task. */
     INFER_SCRATCH_SUMS,
     INFER_SCRATCH_STORED,

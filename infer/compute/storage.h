@@ -2,12 +2,15 @@
 #ifndef INFER_COMPUTE_STORAGE_H
 #define INFER_COMPUTE_STORAGE_H
 
+#include <sys/queue.h>
+
 #include "infer/compute/layout.h"
 #include "infer/compute/matrix.h"
 
 struct infer_matrix {
-    struct infer_matrix *next;         /* in its arena */
+    STAILQ_ENTRY(infer_matrix) in_arena;
     struct infer_matrix_source source; /* the snapshot is NULL once the matrix is resident */
+    uint64_t content_id;
     uint32_t type_id;
     const struct gguf_type *type;
     const struct infer_layout *layout; /* NULL: panels are 16 plain rows, in host order */
@@ -17,7 +20,17 @@ struct infer_matrix {
     /* [4][n_tiles] panels: the first of every tile, then the second, and so on. NULL if streamed.
      */
     uint8_t *panels;
+    size_t n_bytes; /* of those */
+    const struct infer_term *terms;
+    size_t n_terms;
 };
+
+/* A copy of the matrix, with room for its panels and a reference to its snapshot; NULL without
+ * memory. */
+struct infer_matrix *infer_arena_add(struct infer_arena *arena, const struct infer_matrix *matrix);
+/* One that an earlier snapshot left, with the same rows and without terms; or NULL. */
+struct infer_matrix *infer_arena_reuse(struct infer_arena *arena,
+                                       const struct infer_matrix_source *source);
 
 /* Pack a lazy matrix, if that is still to do. Not from within a task. */
 void infer_matrix_pack(struct infer_compute *compute, struct infer_matrix *matrix);

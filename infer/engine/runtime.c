@@ -78,6 +78,23 @@ static void free_model(struct infer_runtime *runtime)
         .stop = runtime->stop, .compute = runtime->compute, .epoch = runtime->epoch + 1};
 }
 
+static int load(struct infer_runtime *runtime, struct gguf_snapshot *snapshot,
+                struct gguf_error *err)
+{
+    struct infer_model *model = runtime->model;
+    runtime->model = NULL;
+    free_model(runtime);
+    int rc = model ? infer_model_reload(model, runtime->compute, snapshot, err)
+                   : infer_model_load(runtime->compute, snapshot, &model, err);
+    if (rc < 0) {
+        infer_model_free(model);
+        return rc;
+    }
+    runtime->model = model;
+    runtime->n_vocab = infer_model_facts(model)->n_vocab;
+    return 0;
+}
+
 int infer_runtime_bind(struct infer_runtime *runtime, struct gguf_snapshot *snapshot,
                        const struct infer_settings *settings, bool *has_packed,
                        struct gguf_error *err)
@@ -85,24 +102,15 @@ int infer_runtime_bind(struct infer_runtime *runtime, struct gguf_snapshot *snap
     int rc = bind_compute(runtime, settings, err);
     if (rc < 0)
         return rc;
-    if (runtime->model && !compute_alike(runtime->snapshot, snapshot)) {
-        bool keeps_states = true;
+    bool keeps_states = true;
+    if (runtime->model && !compute_alike(runtime->snapshot, snapshot))
         rc = infer_model_update(runtime->model, snapshot, &keeps_states, err);
-        if (rc == -ESTALE)
-            free_model(runtime);
-        else if (rc < 0)
-            return rc;
-        runtime->epoch += !keeps_states;
-    }
-    *has_packed = !runtime->model;
-    if (!runtime->model) {
-        struct infer_model *model;
-        rc = infer_model_load(runtime->compute, snapshot, &model, err);
-        if (rc < 0)
-            return rc;
-        runtime->model = model;
-        runtime->n_vocab = infer_model_facts(model)->n_vocab;
-    }
+    runtime->epoch += !keeps_states;
+    *has_packed = rc == -ESTALE || !runtime->model;
+    if (*has_packed)
+        rc = load(runtime, snapshot, err);
+    if (rc < 0)
+        return rc;
     gguf_snapshot_ref(snapshot);
     gguf_snapshot_unref(runtime->snapshot);
     runtime->snapshot = snapshot;

@@ -104,19 +104,52 @@ float *infer_binder_floats(struct infer_binder *binder, const struct gguf_tensor
     if (!tensor || !binder->compute)
         return NULL;
     float *floats = infer_binder_allocate(binder, tensor->n_elements, sizeof *floats);
-    if (!floats)
-        return NULL;
-    void *blocks = malloc(tensor->n_bytes);
-    binder->rc = blocks ? gguf_tensor_read(tensor, 0, blocks, tensor->n_bytes, binder->err)
-                        : gguf_fail_memory(binder->err);
-    if (binder->rc == 0) {
-        size_t n_blocks = tensor->n_elements / tensor->type->block_elems;
-        if (binder->snapshot->order != GGUF_HOST_ORDER)
-            gguf_type_swap(tensor->type, blocks, n_blocks);
-        tensor->type->dequantize(blocks, floats, n_blocks);
-    }
-    free(blocks);
+    if (floats)
+        binder->rc = gguf_tensor_read_values(tensor, 0, tensor->n_elements, floats, binder->err);
     return floats;
+}
+
+static struct infer_matrix *new_matrix(struct infer_binder *binder,
+                                       struct infer_matrix_source source)
+{
+    const struct gguf_tensor *tensor = source.tensor;
+    if (source.residence != INFER_STREAMED) {
+        uint64_t row_bytes =
+            tensor->info.dims[0] / tensor->type->block_elems * tensor->type->block_bytes;
+        binder->room[source.residence] -= (int64_t)(source.n_rows * row_bytes);
+        if (binder->room[source.residence] < 0)
+            source.residence = INFER_STREAMED;
+    }
+    struct infer_matrix *matrix = NULL;
+    if (binder->compute && binder->rc == 0)
+        binder->rc =
+            infer_matrix_new(binder->compute, binder->arena, &source, &matrix, binder->err);
+    return matrix;
+}
+
+/* The rows of the tensor without its adapters, and a term for each of those. */
+static struct infer_matrix *new_adapted(struct infer_binder *binder,
+                                        struct infer_matrix_source source)
+{
+    const struct gguf_adapted *adapted = source.tensor->adapted;
+    size_t slice = source.first_row / gguf_layout_dim(&source.tensor->info, 1);
+    source.tensor = &adapted->plain;
+    struct infer_matrix *matrix = new_matrix(binder, source);
+    struct infer_term *terms = infer_binder_allocate(binder, adapted->n_terms, sizeof *terms);
+    for (size_t i = 0; terms && i < adapted->n_terms; i++) {
+        const struct gguf_term *term = &adapted->terms[i];
+        size_t rank = term->b->info.dims[0];
+        terms[i].a =
+            new_matrix(binder, (struct infer_matrix_source){term->adapter, term->a, slice * rank,
+                                                            rank, source.residence});
+        terms[i].b = new_matrix(
+            binder, (struct infer_matrix_source){term->adapter, term->b, source.first_row,
+                                                 source.n_rows, source.residence});
+        terms[i].scale = term->scale;
+    }
+    if (matrix && binder->rc == 0)
+        infer_matrix_set_terms(matrix, terms, adapted->n_terms);
+    return matrix;
 }
 
 struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
@@ -127,19 +160,11 @@ struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
         return NULL;
     if (residence == INFER_PACKED)
         gguf_buf_printf(binder->recipe, "%zu+%zu\n", first_row, n_rows);
-    if (residence != INFER_STREAMED) {
-        uint64_t row_bytes =
-            tensor->info.dims[0] / tensor->type->block_elems * tensor->type->block_bytes;
-        binder->room[residence] -= (int64_t)(n_rows * row_bytes);
-        if (binder->room[residence] < 0)
-            residence = INFER_STREAMED;
-    }
-    struct infer_matrix *matrix = NULL;
     struct infer_matrix_source source = {binder->snapshot, tensor, first_row, n_rows, residence};
-    if (binder->compute)
-        binder->rc =
-            infer_matrix_new(binder->compute, binder->arena, &source, &matrix, binder->err);
-    return matrix;
+    /* Embeddings are looked up and not only multiplied, so they are taken merged. */
+    bool has_terms =
+        tensor->adapted && residence != INFER_STREAMED && !tensor->adapted->terms->is_turned;
+    return has_terms ? new_adapted(binder, source) : new_matrix(binder, source);
 }
 
 /* N of "blk.N.", or INFER_NO_LAYER. */

@@ -65,24 +65,31 @@ static void adopt(struct infer_model *model, struct infer_hparams *hp)
     }
 }
 
-int infer_model_load(struct infer_compute *compute, struct gguf_snapshot *snapshot,
-                     struct infer_model **out, struct gguf_error *err)
+int infer_model_reload(struct infer_model *model, struct infer_compute *compute,
+                       struct gguf_snapshot *snapshot, struct gguf_error *err)
 {
     struct infer_hparams *hp;
     int rc = infer_hparams_read(snapshot, &hp, err);
     if (rc < 0)
         return rc;
-    struct infer_model *model = calloc(1, sizeof *model);
-    rc = model ? infer_weights_load(compute, snapshot, hp, &model->weights, err)
-               : gguf_fail_memory(err);
-    if (rc < 0) {
-        infer_model_free(model);
+    rc = infer_weights_load(compute, snapshot, hp, &model->weights, err);
+    if (rc < 0)
         free(hp);
-        return rc;
-    }
-    adopt(model, hp);
-    *out = model;
-    return 0;
+    else
+        adopt(model, hp);
+    return rc;
+}
+
+int infer_model_load(struct infer_compute *compute, struct gguf_snapshot *snapshot,
+                     struct infer_model **out, struct gguf_error *err)
+{
+    struct infer_model *model = calloc(1, sizeof *model);
+    int rc = model ? infer_model_reload(model, compute, snapshot, err) : gguf_fail_memory(err);
+    if (rc < 0)
+        infer_model_free(model);
+    else
+        *out = model;
+    return rc;
 }
 
 void infer_model_free(struct infer_model *model)
@@ -108,7 +115,7 @@ int infer_model_update(struct infer_model *model, const struct gguf_snapshot *sn
     int rc = probe(snapshot, &hp, &weights, err);
     if (rc == 0 &&
         !gguf_str_equal(gguf_buf_str(&weights.recipe), gguf_buf_str(&model->weights.recipe)))
-        rc = gguf_fail(err, -ESTALE, "the model needs other weights now; load it again");
+        rc = gguf_fail(err, -ESTALE, "the model needs other weights now; reload it");
     infer_weights_free(&weights);
     if (rc < 0) {
         free(hp);

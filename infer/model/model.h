@@ -39,10 +39,15 @@ const struct infer_model_facts *infer_model_facts(const struct infer_model *mode
 
 /* Take the keys of a later snapshot of the same open model, without touching the weights.
  * If they change the arithmetic, *keeps_states is false and every sequence state must be freed.
- * Fails with -ESTALE if other weights are needed (free the model and load it again), and
+ * Fails with -ESTALE if other weights are needed (reload it), and
  * otherwise as the probe does. A failure changes nothing. */
 int infer_model_update(struct infer_model *model, const struct gguf_snapshot *snapshot,
                        bool *keeps_states, struct gguf_error *err);
+
+/* Take its tensors too, packing only the matrices that changed. Every sequence state must be
+ * freed, and after a failure the model. */
+int infer_model_reload(struct infer_model *model, struct infer_compute *compute,
+                       struct gguf_snapshot *snapshot, struct gguf_error *err);
 
 /* An empty state, or NULL if out of memory. It may be freed before or after its model. */
 struct infer_sequence_state *infer_sequence_state_new(const struct infer_model *model);

@@ -314,20 +314,26 @@ int infer_weights_load(struct infer_compute *compute, struct gguf_snapshot *snap
                        const struct infer_hparams *hp, struct infer_weights *out,
                        struct gguf_error *err)
 {
+    struct infer_arena *arena = out->arena ? out->arena : infer_arena_new();
+    out->arena = NULL;
+    infer_weights_free(out);
     int rc = infer_weights_probe(snapshot, hp, out, err);
     /* Experts get only the memory that the matrices of every token leave. */
     int64_t room = infer_room_for_weights(), expert_room = room - (int64_t)out->n_dense_bytes;
     infer_weights_free(out);
+    out->arena = arena;
+    if (rc == 0)
+        rc = arena ? infer_arena_begin_reuse(arena, snapshot, err) : gguf_fail_memory(err);
     if (rc < 0)
         return rc;
-    if (!(out->arena = infer_arena_new()))
-        return gguf_fail_memory(err);
     struct infer_binder binder = {.snapshot = snapshot,
                                   .compute = compute,
                                   .arena = out->arena,
                                   .room = {[INFER_PACKED] = room, [INFER_LAZY] = expert_room},
                                   .err = err};
-    return bind(&binder, hp, out);
+    rc = bind(&binder, hp, out);
+    infer_arena_end_reuse(arena);
+    return rc;
 }
 
 void infer_weights_free(struct infer_weights *weights)

@@ -81,6 +81,7 @@ struct infer_weights {
  * After either call the caller frees *out, also if it failed. */
 int infer_weights_probe(const struct gguf_snapshot *snapshot, const struct infer_hparams *hp,
                         struct infer_weights *out, struct gguf_error *err);
+/* *out is {0}, or the weights of an earlier snapshot, whose matrices are kept where they fit. */
 int infer_weights_load(struct infer_compute *compute, struct gguf_snapshot *snapshot,
                        const struct infer_hparams *hp, struct infer_weights *out,
                        struct gguf_error *err);

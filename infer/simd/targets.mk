@@ -7,8 +7,11 @@ AVX512_FLAGS := $(AVX2_FLAGS) -mavx512f -mavx512bw
 MACHINE := $(or $(CROSS),$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
 
 %/portable.o %/compute/layout.o: TARGET_FLAGS := $(KERNEL_FLAGS)
+# Setting errno would keep square roots out of vectors.
+%/blocks/quant.o: TARGET_FLAGS := -fno-math-errno
 
 ifeq ($(MACHINE),x86_64)
+%/blocks/quant_avx2.o: TARGET_FLAGS := -fno-math-errno -mavx2
 %/avx2.o: TARGET_FLAGS := $(AVX2_FLAGS)
 %_emulated.o: TARGET_FLAGS := $(AVX2_FLAGS) -Wno-psabi
 %/avxvnni.o: TARGET_FLAGS := $(AVX2_FLAGS) -mavxvnni

@@ -65,7 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
     if (gguf_header_parse((struct gguf_str){(const char *)bytes, n_bytes}, &shard.header, NULL) < 0)
         return 0;
     struct gguf_snapshot *snapshot;
-    if (gguf_snapshot_new(&shard, 1, true, &snapshot, NULL) == 0) {
+    if (gguf_snapshot_new(&shard, 1, true, NULL, &snapshot, NULL) == 0) {
         load(snapshot);
         gguf_snapshot_unref(snapshot);
     }

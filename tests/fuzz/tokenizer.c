@@ -63,7 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
         return 0;
     struct gguf_snapshot *snapshot;
     size_t start = shard.header->raw.n_bytes;
-    if (gguf_snapshot_new(&shard, 1, true, &snapshot, NULL) == 0) {
+    if (gguf_snapshot_new(&shard, 1, true, NULL, &snapshot, NULL) == 0) {
         use(snapshot, (struct gguf_str){input.bytes + start, n_bytes - start});
         gguf_snapshot_unref(snapshot);
     }

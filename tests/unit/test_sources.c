@@ -184,7 +184,7 @@ static void test_view_transforms_and_outlasts_a_failure(void **state)
     struct gguf_view *view = gguf_view_new(snapshot);
     gguf_view_add_transformed(view, &snapshot->tensors[1],
                               (struct gguf_transform){summarize, .in_bytes = 4, .out_bytes = 2});
-    assert_int_equal(gguf_view_finish(view, &view, NULL), 0);
+    assert_int_equal(gguf_view_finish(view, 0, &view, NULL), 0);
     assert_int_equal(gguf_view_size(view), N_ELEMS / 2);
     unsigned char bytes[4];
     read_failure = -ETIMEDOUT;

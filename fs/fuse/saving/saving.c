@@ -5,6 +5,7 @@
 
 #include "fs/fuse/saving/flush.h"
 #include "fs/fuse/saving/scratch.h"
+#include "fs/fuse/saving/transfer.h"
 #include "gguf/form.h"
 #include "gguf/store/store.h"
 
@@ -19,6 +20,7 @@ int fs_saving_open(struct fs_mount *mount, struct gguf_error *err)
                                  .progress = PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&saving->slots);
     mount->inodes.free_scratch = fs_scratch_free;
+    mount->inodes.free_transfer = fs_transfer_free;
     return 0;
 }
 

@@ -1,5 +1,5 @@
 /* How the calls that programs make become saves. This folder owns that state, and every request
- * that may change a text file or a name goes through it.
+ * that may change a text file or a name goes through it. For tensors, see transfer.h.
  *
  * A program does not "save a key". It truncates and writes, or renames a temporary file onto it, or
  * moves it aside or removes it and writes it anew. For a key K, the daemon sees:

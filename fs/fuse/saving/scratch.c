@@ -52,13 +52,17 @@ static bool is_doubtful_suffix(const char *suffix, int flags)
            matches(suffix, "[0-9][0-9]+([0-9])"); /* $$ */
 }
 
+bool fs_is_of_mkstemp(int flags, mode_t mode)
+{
+    return (flags & O_EXCL) && (flags & O_ACCMODE) == O_RDWR && !(mode & (S_IRWXG | S_IRWXO));
+}
+
 enum fs_name_class fs_name_classify(const struct fs_node *dir, const char *name, int flags,
                                     mode_t mode)
 {
     const char *suffix = find_suffix(dir, name);
     bool looks_like_key = matches(name, "[a-z]*.*") && !matches(name, "*[!a-z0-9._-]*");
-    bool is_of_mkstemp =
-        (flags & O_EXCL) && (flags & O_ACCMODE) == O_RDWR && !(mode & (S_IRWXG | S_IRWXO));
+    bool is_of_mkstemp = fs_is_of_mkstemp(flags, mode);
     /* A number is vim's probe, and jb is JetBrains. */
     if (matches(name, "@([.#]*|*~|+([0-9])|tmp|*___jb_*___)") ||
         (is_of_mkstemp && !looks_like_key) ||

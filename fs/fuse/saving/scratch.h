@@ -16,6 +16,7 @@ enum fs_name_class {
 /* Of a name that `dir` lacks. `flags` and `mode` are those of open, or 0. */
 enum fs_name_class fs_name_classify(const struct fs_node *dir, const char *name, int flags,
                                     mode_t mode);
+bool fs_is_of_mkstemp(int flags, mode_t mode);
 
 /* The mount's lock guards it. */
 struct fs_scratch {

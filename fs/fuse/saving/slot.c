@@ -63,7 +63,7 @@ static void expire(struct fs_saving *saving)
         if ((slot->absence == FS_HIDDEN && is_old) || (slot->absence == FS_REMOVED && is_quiet))
             forget_absence(slot);
         bool is_worth_keeping = slot->absence != FS_AS_IN_TREE || slot->replaces_hidden ||
-                                slot->is_emptied || slot->is_guessed;
+                                slot->is_emptied || slot->is_guessed || slot->former.kind;
         if (slot->n_holders == 0 && (!is_worth_keeping || ++n_idle > MAX_IDLE_SLOTS))
             destroy(slot);
     }
@@ -101,7 +101,7 @@ struct fs_slot *fs_slot_hold(struct fs_mount *mount, struct fs_inode *dir, const
 static void end_newness(const struct fs_slot *slot)
 {
     struct fs_inode *inode = fs_inode_find(&slot->mount->inodes, slot->dir, slot->name);
-    if (inode && !inode->scratch)
+    if (inode && !inode->scratch && !inode->transfer)
         fs_inode_set_extra(&slot->mount->inodes, inode, false);
 }
 
@@ -110,7 +110,8 @@ void fs_slot_release(struct fs_slot *slot)
     if (--slot->n_holders > 0)
         return;
     end_newness(slot);
-    if (slot->absence == FS_AS_IN_TREE)
+    if (slot->absence == FS_AS_IN_TREE &&
+        (!slot->former.kind || fs_node_is_editable(&slot->former)))
         forget_absence(slot);
 }
 
@@ -144,6 +145,9 @@ static size_t n_removed_before(const struct fs_saving *saving, size_t place)
 void fs_slot_remember(struct fs_slot *slot, const struct fs_node *key, bool may_return)
 {
     forget_absence(slot);
+    slot->absent_since_ns = fs_now_ns();
+    if (may_return)
+        slot->former = fs_node_copy(key);
     if (!fs_node_is_editable(key))
         return;
     slot->type = fs_node_type(key);
@@ -154,10 +158,7 @@ void fs_slot_remember(struct fs_slot *slot, const struct fs_node *key, bool may_
     }
     slot->place = place;
     slot->absence = FS_REMOVED;
-    slot->absent_since_ns = fs_now_ns();
     slot->undo_step = key->undo_step;
-    if (may_return)
-        slot->former = fs_node_copy(key);
 }
 
 bool fs_slot_reappear(struct fs_slot *slot, bool is_in_tree)

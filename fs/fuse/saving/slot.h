@@ -11,6 +11,9 @@
 /* How long the kernel may use an entry that a listing has lent it. */
 #define FS_LOAN_NS (GGUF_NANOSECONDS / 20)
 
+/* How many threads may be between their two opens of a tensor; see transfer.h. */
+#define FS_MAX_AWAITED 256
+
 struct fs_saving {
     /* The save locks, held from resolving a node to saving it. A commit can take long, so the
      * files of infer/ have their own. */
@@ -23,6 +26,8 @@ struct fs_saving {
     int64_t last_edit_ns, last_hiding_ns;
     size_t n_lenders;
     int64_t lent_until_ns;
+    pid_t awaited[FS_MAX_AWAITED]; /* a ring of those threads, each plus 1 */
+    size_t n_awaited;
 };
 
 /* The part of a draft that others see. */
@@ -62,7 +67,7 @@ struct fs_slot {
      * removed keys too, so that any order of writing them back gives the old one. */
     struct gguf_quoted type;
     size_t place;
-    struct fs_node former; /* the key itself, for a second */
+    struct fs_node former; /* the key or tensor itself, for a second */
 
     /* These hold until the next save. */
     bool replaces_hidden; /* it was created while hidden */

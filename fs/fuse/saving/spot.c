@@ -61,7 +61,9 @@ void fs_spot_close(struct fs_spot *spot)
 int fs_spot_check_directory(const struct fs_spot *spot, struct gguf_error *err)
 {
     if (!spot->dir.kind->directory.allows_scratch)
-        return gguf_fail(err, -EPERM, "no file can be made here; new keys go in metadata/");
+        return gguf_fail(
+            err, -EPERM,
+            "no file can be made here; new keys go in metadata/, and new tensors in npy/");
     return spot->slot->edits_model ? gguf_store_check_writable(spot->dir.tree->store, err) : 0;
 }
 
