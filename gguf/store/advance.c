@@ -121,14 +121,19 @@ static void publish(struct gguf_advance *advance)
     pthread_mutex_unlock(&store->lock);
 }
 
-/* After a failed sync the page cache no longer tells what is on disk. */
+void gguf_store_stop_writing(struct gguf_store *store, const char *path)
+{
+    pthread_mutex_lock(&store->lock);
+    gguf_error_set(&store->status.read_only_reason,
+                   "an edit of %s failed at the disk, so no more are made; mount it again", path);
+    pthread_mutex_unlock(&store->lock);
+}
+
 static void stop_writing(struct gguf_advance *advance, struct gguf_error *err)
 {
     struct gguf_store_status *status = &advance->store->status;
+    gguf_store_stop_writing(advance->store, advance->commit.path);
     pthread_mutex_lock(&advance->store->lock);
-    gguf_error_set(&status->read_only_reason,
-                   "an edit of %s failed at the disk, so no more are made; mount it again",
-                   advance->commit.path);
     if (advance->commit.is_uncertain)
         gguf_error_set(&status->interruption,
                        "%s may hold an interrupted edit, which other programs refuse; mount it "

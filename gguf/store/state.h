@@ -78,6 +78,8 @@ struct gguf_target {
     int (*before_write)(void *context, const struct gguf_snapshot *coming, struct gguf_error *err);
     void *context;
 };
+/* After a failed sync the page cache no longer tells what is on disk. */
+void gguf_store_stop_writing(struct gguf_store *store, const char *path);
 /* Record it, write it and publish it. */
 int gguf_store_advance(struct gguf_store *store, const struct gguf_target *target,
                        struct gguf_error *err);

@@ -128,6 +128,8 @@ static int commit_locked(struct gguf_store *store, const struct gguf_edit *edit,
                          "removing a tensor would destroy data in the model's file; mount with "
                          "-o overlay=FILE, remove it there, and write apply to ctl");
     rc = write_tensors(store, edit, err);
+    if (rc == -EIO)
+        gguf_store_stop_writing(store, store->status.overlay);
     size_t n_left = 0;
     for (size_t i = 0; i < edit->base->n_shards; i++)
         n_left += gguf_edit_changes(edit, i);

@@ -22,6 +22,9 @@ SECTIONS = {
     "mount": ("mount", "main"),
     "read": ("read", "main"),
     "edit": ("edit", "main"),
+    "quantize": ("quantizing", "speed"),
+    "quality": ("quantizing", "quality"),
+    "weights": ("weights", "main"),
 }
 
 

@@ -4,7 +4,6 @@ The models are written under TMPDIR, whose file system decides the way; they nee
 """
 
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -80,8 +79,7 @@ def peak_bytes(model):
     with Mount(model, model.with_name("mnt")) as mounted:
         (mounted / "metadata/tokenizer.chat_template").write_text(TEMPLATE)
         (mounted / "ctl").write_text("compact")
-        status = Path(f"/proc/{mounted.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+        return mounted.peak_bytes()
 
 
 def main():

@@ -2,11 +2,11 @@
  *
  *   editor MODEL OVERLAY ACTION FAULT NTH STASH
  *
- * ACTION is open, undo, redo, revert, compact, apply, or the length of a new chat template. From
- * call NTH, FAULT is: stop (the process ends), eio, enospc (that call fails), dead (all calls
- * fail), or none. With a STASH folder syncs are only printed, and files that lose their name are
- * linked into it, so that the caller can build whatever a crash might have left. OVERLAY and STASH
- * may be empty. */
+ * ACTION is open, undo, redo, revert, compact, apply, a type for the first tensor, or the length of
+ * a new chat template. From call NTH, FAULT is: stop (the process ends), eio, enospc (that call
+ * fails), dead (all calls fail), or none. With a STASH folder syncs are only printed, and files
+ * that lose their name are linked into it, so that the caller can build whatever a crash might have
+ * left. OVERLAY and STASH may be empty. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -128,7 +128,10 @@ static int traced_rename(int folder, const char *from, const char *to)
 
 static int traced_link(int folder, const char *from, const char *to)
 {
-    return is_faulty() ? -1 : real.link(folder, from, to);
+    if (is_faulty() || real.link(folder, from, to) < 0)
+        return -1;
+    printf("link %ju %s %ju\n", inode_of(folder, ""), to, inode_of(folder, to));
+    return 0;
 }
 
 static int traced_remove(int folder, const char *name)
@@ -162,6 +165,21 @@ static int set_template(struct gguf_store *store, size_t n_bytes, struct gguf_er
     return rc;
 }
 
+static int set_type(struct gguf_store *store, uint32_t type_id, struct gguf_error *err)
+{
+    struct gguf_snapshot *snapshot = gguf_store_snapshot(store);
+    struct gguf_edit *edit = NULL;
+    int rc = gguf_edit_new(snapshot, &edit, err);
+    if (rc >= 0)
+        rc = gguf_edit_put_tensor(
+            edit, &(struct gguf_content){snapshot->tensors[0], .type_id = type_id}, 0, err);
+    if (rc >= 0)
+        rc = gguf_store_commit(store, edit, 0, err);
+    gguf_edit_free(edit);
+    gguf_snapshot_unref(snapshot);
+    return rc;
+}
+
 static int act(struct gguf_store *store, const char *action, struct gguf_error *err)
 {
     if (strcmp(action, "open") == 0)
@@ -176,7 +194,9 @@ static int act(struct gguf_store *store, const char *action, struct gguf_error *
         return gguf_store_revert(store, err);
     if (strcmp(action, "compact") == 0)
         return gguf_store_compact(store, err);
-    return set_template(store, strtoul(action, NULL, 10), err);
+    uint32_t type_id = gguf_type_id_of(gguf_str_of(action));
+    return type_id < GGUF_N_TYPE_IDS ? set_type(store, type_id, err)
+                                     : set_template(store, strtoul(action, NULL, 10), err);
 }
 
 /* What a reader of the store sees, as hashes of the header and of the data. */

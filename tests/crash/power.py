@@ -91,7 +91,7 @@ class State(NamedTuple):
 
 def renamed(names, name, folder, *arguments):
     names = dict(names)
-    if name != "create":
+    if name not in ("create", "link"):
         names.pop((folder, arguments[0]), None)
     if name != "remove":
         names[folder, arguments[-2]] = arguments[-1]

@@ -11,13 +11,13 @@ from tools.running import ggufs, program, run
 from tools.specimens import ARCHITECTURE
 
 CALLS = {"create", "write", "sync", "truncate", "clone", "rename", "remove"}
-CALLS |= {"insert", "collapse", "allocate"}
+CALLS |= {"insert", "collapse", "allocate", "link"}
 
 
 @dataclass
 class Scene:
     way: str
-    before: list  # earlier actions; a number is the length of a new chat template
+    before: list  # earlier actions; a number is the length of a new chat template, or see editor.c
     action: object
     has_short_header: bool = False  # shorter than a block
 
@@ -31,6 +31,8 @@ SCENES = {
     "clone": Scene("clone", [100], 9000),
     "rewrite": Scene("rewrite", [100], "compact"),
     "overlay": Scene("overlay", [100], 9000),
+    "first tensor": Scene("overlay", [100], "F16"),
+    "later tensor": Scene("overlay", ["F16"], "Q8_0"),
 }
 
 
@@ -86,6 +88,8 @@ class Stage:
         for folder in *self.folders, self.root / "stash":
             folder.mkdir(parents=True)
         self.model.write_bytes(self.original)
+        if self.overlay and not self.stash:  # no edit will sync it
+            run("sync", "-f", self.model)
         for action in self.scene.before:
             assert self.edit(action).error == ""
 
@@ -116,7 +120,7 @@ class Stage:
         assert self.content() == self.original
 
     def leftovers(self):
-        return set(os.listdir(self.model.parent)) - {"m.gguf", "edits"}
+        return set(os.listdir(self.model.parent)) - {"m.gguf", "edits", "edits.data"}
 
 
 class Refusals:

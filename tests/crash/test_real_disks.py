@@ -12,6 +12,8 @@ CASES = [
     *(("ext4", name) for name in ("in place", "grow", "shrink to a short header", "rewrite")),
     *(("xfs-noreflink", name) for name in ("grow a short header", "shrink")),
     *((kind, name) for kind in ("xfs", "btrfs") for name in ("in place", "clone")),
+    ("ext4", "first tensor"),
+    ("xfs", "later tensor"),
 ]
 
 

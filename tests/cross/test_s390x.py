@@ -11,6 +11,7 @@ import pytest
 
 from tools import models
 from tools.paths import ROOT
+from tools.weights import noise, npy_bytes, write_adapter, write_imatrix
 
 # Those that test gguf/ alone.
 UNITS = sorted(
@@ -77,6 +78,28 @@ def test_overlay_moves_between_hosts(tmp_path, foreign, ggufs):
     model, overlay = models.tiny(tmp_path / "m.gguf"), f"-ooverlay={tmp_path}/edits"
     foreign("put", overlay, model, "metadata/count", input="258")
     assert ggufs("cat", overlay, model, "metadata/count").stdout == b"258\n"
+
+
+def test_tensors_of_an_overlay_move_between_hosts(tmp_path, foreign, ggufs):
+    model, path = models.tiny(tmp_path / "m.gguf", weights="Q4_K"), "npy/blk.0.ffn_up.weight.npy"
+    here, there = (f"-ooverlay={tmp_path}/{name}" for name in ("here", "there"))
+    ggufs("put", here, model, path, input=npy_bytes(noise(256, 256)))
+    foreign("put", there, model, path, input=npy_bytes(noise(256, 256)))
+    served = [ggufs("cat", option, model, "model.gguf").stdout for option in (here, there)]
+    assert served[0] == served[1] != model.read_bytes()
+
+
+@pytest.mark.parametrize("width", [256, 288])
+@pytest.mark.parametrize("cpu", ["s390x", "aarch64"])
+def test_same_bytes_are_encoded(request, tmp_path, ggufs, cpu, width):
+    model = models.tiny(tmp_path / "m.gguf", weights="F16", n_layers=1, width=width, ffn=width)
+    write_imatrix(tmp_path / "imatrix", model)
+    write_adapter(tmp_path / "adapter", model, ["blk.0.ffn_up.weight"])
+    paths = [f"export/quantized/{mix}.gguf" for mix in ("Q4_0", "Q4_K_M", "Q5_K_M", "Q8_0", "BF16")]
+    for options in "byteorder=file", "byteorder=file,imatrix=imatrix,lora=adapter":
+        command = "cat", "-o", options, model, *paths
+        theirs = request.getfixturevalue(cpu).run("ggufs", *command, cwd=tmp_path).stdout
+        assert theirs == ggufs(*command, cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(

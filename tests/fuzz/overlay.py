@@ -1,10 +1,10 @@
 import struct
 
 from tools.craft import Tensor, craft
-from tools.records import fields, hash_of
+from tools.records import IN_MODEL, REVISED, fields, hash_of, revision
 from tools.specimens import ARCHITECTURE, A, B
 
-OVERLAY, HISTORY, SALVAGE, VERSION_2 = 0, 1, 2, 4
+OVERLAY, HISTORY, SALVAGE, VERSION_2, VERSION_3 = 0, 1, 2, 4, 8
 
 
 def header(*keys, tensors=(A, B)):
@@ -27,3 +27,17 @@ def seeds():
             base, step = (0, 0, delta(other), 0, b""), (0, 5, delta(stored), 1, b"changed k")
             entries = fields(3, *base, *step, 0, 6, delta(others[0]), 2, b"added c", 1, b"")
             yield struct.pack("<BH", choices | VERSION_2, len(model)) + model + entries
+    yield from revised_seeds(stored, model)
+
+
+def revised_seeds(stored, model):
+    """The last tensor has a revision, and a second one that builds on it."""
+    data = bytes(range(32))
+    first_at, first_runs = 24 + len(data), [(0, 4, 24), (4, 28, IN_MODEL + 32)]
+    second_at = first_at + len(revision(0, first_runs))
+    first, second = (stored[:-8] + fields(REVISED + at) for at in (first_at, second_at))
+    parts = [model, data, fields(1, 0, 0, *sum(first_runs, ())), fields(2, first_at, 50, 8, 8, 32)]
+    base, step = (0, 0, delta(second), 0, b""), (0, 5, delta(first), 1, b"changed tensor b")
+    for choices in VERSION_3, VERSION_3 | SALVAGE:
+        framed = b"".join(struct.pack("<H", len(part)) + part for part in parts)
+        yield bytes([choices]) + framed + fields(2, *base, *step, 0, b"")

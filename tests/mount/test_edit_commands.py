@@ -147,7 +147,10 @@ def test_cp_mends_a_tokenizer_under_an_overlay(ggufs, tmp_path, llama):
         ("mv m.gguf metadata/test.* metadata/split.*", "ties shards together"),
         ("mv m.gguf tensors/a tensors/b", "has a tensor 'b' already"),
         ("mv m.gguf ctl control", "only keys and tensors"),
-        ("cp from.gguf metadata/general.name tensors/a m.gguf", "only keys can be copied"),
+        (
+            "cp from.gguf metadata/general.name model.gguf m.gguf",
+            "only keys and tensors can be copied",
+        ),
         ("cp from.gguf metadata/lost m.gguf", "metadata/lost: no such file"),
         ("cp lost.gguf metadata/* m.gguf", "lost.gguf does not exist"),
         ("cp -o ro from.gguf metadata/* m.gguf", "read-only"),

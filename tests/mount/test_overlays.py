@@ -117,7 +117,7 @@ def test_a_file_that_is_none_is_refused_and_left_alone(model, overlay, option):
         (model_bytes(), "is not an overlay"),
         (good[:-1], "is damaged"),
         (good.replace(b"other", b"otter"), "is damaged"),
-        (seal(good[:8], good[16:-8], version=3), "another version"),
+        (seal(good[:8], good[16:-8], version=4), "another version"),
     ]:
         overlay.write_bytes(content)
         assert words in complaint("put", "-o", option, model, NAME, input="third")

@@ -11,6 +11,7 @@ import pytest
 
 from tools.editing import NAME, cat, complaint, ctl, put
 from tools.saving import contents
+from tools.weights import noise, npy_bytes
 
 RELEASE = Path(__file__).with_name("54c8999")
 ORIGINAL = (RELEASE / "original.gguf").read_bytes()
@@ -60,6 +61,15 @@ def test_an_overlay(tmp_path):
     model = copy_of("overlay", tmp_path)
     assert_travels(model, ("second", LIST | NOTE, ["b"]), f"overlay={model.parent}/edits")
     assert model.read_bytes() == ORIGINAL
+
+
+def test_an_overlay_takes_tensors_and_keeps_its_steps(tmp_path):
+    model = copy_of("overlay", tmp_path)
+    option = f"overlay={model.parent}/edits"
+    put(model, "npy/b.npy", npy_bytes(noise(3)), option)
+    assert cat(model, "tensors/b", option) == noise(3).tobytes()
+    ctl(model, "undo 4", option)
+    assert cat(model, "model.gguf", option) == ORIGINAL
 
 
 @pytest.mark.parametrize(("name", "keys"), [("in-place", LIST), ("shift", LIST | NOTE)])

@@ -1,6 +1,7 @@
 """Real mounts, made and ended as a user does."""
 
 import os
+import re
 import select
 import signal
 import subprocess
@@ -67,6 +68,16 @@ class Mount(os.PathLike):
         """Send one message and return the whole response."""
         (self / folder / fifo).write_text(message)
         return (self / folder / "response").read_text()
+
+    def counter(self, file, name):
+        return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{self.pid}/{file}").read_text())[1])
+
+    def peak_bytes(self):
+        """Of the daemon's memory."""
+        return self.counter("status", "VmHWM") * 1024
+
+    def bytes_read(self):
+        return self.counter("io", "rchar")
 
     def has_exited(self, timeout=TIMEOUT):
         return bool(select.select([self._daemon], [], [], timeout)[0])

@@ -34,3 +34,12 @@ def journal(owner, nonce, old_head, data, new_head=b""):
     ends = hash_of(data[:4096] + data[-4096:])
     old = len(old_head), hash_of(old_head), old_head[:24], 24, patch
     return fields(owner, nonce, len(data), ends, *old, 0, new_head)
+
+
+IN_MODEL, REVISED = 2**63, 2**55
+
+
+def revision(parent, runs, lost_percent=0, nonce=0):
+    """As it lies in a data file. Each run is (offset, length, position)."""
+    numbers = [number for run in runs for number in run]
+    return fields(seal(b"ggufs-rv", fields(nonce, parent, lost_percent, *numbers)))

@@ -1,4 +1,4 @@
-/* Drives a model from standard input, and answers with floats: stepper MODEL THREADS ISA
+/* Drives a model from standard input, and answers with floats: stepper MODEL THREADS ISA [ADAPTER]
  *
  * s N_SEGMENTS { STATE N_LOGITS N_TOKENS TOKEN... }   a step; answers with its logits
  * c STATE N_TOKENS                                  a cut; answers with the tokens kept
@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "gguf/source/load.h"
+#include "gguf/store/store.h"
 #include "infer/model/model.h"
 
 #define N_STATES 4
@@ -53,13 +53,21 @@ static void step(struct infer_model *model, struct infer_compute *compute,
 
 int main(int argc, char **argv)
 {
-    struct gguf_snapshot *snapshot;
     struct infer_compute *compute;
     struct infer_model *model;
     struct infer_sequence_state *states[N_STATES];
-    if (argc != 4)
+    struct gguf_store *store;
+    struct gguf_adapter adapter = {.scale = 1};
+    if (argc != 4 && argc != 5)
         return 2;
-    require(gguf_load(argv[1], NULL, &snapshot, &err));
+    if (argc == 5)
+        require(gguf_adapter_load(argv[4], &adapter.snapshot, &err));
+    struct gguf_store_options options = {
+        .read_only = true, .no_history = true, .adapters = &adapter, .n_adapters = argc - 4};
+    require(gguf_store_open(argv[1], &options, &store, &err));
+    struct gguf_snapshot *snapshot = gguf_store_snapshot(store);
+    gguf_store_close(store);
+    gguf_snapshot_unref(adapter.snapshot);
     require(infer_compute_new(strtoul(argv[2], NULL, 10), argv[3], &compute, &err));
     require(infer_model_load(compute, snapshot, &model, &err));
     for (size_t i = 0; i < N_STATES; i++)

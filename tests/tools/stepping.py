@@ -11,8 +11,11 @@ from tools.running import TIMEOUT, program
 class Stepper:
     """A loaded model with four sequence states, numbered from 0."""
 
-    def __init__(self, model, *, threads=1, isa="auto", build="build/asan", **process_options):
+    def __init__(
+        self, model, *, threads=1, isa="auto", build="build/asan", adapter=None, **process_options
+    ):
         command = [program(f"{build}/tests/tools/stepper"), model, str(threads), isa]
+        command += [adapter] if adapter else []
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **process_options
         )
