@@ -113,8 +113,6 @@ void fs_handles_finish(struct fs_mount *mount)
 {
     for (struct fs_handle *handle = LIST_FIRST(&mount->handles); handle;
          handle = LIST_NEXT(handle, among_all)) {
-        if (handle->transfer)
-            fs_transfer_finish(handle->transfer);
         fs_transfer_close(handle->transfer);
         handle->transfer = NULL;
     }
@@ -276,8 +274,9 @@ void fs_op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     struct fs_handle *handle = fs_handle_of(file);
     if (handle->draft)
         fs_draft_finish(handle->draft);
-    if (handle->transfer)
-        fs_transfer_finish(handle->transfer);
+    /* A read that has replied may hold the handle for longer than the kernel does the inode. */
+    fs_transfer_close(handle->transfer);
+    handle->transfer = NULL;
     fs_handle_unref(fs_mount_of(req), handle);
     fuse_reply_err(req, 0);
 }

@@ -13,6 +13,7 @@
 #include "gguf/source/npy_file.h"
 
 #define NPY_SUFFIX ".npy"
+#define WIDEST_BYTES 8
 #define CHECKED_ELEMS 16384
 
 struct fs_upload {
@@ -192,7 +193,11 @@ static int check_size(const struct fs_upload *upload, const struct gguf_content 
                       uint64_t n_bytes, bool is_final, struct gguf_error *err)
 {
     uint64_t n_needed = upload->is_npy ? upload->npy.n_bytes : content->tensor.n_bytes;
-    if (n_bytes == n_needed || (n_bytes < n_needed && !is_final))
+    /* cp -a gives the type after the bytes. */
+    bool may_widen =
+        !upload->is_npy && upload->is_whole && upload->declared.type_id == GGUF_N_TYPE_IDS;
+    if (is_final ? n_bytes == n_needed
+                 : n_bytes <= (may_widen ? WIDEST_BYTES * content->tensor.n_elements : n_needed))
         return 0;
     int code = n_bytes < n_needed ? -ENODATA : -EFBIG;
     if (upload->is_npy)
@@ -204,7 +209,7 @@ static int check_size(const struct fs_upload *upload, const struct gguf_content 
                      "a %s tensor of shape %s has %" PRIu64 " bytes, not %" PRIu64
                      "%s, so nothing was saved; %s",
                      content->tensor.type->name, gguf_layout_shape(&content->tensor.info).text,
-                     n_needed, n_bytes, code == -EFBIG ? " or more" : "",
+                     n_needed, n_bytes, is_final ? "" : " or more",
                      code == -EFBIG ? "for another type or shape use npy/ or ggufs cp"
                                     : "write all of them, or a part with dd conv=notrunc");
 }

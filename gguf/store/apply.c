@@ -93,19 +93,31 @@ static int apply_header(struct gguf_store *store, struct gguf_store *model, size
     return rc;
 }
 
+static int export_successor(struct gguf_snapshot *snapshot, size_t shard, struct gguf_view **view,
+                            struct gguf_error *err)
+{
+    if (!snapshot->is_split)
+        return gguf_export_model(snapshot, snapshot->order, view, err);
+    const struct gguf_tensor *tensors = snapshot->tensors;
+    for (size_t i = 0; i < shard; i++)
+        tensors += snapshot->shards[i].header->fields.n_tensors;
+    return gguf_export_packed(snapshot, snapshot->shards[shard].header->fields, tensors, view, err);
+}
+
 /* The tensors change or move, so it is another model. This store goes on reading the old file. */
-static int apply_data(struct gguf_store *store, struct gguf_store *model, struct gguf_error *err)
+static int apply_data(struct gguf_store *store, struct gguf_store *model, size_t shard,
+                      struct gguf_error *err)
 {
     struct gguf_snapshot *snapshot = store->snapshot;
     struct gguf_view *view = NULL;
     struct gguf_commit commit;
-    int rc = gguf_commit_begin(&commit, snapshot->shards[0].source, err);
+    int rc = gguf_commit_begin(&commit, snapshot->shards[shard].source, err);
     commit.on_progress = gguf_store_show_progress;
     commit.progress_context = store;
     if (rc >= 0)
-        rc = gguf_export_model(snapshot, snapshot->order, &view, err);
+        rc = export_successor(snapshot, shard, &view, err);
     if (rc >= 0)
-        rc = gguf_commit_supersede(&commit, view, snapshot->whole.data_offset, err);
+        rc = gguf_commit_supersede(&commit, view, snapshot->shards[shard].header->data_offset, err);
     if (rc >= 0 || commit.is_uncertain)
         gguf_error_set(&model->status.read_only_reason,
                        "apply has replaced %s, and kept the old file with a ~ after its name; "
@@ -132,9 +144,11 @@ static int apply_locked(struct gguf_store *store, struct gguf_error *err)
     if (rc < 0 || bases.count == 0)
         return rc;
     size_t shard = bases.items[0].shard;
-    bool moves_data = !gguf_layout_same_data(&store->original->shards[shard].header->fields,
-                                             &store->snapshot->shards[shard].header->fields);
-    if (bases.count > 1 || (moves_data && store->snapshot->is_split))
+    const struct gguf_header_fields *old = &store->original->shards[shard].header->fields;
+    const struct gguf_header_fields *new = &store->snapshot->shards[shard].header->fields;
+    bool moves_data = !gguf_layout_same_data(old, new);
+    /* Every shard has the count of all tensors. */
+    if (bases.count > 1 || (store->snapshot->is_split && old->n_tensors != new->n_tensors))
         return gguf_fail(err, -EPERM,
                          "these edits change several shards, which cannot be written at "
                          "once; " GGUF_COPY_INSTEAD);
@@ -145,7 +159,8 @@ static int apply_locked(struct gguf_store *store, struct gguf_error *err)
     struct gguf_store *model = NULL;
     rc = gguf_store_open_under(store, &model, err);
     if (rc >= 0)
-        rc = moves_data ? apply_data(store, model, err) : apply_header(store, model, shard, err);
+        rc = moves_data ? apply_data(store, model, shard, err)
+                        : apply_header(store, model, shard, err);
     close_model(store, model);
     return rc;
 }

@@ -26,6 +26,7 @@ enum {
 enum role {
     ANY_MATRIX,
     KEPT, /* it is small, or llama.cpp does not use it in a matrix product */
+    SENSITIVE,
     HEAD,
     EMBEDDING, /* it is the head too if the model has no other */
     VALUE,
@@ -62,6 +63,8 @@ static const struct {
      "*attn_kv_a_mqa.weight *attn_[kv]_b.weight",
      "glm5-next"},
     {KEPT, "decision.*", "vllm-decision2"},
+    {SENSITIVE, "*attn_q_[ab]*weight *nextn.eh_proj*weight", "glm5-next"},
+    {SENSITIVE, "*ffn_latent*weight *attn_gate.weight", "muse-spark"},
     {HEAD, "output.weight", NULL},
     {EMBEDDING, "token_embd.weight per_layer_token_embd.weight", NULL},
     {VALUE, "*attn_v.weight *attn_qkv.weight *attn_qkv_gate.weight *attn_kv_b.weight", NULL},
@@ -88,6 +91,7 @@ static const struct {
     unsigned mixes, conditions;
     uint32_t type_id;
 } rules[] = {
+    {SENSITIVE, IN_BLOCKS, 0, GGUF_Q8_0},
     {HEAD, Q4_0 | Q4_K_M | Q5_K_M, 0, GGUF_Q6_K},
     {HEAD, IN_BLOCKS, IS_FALCON, GGUF_Q8_0},
     {VALUE, Q4_K_M, IS_70B, GGUF_Q5_K},

@@ -29,7 +29,8 @@ def test_forced_shutdown(kind, name, tmp_path, llama):
                 raise
             pytest.skip(f"this kernel cannot shut {kind} down by force")
         assert stage.content() == stage.new, "success was not durable"
-        for nth in range(stage.report.n_calls):
+        # An overlay's last call is the sync that decides.
+        for nth in range(stage.report.n_calls + bool(stage.overlay)):
             stage.reset()
             disk.sync()
             stage.edit(stage.scene.action, "stop", nth)

@@ -11,7 +11,7 @@ from tools import craft, models, records
 from tools.editing import cat, complaint, ctl, put
 from tools.running import ggufs
 from tools.saving import contents
-from tools.specimens import names
+from tools.specimens import ARCHITECTURE, craft_shards, names, write_shards
 from tools.weights import as_tensor, noise, npy_bytes, tensors_of, write_weights
 
 
@@ -144,3 +144,16 @@ def test_an_apply_of_keys_keeps_the_steps_of_tensors(model):
     for command in "apply", "undo", "undo 2":
         ctl(model, command, "overlay=edits")
     assert load(model) == [1]
+
+
+def test_apply_replaces_the_one_shard_that_changed(tmp_path):
+    groups = [[as_tensor(name, noise(9))] for name in "efg"]
+    paths, option = write_shards(tmp_path / "set", groups), f"overlay={tmp_path}/edits"
+    save(paths[0], [1, 2], tmp_path / "edits")
+    put(paths[0], "npy/new.npy", npy_bytes(noise(1)), option)
+    assert "several shards" in complaint("ctl", "-o", option, paths[0], "apply")
+    ctl(paths[0], "undo", option)
+    ctl(paths[0], "apply", option)
+    groups[1] = [as_tensor("f", np.array([1, 2]))]
+    assert [path.read_bytes() for path in paths] == craft_shards(groups, [ARCHITECTURE])
+    assert len(names(tmp_path / "set")) == 4 and load(paths[0], tmp_path / "edits") == [1, 2]

@@ -43,7 +43,8 @@ GOOD = npy_bytes(noise(64, 256, seed=5))
 # The file, its bytes, the call that must fail, and words of the message.
 BAD = {
     "short": ("tensors/f", bytes(59), "close", "has 60 bytes, not 59"),
-    "oversized": ("tensors/f", bytes(61), "write", "has 60 bytes, not 61 or more"),
+    "oversized": ("tensors/f", bytes(61), "close", "has 60 bytes, not 61,"),
+    "beyond any type": ("tensors/f", bytes(121), "write", "not 121 or more"),
     "raw NaN": ("tensors/f", with_value(np.nan, (3, 5)).tobytes(), "close", "row 2, column 3"),
     "infinite scale": ("tensors/q", b"\0\x7c" + bytes([1] * 17406), "close", "is infinite"),
     "no type": ("tensors/new", bytes(4), "close", "add it as npy/NAME.npy"),

@@ -218,6 +218,18 @@ def test_attributes_come_along_with_a_copy(m, tmp_path, mount):
     )
 
 
+def test_a_type_and_a_shape_wait_for_the_bytes_that_are_being_written(m, tmp_path, mount):
+    other = mount(craft.write(tmp_path / "o.gguf", [], [as_tensor("q", noise(65, 256))]))
+    shell("cp -a $O/tensors/q $M/tensors/", O=other, M=m)
+    np.testing.assert_array_equal(served(m, "q").data, noise(65, 256))
+    with (m / "tensors/f").open("wb") as file:
+        os.setxattr(m / "tensors/f", "user.gguf.shape", b"99,2")
+        os.setxattr(m / "tensors/f", "user.gguf.type", b"F16")
+        file.write(np.ones(198, "f2").tobytes())
+    np.testing.assert_array_equal(served(m, "f").data, np.ones((2, 99), "f2"), strict=True)
+    assert n_steps(m) == 2
+
+
 def test_a_change_that_rounds_away_is_reported_until_it_is_made_in_a_finer_type(m, mount):
     path, option = m / "npy/q.npy", f"overlay={m.model.parent}/edits"
     values = np.load(path)

@@ -72,6 +72,25 @@ def test_rows_that_are_no_whole_blocks_stay_f16(llama, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("architecture", "name", "kind"),
+    [
+        ("glm5-next", "attn_q_a", "Q8_0"),
+        ("glm5-next", "attn_k_b", "F32"),
+        ("muse-spark", "attn_gate", "Q8_0"),
+        ("llama", "attn_gate", "Q4_0"),
+    ],
+)
+def test_rules_that_are_newer_than_the_oracle(tmp_path, architecture, name, kind):
+    keys, tensor = (
+        [("general.architecture", "string", architecture)],
+        as_tensor(f"blk.0.{name}.weight", noise(2, 32)),
+    )
+    model = craft.write(tmp_path / "m.gguf", keys, [tensor])
+    (ours := tmp_path / "ours.gguf").write_bytes(cat(model, "export/quantized/Q4_0.gguf"))
+    assert layout(ours) == [(tensor.name, kind, [32, 2])]
+
+
 def test_each_expert_has_its_own_importance(llama, tmp_path):
     model = models.tiny(tmp_path / "m.gguf", "qwen3moe", **WIDE)
     importance = write_imatrix(tmp_path / "imatrix", model)

@@ -3,6 +3,7 @@
  */
 #include "fs/fuse/saving/transfer.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "fs/fuse/process.h"
@@ -15,7 +16,8 @@ struct fs_transfer {
     struct fs_inode *inode;
     /* The mount's lock guards these two. */
     size_t n_users;
-    bool is_scratch; /* it is saved only by a rename, as rsync's is */
+    bool is_scratch;        /* it is saved only by a rename, as rsync's is */
+    atomic_bool is_pending; /* it was truncated or written since it was last saved or refused */
 
     pthread_mutex_t lock;
     struct fs_upload *upload;
@@ -29,7 +31,7 @@ struct fs_transfer {
     int refusal;
 };
 
-/* ---- Opening and closing ---- */
+/* ---- Opening ---- */
 
 /* The caller holds the mount's lock. */
 static pid_t *find_awaited(const struct fs_mount *mount, pid_t thread)
@@ -65,6 +67,7 @@ static int transfer_new(struct fs_mount *mount, struct fs_upload *upload, int fl
     pid_t process = fs_process_of(thread);
     **out = (struct fs_transfer){mount,
                                  .n_users = 1,
+                                 .is_pending = flags & O_TRUNC,
                                  .lock = PTHREAD_MUTEX_INITIALIZER,
                                  .upload = upload,
                                  .state = flags & O_TRUNC ? TRUNCATED : CLEAN,
@@ -199,22 +202,6 @@ void fs_transfer_free(struct fs_transfer *transfer)
     free(transfer);
 }
 
-void fs_transfer_close(struct fs_transfer *transfer)
-{
-    if (!transfer)
-        return;
-    struct fs_mount *mount = transfer->mount;
-    pthread_mutex_lock(&mount->lock);
-    bool is_over = --transfer->n_users == 0 && !transfer->is_scratch;
-    if (is_over) {
-        transfer->inode->transfer = NULL;
-        fs_inode_unname(&mount->inodes, transfer->inode);
-    }
-    pthread_mutex_unlock(&mount->lock);
-    if (is_over)
-        fs_transfer_free(transfer);
-}
-
 /* ---- Reading and writing ---- */
 
 int fs_transfer_read(struct fs_transfer *transfer, uint64_t offset, size_t max_bytes,
@@ -235,6 +222,7 @@ static int end_change(struct fs_transfer *transfer, int rc)
 {
     transfer->state = WRITTEN;
     transfer->refusal = rc;
+    transfer->is_pending = rc == 0;
     pthread_mutex_lock(&transfer->mount->lock);
     transfer->inode->attr.n_bytes = fs_upload_size(transfer->upload);
     pthread_mutex_unlock(&transfer->mount->lock);
@@ -281,6 +269,7 @@ static int save(struct fs_transfer *transfer, struct gguf_error *err)
     if (rc < 0)
         return rc;
     transfer->state = CLEAN;
+    transfer->is_pending = false;
     transfer->is_new = false;
     pthread_mutex_lock(&transfer->mount->lock);
     transfer->is_scratch = false;
@@ -310,29 +299,51 @@ int fs_transfer_flush(struct fs_transfer *transfer, pid_t thread, struct gguf_er
         if (rc == -ENODATA && process != transfer->opener)
             rc = 0;
     }
+    if (rc < 0)
+        transfer->is_pending = false;
     pthread_mutex_unlock(&transfer->lock);
     return rc;
 }
 
-void fs_transfer_finish(struct fs_transfer *transfer)
+static void finish(struct fs_transfer *transfer)
 {
     struct fs_mount *mount = transfer->mount;
     struct gguf_error err = {""};
+    if (transfer->state == CLEAN || !has_target(transfer) ||
+        (fs_process_is_killed(transfer->writer) ? refuse_killed : save)(transfer, &err) == 0)
+        return;
+    fs_inode_report(mount, transfer->inode, NULL, &err);
+    fs_saving_lock(mount, true);
+    if (fs_upload_give_up(transfer->upload, &err) < 0)
+        fs_inode_report(mount, transfer->inode, NULL, &err);
+    fs_saving_unlock(mount, true);
+}
+
+/* Users leave under the transfer's lock, so that of two at once one knows that it is the last. */
+void fs_transfer_close(struct fs_transfer *transfer)
+{
+    if (!transfer)
+        return;
+    struct fs_mount *mount = transfer->mount;
     pthread_mutex_lock(&transfer->lock);
     pthread_mutex_lock(&mount->lock);
     bool is_last = transfer->n_users == 1;
     pthread_mutex_unlock(&mount->lock);
-    if (is_last && transfer->state != CLEAN && has_target(transfer) &&
-        (fs_process_is_killed(transfer->writer) ? refuse_killed(transfer, &err)
-                                                : save(transfer, &err)) < 0) {
-        fs_inode_report(mount, transfer->inode, NULL, &err);
-        fs_saving_lock(mount, true);
-        if (fs_upload_give_up(transfer->upload, &err) < 0)
-            fs_inode_report(mount, transfer->inode, NULL, &err);
-        fs_saving_unlock(mount, true);
-    }
+    if (is_last)
+        finish(transfer);
+    pthread_mutex_lock(&mount->lock);
     pthread_mutex_unlock(&transfer->lock);
+    bool is_over = --transfer->n_users == 0 && !transfer->is_scratch;
+    if (is_over) {
+        transfer->inode->transfer = NULL;
+        fs_inode_unname(&mount->inodes, transfer->inode);
+    }
+    pthread_mutex_unlock(&mount->lock);
+    if (is_over)
+        fs_transfer_free(transfer);
 }
+
+/* ---- Attributes and renaming ---- */
 
 static int set_attribute(struct fs_mount *mount, const struct fs_inode *inode, const char *name,
                          struct gguf_str value, struct gguf_error *err)
@@ -350,11 +361,24 @@ static int set_attribute(struct fs_mount *mount, const struct fs_inode *inode, c
     return rc;
 }
 
+/* The inode, or else one of its name that is being written. The caller holds the mount's lock. */
+static struct fs_inode *find_written(struct fs_mount *mount, struct fs_inode *inode)
+{
+    struct fs_inode *other = inode->transfer ? NULL : LIST_FIRST(&mount->inodes.all);
+    for (; other; other = LIST_NEXT(other, among_all))
+        if (other->transfer && other->transfer->is_pending && other->parent == inode->parent &&
+            strcmp(other->name, inode->name) == 0)
+            return other;
+    return inode;
+}
+
 int fs_transfer_set_attribute(struct fs_mount *mount, struct fs_inode *inode, const char *name,
                               struct gguf_str value, struct gguf_error *err)
 {
     pthread_mutex_lock(&mount->lock);
-    struct fs_transfer *transfer = share(inode);
+    struct fs_inode *written = find_written(mount, inode);
+    written->n_refs++; /* its file may be closed meanwhile */
+    struct fs_transfer *transfer = share(written);
     pthread_mutex_unlock(&mount->lock);
     int rc = 1;
     if (transfer) {
@@ -364,6 +388,9 @@ int fs_transfer_set_attribute(struct fs_mount *mount, struct fs_inode *inode, co
         pthread_mutex_unlock(&transfer->lock);
         fs_transfer_close(transfer);
     }
+    pthread_mutex_lock(&mount->lock);
+    fs_inode_unref(&mount->inodes, written, 1);
+    pthread_mutex_unlock(&mount->lock);
     return rc > 0 ? set_attribute(mount, inode, name, value, err) : rc;
 }
 

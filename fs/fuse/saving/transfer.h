@@ -28,9 +28,7 @@ int fs_transfer_open(struct fs_mount *mount, struct fs_inode *inode, int flags, 
 int fs_transfer_create(struct fs_mount *mount, struct fs_inode *dir, const char *name, int flags,
                        mode_t mode, pid_t thread, struct fs_inode **inode, struct fs_transfer **out,
                        struct gguf_error *err);
-/* For the last close of a handle. A failure goes to `errors`. */
-void fs_transfer_finish(struct fs_transfer *transfer);
-/* It saves nothing, and accepts NULL. */
+/* The last user saves it, and a failure goes to `errors`. It accepts NULL. */
 void fs_transfer_close(struct fs_transfer *transfer);
 /* For the inode's end, until which a scratch file keeps its transfer. */
 void fs_transfer_free(struct fs_transfer *transfer);
