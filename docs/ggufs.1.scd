@@ -13,8 +13,8 @@ ggufs - mount a GGUF model as a directory
 # DESCRIPTION
 
 In a mounted model, metadata keys are text files that any editor can change,
-tensors are raw byte files, shards appear as one file, and a prompt written to
-a FIFO is answered on the CPU. _model_ is recognised by its content and may be
+tensors are files that can be written under an overlay, shards appear as one
+file, and a prompt written to a FIFO is answered on the CPU. _model_ is recognised by its content and may be
 any one shard of a set, or any one piece of a file that was cut.
 
 *ggufs* returns once the mount answers; with *-f* it stays in the foreground.
@@ -32,9 +32,9 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Print files of the tree.
 
 *put* _model_ _path_ [_value_]
-	Save _value_ or standard input as a key or as _metadata.json_. Like the next
-	three it is one undo step, and prints any error or warning of *check* that
-	it causes.
+	Save _value_ or standard input as a key, as _metadata.json_, or under an
+	overlay as a file of _tensors/_ or _npy/_. Like the next three it is one undo
+	step, and prints any error or warning of *check* that it causes.
 
 *rm* _model_ _pattern_...
 	Remove keys, or under an overlay tensors. The last part of a _pattern_ is a
@@ -44,7 +44,8 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Rename a key or a tensor. One \* in both names renames many.
 
 *cp* _from_ _pattern_... _to_
-	Copy keys with their types between two models. *-o* applies to _to_.
+	Copy keys, or under an overlay tensors, with their types between two models.
+	*-o* applies to _to_.
 
 *ctl* _model_ *undo* [_n_]|*redo* [_n_]|*revert*|*compact*|*apply*
 	Take back the last saves, repeat them, restore the original file, remove
@@ -75,8 +76,9 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Allow no edits, or allow them if the model can be written (the default).
 
 *overlay*=_file_
-	Keep edits in _file_, and write the model only on *apply*. Never copy
-	_model.gguf_ onto the model, which it is read from: that destroys it.
+	Keep edits in _file_ and saved tensors in _file_.data, and write the model
+	only on *apply*. Never copy _model.gguf_ onto the model, which it is read
+	from: that destroys it.
 
 *in_place*
 	Allow edits to a file that is named after its digest, such as a blob in the
@@ -95,12 +97,18 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 *shard_size*=_size_
 	Fill _export/shards/_ with shards of 500M, 4G and so on.
 
+*imatrix*=_file_
+	Weight _export/quantized/_ by this importance matrix.
+
+*lora*=_file_[:_scale_]
+	Add a LoRA adapter to every view and answer. It may be repeated.
+
 *salvage*
 	Open a damaged model so that it can be repaired.
 
 *direct_io*
 	Cache the model's file in place of the tensors that are read from the
-	mount. They cannot then be mapped shared.
+	mount. They cannot then be mapped shared, except to write.
 
 A mount also takes libfuse's options, such as *allow_other*.
 
@@ -115,11 +123,12 @@ _metadata/_, _metadata.json_
 	The keys: a text file each, and all of them as one transaction.
 
 _tensors/_, _npy/_
-	Each tensor's bytes, and the same for numpy.load.
+	Each tensor's bytes, and the same for numpy.load and numpy.save. The
+	extended attributes *user.gguf.type* and *user.gguf.shape* can be set.
 
 _model.gguf_, _export/_
-	The whole model as one file; in either byte order, as shards, and without
-	tensors.
+	The whole model as one file; in either byte order, as shards, without
+	tensors, as safetensors, and in _export/quantized/_ in llama-quantize's mixes.
 
 _info/_
 	Summary, tables of tensors and tokens, problems, changes and history.
