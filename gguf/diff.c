@@ -92,17 +92,18 @@ static int compare_tensors(const struct comparison *comparison, struct gguf_erro
                                      : gguf_fail_memory(err);
     for (size_t i = 0; rc >= 0 && i < old->n_tensors; i++) {
         const struct gguf_tensor_info *was = &old->tensors[i];
-        const struct gguf_tensor_info *now =
-            successors[i] == SIZE_MAX ? NULL : &new->tensors[successors[i]];
         struct gguf_difference difference = {"removed tensor", .name = was->name};
-        if (now && !gguf_layout_same_content(was, now))
-            difference = (struct gguf_difference){"changed tensor", now->name, .old_tensor = was,
-                                                  .new_tensor = now};
-        else if (now && !gguf_str_equal(now->name, was->name))
-            difference =
-                (struct gguf_difference){"renamed tensor", now->name, .old_name = &was->name};
-        else if (now)
-            continue;
+        if (successors[i] != SIZE_MAX) {
+            const struct gguf_tensor_info *now = &new->tensors[successors[i]];
+            if (!gguf_layout_same_content(was, now))
+                difference = (struct gguf_difference){"changed tensor", now->name,
+                                                      .old_tensor = was, .new_tensor = now};
+            else if (!gguf_str_equal(now->name, was->name))
+                difference =
+                    (struct gguf_difference){"renamed tensor", now->name, .old_name = &was->name};
+            else
+                continue;
+        }
         comparison->report(comparison->context, &difference);
     }
     for (size_t j = 0; rc >= 0 && j < new->n_tensors; j++)

@@ -6,6 +6,7 @@
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/saving/transfer.h"
+#include "gguf/text/lines.h"
 
 /* It is {0} for a file that the tree does not have. The caller releases it. */
 static struct fs_node node_of(fuse_req_t req, fuse_ino_t id)
@@ -76,15 +77,15 @@ void fs_op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char 
     struct fs_node node = node_of(req, id);
     const struct fs_attribute *attribute = fs_node_attribute(&node, name);
     fs_node_release(&node);
+    struct gguf_str text = gguf_skip_mark((struct gguf_str){value, n_bytes});
     /* No message: tools that copy attributes and ACLs try this on every save, and carry on. */
     int rc = -ENOTSUP;
     if (attribute && (flags & XATTR_CREATE))
         rc = -EEXIST;
     else if (inode->form == FS_BYTES)
-        rc = fs_transfer_set_attribute(fs_mount_of(req), inode, name,
-                                       (struct gguf_str){value, n_bytes}, &err);
+        rc = fs_transfer_set_attribute(fs_mount_of(req), inode, name, text, &err);
     else if (inode->form == FS_TEXT && strcmp(name, FS_TYPE_ATTRIBUTE) == 0)
-        rc = fs_saving_set_type(fs_mount_of(req), inode, (struct gguf_str){value, n_bytes}, &err);
+        rc = fs_saving_set_type(fs_mount_of(req), inode, text, &err);
     fs_reply_outcome(req, inode, NULL, rc, &err);
 }
 

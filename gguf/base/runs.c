@@ -60,8 +60,9 @@ static void move_room(struct gguf_runs *runs, size_t n_before)
 /* Into the room, or onto the run before it if it goes on from that. */
 static void insert(struct gguf_runs *runs, struct gguf_run run)
 {
-    struct gguf_run *last = runs->n_before > 0 ? &runs->items[runs->n_before - 1] : NULL;
-    if (last && end_of(*last) == run.offset && last->position + last->n_bytes == run.position) {
+    struct gguf_run *last = &runs->items[GGUF_MAX(runs->n_before, 1) - 1];
+    if (runs->n_before > 0 && end_of(*last) == run.offset &&
+        last->position + last->n_bytes == run.position) {
         last->n_bytes += run.n_bytes;
     } else {
         runs->items[runs->n_before++] = run;

@@ -84,15 +84,12 @@ def speed():
             peers_time, cat, copy = map(statistics.median, zip(*rounds, strict=True))
             ratios = [statistics.median(times[0] / times[i] for times in rounds) for i in (1, 2)]
             label = f"{mix}, with importance" if importance else mix
-            print(
-                f"| {label} | {cat:.1f} s | {copy:.1f} s | {peers_time:.1f} s | {ratios[0]:.1f}, {ratios[1]:.1f} |",
-                flush=True,
-            )
+            seconds = " | ".join(f"{each:.1f} s" for each in (cat, copy, peers_time))
+            print(f"| {label} | {seconds} | {ratios[0]:.1f}, {ratios[1]:.1f} |", flush=True)
         print("\nThe target for Q4_K_M is 6. Peak memory of the mount:")
         for name in "SmolLM2-135M", "Llama-3.2-1B":
-            print(
-                f"  {name}: {through_mount(models.benchmark(name, 'F16'), 'Q4_K_M', target)[1]:.0f} MB"
-            )
+            _, peak = through_mount(models.benchmark(name, "F16"), "Q4_K_M", target)
+            print(f"  {name}: {peak:.0f} MB")
 
 
 def sources():

@@ -1,4 +1,4 @@
-"""export/quantized/ and export/model.safetensors as files. peer/test_quantize.py judges the values."""
+"""export/quantized/ and export/model.safetensors as files. peer/ judges their values."""
 
 import os
 import pty

@@ -190,8 +190,8 @@ def test_integers_keep_all_their_bits(tmp_path, mount):
 def test_tensors_are_added_reshaped_and_retyped(m):
     np.save(m / "npy/wide.npy", np.ones((2, 32)))
     np.save(m / "npy/half%2F.npy", np.ones(3, "f2"))
-    os.setxattr(m / "tensors/wide", "user.gguf.type", b" q8_0\n")
-    os.setxattr(m / "npy/h.npy", "user.gguf.shape", b"128, 2, 40\r\n")
+    os.setxattr(m / "tensors/wide", "user.gguf.type", "\ufeff q8_0\n".encode())
+    os.setxattr(m / "npy/h.npy", "user.gguf.shape", "\ufeff128, 2, 40\r\n".encode())
     old, before = np.load(m / "npy/q.npy"), stored_bytes(m)
     np.save(m / "npy/q.npy", np.vstack([old, old[:1]]))
     assert stored_bytes(m) - before < 500

@@ -74,7 +74,7 @@ def write_adapter(path, model, names, *, rank=4, alpha=8.0, seed=0, type_name="F
 
 
 def write_imatrix(path, model):
-    """Returns the importance of each layer's matrices, [experts][1][columns], which is very uneven."""
+    """Returns the very uneven importance of each layer's matrices, as [experts][1][columns]."""
     tensors, importance = [], {}
     for number, (name, tensor) in enumerate(tensors_of(model).items()):
         if name.startswith("blk.") and name.endswith("weight") and len(tensor.shape) > 1:

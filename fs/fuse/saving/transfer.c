@@ -102,7 +102,7 @@ static int open_private(struct fs_mount *mount, struct fs_inode *inode, int flag
     int rc = fs_upload_open(&inode->held, flags & O_TRUNC, &upload, err);
     if (rc == 0)
         rc = transfer_new(mount, upload, flags, thread, out, err);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     pthread_mutex_lock(&mount->lock);
     attach(*out, inode);
