@@ -285,6 +285,16 @@ static int refuse_killed(struct fs_transfer *transfer, struct gguf_error *err)
                "its writer was killed, so what that had not yet saved is dropped; write it again");
 }
 
+static void give_up(struct fs_transfer *transfer)
+{
+    struct gguf_error err = {""};
+    transfer->is_pending = false;
+    fs_saving_lock(transfer->mount, true);
+    if (fs_upload_give_up(transfer->upload, &err) < 0)
+        fs_inode_report(transfer->mount, transfer->inode, NULL, &err);
+    fs_saving_unlock(transfer->mount, true);
+}
+
 /* A child that has inherited the file flushes it too, perhaps in the middle of the writing. */
 int fs_transfer_flush(struct fs_transfer *transfer, pid_t thread, struct gguf_error *err)
 {
@@ -299,24 +309,21 @@ int fs_transfer_flush(struct fs_transfer *transfer, pid_t thread, struct gguf_er
         if (rc == -ENODATA && process != transfer->opener)
             rc = 0;
     }
+    /* Here and not only at the release, which close does not wait for. */
     if (rc < 0)
-        transfer->is_pending = false;
+        give_up(transfer);
     pthread_mutex_unlock(&transfer->lock);
     return rc;
 }
 
 static void finish(struct fs_transfer *transfer)
 {
-    struct fs_mount *mount = transfer->mount;
     struct gguf_error err = {""};
     if (transfer->state == CLEAN || !has_target(transfer) ||
         (fs_process_is_killed(transfer->writer) ? refuse_killed : save)(transfer, &err) == 0)
         return;
-    fs_inode_report(mount, transfer->inode, NULL, &err);
-    fs_saving_lock(mount, true);
-    if (fs_upload_give_up(transfer->upload, &err) < 0)
-        fs_inode_report(mount, transfer->inode, NULL, &err);
-    fs_saving_unlock(mount, true);
+    fs_inode_report(transfer->mount, transfer->inode, NULL, &err);
+    give_up(transfer);
 }
 
 /* Users leave under the transfer's lock, so that of two at once one knows that it is the last. */
