@@ -32,7 +32,7 @@ int fs_upload_declare(struct fs_upload *upload, const char *attribute, struct gg
 
 /* Fails with -ENODATA if it is too short. It may be written further and saved again. */
 int fs_upload_save(struct fs_upload *upload, struct gguf_error *err);
-/* It will never be saved: bring back a `former` file. */
+/* Its save has failed: bring back a `former` file, unless that name exists again. */
 int fs_upload_give_up(struct fs_upload *upload, struct gguf_error *err);
 
 #endif
