@@ -110,6 +110,20 @@ def test_bad_commands(m, script, words):
     eventually(lambda: words in m.errors() and (m / "tensors/f").exists())
 
 
+def test_a_failed_replacement_brings_the_tensor_back_at_close_until_rm(tmp_path, mount):
+    m = mount(write_weights(tmp_path / "m.gguf"), f"overlay={tmp_path}/edits")
+    (path := m / "tensors/f").unlink()
+    first = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+    second = os.dup(first)  # it holds the release back
+    os.write(first, bytes(59))
+    with pytest.raises(OSError):
+        os.close(first)
+    assert (m / "model.gguf").read_bytes() == m.model.read_bytes()
+    path.unlink()
+    os.close(second)
+    assert sorted(os.listdir(m / "tensors")) == ["h", "q"]
+
+
 def test_a_mapping_may_mend_what_was_refused(m):
     array = np.load(m / "npy/q.npy", mmap_mode="r+")
     kept, array[5, 6] = array[5, 6], np.nan
