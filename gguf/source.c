@@ -97,6 +97,19 @@ int gguf_source_read(struct gguf_source *source, uint64_t offset, void *bytes, s
     return rc;
 }
 
+void gguf_source_expect_absolute(struct gguf_source *source, uint64_t offset, uint64_t n_bytes)
+{
+    if (source->kind->expect && n_bytes > 0 && offset < source->n_bytes)
+        source->kind->expect(source, offset, GGUF_MIN(n_bytes, source->n_bytes - offset));
+}
+
+void gguf_source_expect(struct gguf_source *source, uint64_t offset, uint64_t n_bytes)
+{
+    /* Only local files move their data, and those expect nothing. So this needs no lock. */
+    if (source->kind->expect)
+        gguf_source_expect_absolute(source, source->placement.offset + offset, n_bytes);
+}
+
 static int pin_absolute(struct gguf_source *source, uint64_t offset, size_t n_bytes,
                         struct gguf_pin *pin, struct gguf_error *err)
 {

@@ -43,6 +43,9 @@ struct gguf_source_kind {
     /* Fails with -ENOTSUP unless the range is one run of one file on disk. */
     int (*pin)(struct gguf_source *source, uint64_t offset, size_t n_bytes, struct gguf_pin *pin,
                struct gguf_error *err);
+    /* These bytes are about to be read. A kind that is slow to start fetches them ahead, and for
+     * their sake nothing else; one that reads other sources passes it on. It never waits. */
+    void (*expect)(struct gguf_source *source, uint64_t offset, uint64_t n_bytes);
     /* The model goes on past the end: fail with the cause, or return 0 to leave it at that. */
     int (*explain_cut)(const struct gguf_source *source, bool salvages, struct gguf_error *err);
 };
@@ -93,6 +96,9 @@ const char *gguf_source_name(const struct gguf_source *source);
 /* Read from `offset` within the data: all of it, or fail. It may wait a moment for a commit. */
 int gguf_source_read(struct gguf_source *source, uint64_t offset, void *bytes, size_t n_bytes,
                      struct gguf_error *err);
+/* Announce reads within the data, or within the file. Every byte of the range should follow. */
+void gguf_source_expect(struct gguf_source *source, uint64_t offset, uint64_t n_bytes);
+void gguf_source_expect_absolute(struct gguf_source *source, uint64_t offset, uint64_t n_bytes);
 /* Pin n_bytes from `offset` within the data. After -ENOTSUP, read them instead. Commits wait for a
  * pin, so unpin soon, and do not use the source in any other way in between. */
 int gguf_source_pin(struct gguf_source *source, uint64_t offset, size_t n_bytes,

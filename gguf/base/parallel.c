@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #define MAX_THREADS 64
+#define WAITING_THREADS 16
 
 struct loop {
     gguf_task_fn *task;
@@ -36,11 +37,10 @@ static void *work(void *argument)
     return NULL;
 }
 
-int gguf_parallel(size_t n_tasks, gguf_task_fn *task, void *context, struct gguf_error *err)
+static int run_loop(size_t n_threads, size_t n_tasks, gguf_task_fn *task, void *context,
+                    struct gguf_error *err)
 {
     struct loop loop = {task, context, .end = n_tasks, .lock = PTHREAD_MUTEX_INITIALIZER};
-    cpu_set_t cpus;
-    size_t n_threads = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
     pthread_t helpers[MAX_THREADS - 1];
     size_t n_helpers = 0;
     while (n_helpers + 1 < GGUF_MIN(n_threads, n_tasks) && n_helpers < GGUF_COUNT(helpers) &&
@@ -50,4 +50,16 @@ int gguf_parallel(size_t n_tasks, gguf_task_fn *task, void *context, struct gguf
     while (n_helpers > 0)
         pthread_join(helpers[--n_helpers], NULL);
     return loop.rc < 0 ? gguf_fail(err, loop.rc, "%s", loop.error.message) : 0;
+}
+
+int gguf_parallel(size_t n_tasks, gguf_task_fn *task, void *context, struct gguf_error *err)
+{
+    cpu_set_t cpus;
+    size_t n_threads = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+    return run_loop(n_threads, n_tasks, task, context, err);
+}
+
+int gguf_parallel_waits(size_t n_tasks, gguf_task_fn *task, void *context, struct gguf_error *err)
+{
+    return run_loop(WAITING_THREADS, n_tasks, task, context, err);
 }

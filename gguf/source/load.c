@@ -71,9 +71,12 @@ static int open_shard(struct loader *loader, const char *address, struct gguf_sh
     const struct gguf_load_options *options = loader->options;
     const struct gguf_source_kind *kind = options->kind ? options->kind : &gguf_local_kind;
     struct gguf_error *err = loader->err;
-    int rc = kind->open(address, &out->source, err);
-    if (rc < 0)
+    int rc = 0;
+    if (options->given && out == &loader->given)
+        out->source = gguf_source_ref(options->given);
+    else if ((rc = kind->open(address, &out->source, err)) < 0)
         return rc;
+    kind = out->source->kind;
     rc = options->load_header
              ? options->load_header(options->context, out->source, &out->header, err)
              : gguf_load_header(out->source, &out->header, err);

@@ -39,8 +39,8 @@ static int load_header(void *context, struct gguf_source *file, struct gguf_head
 static int attempt(struct gguf_store *store, const char *path, struct gguf_error *err)
 {
     struct gguf_opening opening = {.store = store};
-    struct gguf_load_options load = {store->options.source_kind, store->options.salvage,
-                                     load_header, store};
+    struct gguf_load_options load = {store->options.source_kind, store->options.source,
+                                     store->options.salvage, load_header, store};
     if (store->options.read_only)
         gguf_error_set(&store->status.read_only_reason,
                        "the model was opened read-only; leave out -o ro to edit it");

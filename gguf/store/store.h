@@ -38,6 +38,7 @@ typedef bool gguf_progress_fn(void *context, const struct gguf_progress *progres
 
 struct gguf_store_options {
     const struct gguf_source_kind *source_kind; /* NULL for local files */
+    struct gguf_source *source;                 /* or the model's file, opened already */
     bool read_only; /* takes no lock and writes nothing: use it wherever nothing is edited */
     bool in_place;  /* allow edits to a content-addressed blob */
     bool salvage;
