@@ -10,13 +10,15 @@ JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-# OpenBLAS is loaded at run time, so building does not need it.
-PACKAGES := 'fuse3 >= 3.14' 'libpcre2-8 >= 10.40' 'jansson >= 2.14' libutf8proc 'libxxhash >= 0.8'
+# OpenBLAS and libcurl are loaded at run time. Building needs only the headers of the second.
+PACKAGES := 'fuse3 >= 3.14' 'libpcre2-8 >= 10.40' 'jansson >= 2.14' libutf8proc 'libxxhash >= 0.8' \
+	nettle
+HEADERS := 'libcurl >= 7.85'
 # Contraction stays off so that results do not depend on the compiler or the CPU.
 COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DGGUFS_VERSION='"$(VERSION)"' -I. \
 	-pthread -ffp-contract=off -Wall -Wextra -Wshadow -Wmissing-prototypes -Wvla \
 	$(PACKAGE_FLAGS) $(CPPFLAGS)
-PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --silence-errors --cflags $(PACKAGES)))
+PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --silence-errors --cflags $(PACKAGES) $(HEADERS)))
 # libfuse ends its threads by cancelling them. For that glibc loads libgcc_s, unless it is there
 # already, and aborts if no descriptor or memory is left.
 LIBRARIES := -Wl,--no-as-needed -lgcc_s \
@@ -42,7 +44,7 @@ $(ARCHIVE): $(filter-out $(BUILD)/fs/main.o,$(OBJECTS))
 
 TOO_OLD := Debian 12 and later have all that is needed, and 'make deps' installs it there.
 libraries:
-	@$(PKG_CONFIG) --print-errors --short-errors --exists $(PACKAGES) || \
+	@$(PKG_CONFIG) --print-errors --short-errors --exists $(PACKAGES) $(HEADERS) || \
 		{ echo "A library is missing or too old. $(TOO_OLD)" >&2; exit 1; }
 	@echo '_Static_assert(__GLIBC_PREREQ(2, 34), "glibc is too old");' | \
 		$(CC) $(CPPFLAGS) -include features.h -fsyntax-only -xc - || \

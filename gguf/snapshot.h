@@ -136,5 +136,7 @@ int gguf_tensor_read_blocks(const struct gguf_tensor *tensor, uint64_t first, si
                             void *blocks, struct gguf_error *err);
 int gguf_tensor_read_values(const struct gguf_tensor *tensor, uint64_t first, size_t n_values,
                             float *values, struct gguf_error *err);
+/* Announce that read, or that of the values' blocks. */
+void gguf_tensor_expect_values(const struct gguf_tensor *tensor, uint64_t first, uint64_t n_values);
 
 #endif

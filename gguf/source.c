@@ -105,7 +105,7 @@ void gguf_source_expect_absolute(struct gguf_source *source, uint64_t offset, ui
 
 void gguf_source_expect(struct gguf_source *source, uint64_t offset, uint64_t n_bytes)
 {
-    /* Only local files move their data, and those expect nothing. So this needs no lock. */
+    /* Only whole local files move their data, and those expect nothing. So this needs no lock. */
     if (source->kind->expect)
         gguf_source_expect_absolute(source, source->placement.offset + offset, n_bytes);
 }
@@ -174,12 +174,18 @@ static int pin_slice(struct gguf_source *source, uint64_t offset, size_t n_bytes
     return pin_absolute(slice->whole, slice->start + offset, n_bytes, pin, err);
 }
 
+static void expect_slice(struct gguf_source *source, uint64_t offset, uint64_t n_bytes)
+{
+    const struct slice *slice = (struct slice *)source;
+    gguf_source_expect_absolute(slice->whole, slice->start + offset, n_bytes);
+}
+
 int gguf_source_slice(struct gguf_source *whole, uint64_t start, uint64_t n_bytes,
                       struct gguf_source **out, struct gguf_error *err)
 {
-    /* It is never opened by an address, nor asked for its neighbours. */
+    /* It is never asked for its neighbours. */
     static const struct gguf_source_kind kind = {
-        .free = free_slice, .read = read_slice, .pin = pin_slice};
+        .free = free_slice, .read = read_slice, .pin = pin_slice, .expect = expect_slice};
     struct slice *slice = malloc(sizeof *slice);
     if (!slice)
         return gguf_fail_memory(err);

@@ -25,7 +25,6 @@ struct gguf_pin {
 
 /* Offsets here are from the start of the file, and within it. Messages name the file. */
 struct gguf_source_kind {
-    int (*open)(const char *address, struct gguf_source **out, struct gguf_error *err);
     /* Release the source, which starts the kind's own struct, and that struct. */
     void (*free)(struct gguf_source *source);
     /* All of the range, as it was when the source was opened. -EIO says that those bytes are gone
@@ -37,6 +36,9 @@ struct gguf_source_kind {
      * whether it exists. Write nothing if the source's name does not lead to the others. */
     bool (*find_shard)(const struct gguf_source *source, const struct gguf_split *own,
                        uint64_t index, struct gguf_buf *address);
+    /* Open what that has found. A kind that has `expect` gets several such calls at once. */
+    int (*open_shard)(const struct gguf_source *source, const char *address,
+                      struct gguf_source **out, struct gguf_error *err);
 
     /* The rest are optional. */
 

@@ -68,3 +68,11 @@ int gguf_tensor_read_values(const struct gguf_tensor *tensor, uint64_t first, si
     free(blocks);
     return rc;
 }
+
+void gguf_tensor_expect_values(const struct gguf_tensor *tensor, uint64_t first, uint64_t n_values)
+{
+    const struct gguf_type *type = tensor->type;
+    gguf_source_expect(tensor->source,
+                       tensor->offset + first / type->block_elems * type->block_bytes,
+                       n_values / type->block_elems * type->block_bytes);
+}

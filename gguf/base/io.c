@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <linux/fs.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -132,4 +133,17 @@ void gguf_io_discard(int folder, const char *name)
     if (faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         gguf_io.remove(folder, name);
     errno = saved_errno;
+}
+
+int gguf_io_make_folder(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 || errno != ENOENT || strcmp(path, ".") == 0)
+        return fd;
+    int parent = gguf_io_make_folder(dirname(strdupa(path)));
+    if (parent < 0)
+        return -1;
+    if ((mkdir(path, S_IRWXU) == 0 || errno == EEXIST) && gguf_io_sync_folder(parent) == 0)
+        fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return close_keeping_errno(parent, fd);
 }

@@ -30,6 +30,8 @@ int gguf_io_write(int fd, uint64_t offset, struct gguf_str bytes);
 int gguf_io_read_file(int folder, const char *name, uint64_t max_bytes, struct gguf_buf *out);
 /* Write and sync a new file, in place of any leftover of that name. A failure leaves none. */
 int gguf_io_write_file(int folder, const char *name, mode_t mode, struct gguf_str bytes);
+/* As mkdir -p, durably and for this user alone. Returns a descriptor. */
+int gguf_io_make_folder(const char *path);
 /* Make a folder's names durable. `folder` may be an O_PATH descriptor. */
 int gguf_io_sync_folder(int folder);
 /* Remove a file if it is there, and keep errno. */

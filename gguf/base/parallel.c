@@ -5,12 +5,15 @@
 #include <sched.h>
 #include <stdatomic.h>
 
+#include "gguf/base/waiting.h"
+
 #define MAX_THREADS 64
 #define WAITING_THREADS 16
 
 struct loop {
     gguf_task_fn *task;
     void *context;
+    struct gguf_caller caller;
     atomic_size_t next;
     atomic_size_t end; /* the count of tasks, or the index of the first that failed */
     pthread_mutex_t lock;
@@ -21,6 +24,7 @@ struct loop {
 static void *work(void *argument)
 {
     struct loop *loop = argument;
+    gguf_caller = loop->caller;
     for (size_t index; (index = loop->next++) < loop->end;) {
         struct gguf_error error;
         int rc = loop->task(loop->context, index, &error);
@@ -40,7 +44,8 @@ static void *work(void *argument)
 static int run_loop(size_t n_threads, size_t n_tasks, gguf_task_fn *task, void *context,
                     struct gguf_error *err)
 {
-    struct loop loop = {task, context, .end = n_tasks, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct loop loop = {task, context, gguf_caller, .end = n_tasks,
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
     pthread_t helpers[MAX_THREADS - 1];
     size_t n_helpers = 0;
     while (n_helpers + 1 < GGUF_MIN(n_threads, n_tasks) && n_helpers < GGUF_COUNT(helpers) &&

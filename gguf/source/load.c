@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "gguf/base/parallel.h"
 #include "gguf/layout.h"
 #include "gguf/source/local.h"
 #include "gguf/source/sniff.h"
@@ -11,6 +12,7 @@
 
 #define MAX_ODD_PADDING ((uint64_t)1 << 20)
 #define MAGIC_BYTES 4
+#define MAX_OPENED_AT_ONCE 16
 
 struct loader {
     const struct gguf_load_options *options;
@@ -65,21 +67,13 @@ static bool has_magic_at(struct gguf_source *source, uint64_t offset,
            memcmp(magic, like->raw.bytes, sizeof magic) == 0;
 }
 
-/* The caller clears `out`, also after a failure. */
-static int open_shard(struct loader *loader, const char *address, struct gguf_shard *out)
+static int read_header(const struct gguf_load_options *options, struct gguf_shard *out,
+                       struct gguf_error *err)
 {
-    const struct gguf_load_options *options = loader->options;
-    const struct gguf_source_kind *kind = options->kind ? options->kind : &gguf_local_kind;
-    struct gguf_error *err = loader->err;
-    int rc = 0;
-    if (options->given && out == &loader->given)
-        out->source = gguf_source_ref(options->given);
-    else if ((rc = kind->open(address, &out->source, err)) < 0)
-        return rc;
-    kind = out->source->kind;
-    rc = options->load_header
-             ? options->load_header(options->context, out->source, &out->header, err)
-             : gguf_load_header(out->source, &out->header, err);
+    const struct gguf_source_kind *kind = out->source->kind;
+    int rc = options->load_header
+                 ? options->load_header(options->context, out->source, &out->header, err)
+                 : gguf_load_header(out->source, &out->header, err);
     bool lacks_data = rc >= 0 && gguf_layout_data_end(out->header) > out->source->data_bytes;
     if (!kind->explain_cut || !(lacks_data || rc == -ENODATA))
         return rc;
@@ -202,52 +196,81 @@ static int place_given(struct loader *loader)
     return rc;
 }
 
-static int fail_missing(const struct loader *loader, uint64_t index, const struct gguf_buf *path)
+static int fail_missing(const struct loader *loader, uint64_t index, const struct gguf_buf *path,
+                        struct gguf_error *err)
 {
     uint64_t n_shards = loader->split.n_shards, own = loader->split.index + 1;
     if (path->n_bytes > 0)
-        return gguf_fail(loader->err, -ENOENT,
-                         "shard %" PRIu64 " of %" PRIu64 " is missing: download %s%s", index + 1,
-                         n_shards, path->bytes,
+        return gguf_fail(err, -ENOENT, "shard %" PRIu64 " of %" PRIu64 " is missing: download %s%s",
+                         index + 1, n_shards, path->bytes,
                          index > 0 ? ", or mount with -o salvage to read the others" : "");
     if (loader->shards[own - 1].source != loader->given.source)
-        return gguf_fail(loader->err, -ENOENT,
+        return gguf_fail(err, -ENOENT,
                          "%s is shards joined by cat, but lacks shard %" PRIu64 " of %" PRIu64
                          "; mount the shards themselves",
                          loader->given.source->address, index + 1, n_shards);
-    return gguf_fail(loader->err, -ENOENT,
+    return gguf_fail(err, -ENOENT,
                      "%s is shard %" PRIu64 " of %" PRIu64 ", but its name does not say so, and "
                      "the others are found by name; make it end in -%05" PRIu64 "-of-%05" PRIu64
                      ".gguf and put them beside it",
                      loader->given.source->address, own, n_shards, own, n_shards);
 }
 
-static int open_sibling(struct loader *loader, uint64_t index)
+/* Shards that are opened together, and then placed in order. */
+struct batch {
+    const struct loader *loader;
+    uint64_t first;
+    struct gguf_shard shards[MAX_OPENED_AT_ONCE];
+};
+
+static int excuse(const struct loader *loader, uint64_t index, int rc)
 {
+    bool is_fault = rc == -ENOENT || rc == -ENODATA || rc == -EMEDIUMTYPE || rc == -EBADMSG;
+    return is_fault && loader->options->salvage && index > 0 ? 0 : rc;
+}
+
+static int open_sibling(void *context, size_t place, struct gguf_error *err)
+{
+    struct batch *batch = context;
+    const struct loader *loader = batch->loader;
+    uint64_t index = batch->first + place;
+    if (loader->shards[index].source)
+        return 0;
     struct gguf_buf path = {0};
-    struct gguf_shard shard = {0};
-    bool may_skip = loader->options->salvage && index > 0;
+    struct gguf_shard *shard = &batch->shards[place];
     const struct gguf_source *given = loader->given.source;
     bool is_found = given->kind->find_shard(given, &loader->split, index, &path);
-    int rc = gguf_buf_check(&path, loader->err);
+    int rc = gguf_buf_check(&path, err);
     if (rc >= 0)
-        rc = is_found ? open_shard(loader, path.bytes, &shard) : fail_missing(loader, index, &path);
+        rc = is_found ? given->kind->open_shard(given, path.bytes, &shard->source, err)
+                      : fail_missing(loader, index, &path, err);
     if (rc >= 0)
-        rc = place_shard(loader, &shard, index);
-    if (may_skip && (rc == -ENOENT || rc == -ENODATA || rc == -EMEDIUMTYPE || rc == -EBADMSG))
-        rc = 0;
-    shard_clear(&shard);
+        rc = read_header(loader->options, shard, err);
+    if (rc < 0)
+        shard_clear(shard);
     gguf_buf_free(&path);
+    return excuse(loader, index, rc);
+}
+
+static int place_siblings(struct loader *loader, uint64_t first, size_t count)
+{
+    struct batch batch = {loader, .first = first};
+    int rc = gguf_parallel_waits(count, open_sibling, &batch, loader->err);
+    for (size_t i = 0; i < count; i++) {
+        if (rc >= 0 && batch.shards[i].source)
+            rc = excuse(loader, first + i, place_shard(loader, &batch.shards[i], first + i));
+        shard_clear(&batch.shards[i]);
+    }
     return rc;
 }
 
 static int gather_set(struct loader *loader, const char *path)
 {
     const struct gguf_split *split = &loader->split;
+    size_t n_at_once = loader->given.source->kind->expect ? MAX_OPENED_AT_ONCE : 1;
     int rc = place_given(loader);
-    for (uint64_t i = 0; rc >= 0 && i < split->n_shards; i++)
-        if (!loader->shards[i].source)
-            rc = open_sibling(loader, i);
+    for (uint64_t i = 0; rc >= 0 && i < split->n_shards; i += n_at_once)
+        rc = place_siblings(loader, i, GGUF_MIN(n_at_once, split->n_shards - i));
     if (rc >= 0 && differ(loader->n_tensors, split->n_tensors) && !loader->options->salvage)
         return gguf_fail(loader->err, -EBADMSG,
                          "the shards of %s hold %" PRIu64 " tensors but should hold %" PRIu64
@@ -290,7 +313,13 @@ int gguf_load_shards(const char *path, const struct gguf_load_options *options,
     static const struct gguf_load_options defaults;
     struct loader loader = {.options = options ? options : &defaults, .err = err};
     size_t n_found = 0;
-    int rc = open_shard(&loader, path, &loader.given);
+    int rc = 0;
+    if (loader.options->given)
+        loader.given.source = gguf_source_ref(loader.options->given);
+    else
+        rc = gguf_local_open(path, &loader.given.source, err);
+    if (rc >= 0)
+        rc = read_header(loader.options, &loader.given, err);
     if (rc >= 0)
         rc = gguf_split_read(loader.given.header, &loader.split) ? load_set(&loader, path, &n_found)
                                                                  : load_single(&loader, &n_found);

@@ -10,8 +10,7 @@ typedef int gguf_load_fn(void *context, struct gguf_source *source, struct gguf_
                          struct gguf_error *err);
 
 struct gguf_load_options {
-    const struct gguf_source_kind *kind; /* NULL for local files */
-    struct gguf_source *given;           /* or the file that the path names, opened already */
+    struct gguf_source *given; /* the file that the path names; NULL to open it on this machine */
     /* Allow repeated names, cut tensors, and missing shards other than the first. */
     bool salvage;
     /* Optional. Called once for each file, in no set order, in place of gguf_load_header, so that

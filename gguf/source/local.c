@@ -115,7 +115,7 @@ static int open_local(const char *path, bool joins_pieces, struct gguf_source **
     return rc;
 }
 
-static int open_joined(const char *path, struct gguf_source **out, struct gguf_error *err)
+int gguf_local_open(const char *path, struct gguf_source **out, struct gguf_error *err)
 {
     return open_local(path, true, out, err);
 }
@@ -237,6 +237,13 @@ static bool find_shard(const struct gguf_source *source, const struct gguf_split
     return false;
 }
 
+static int open_shard(const struct gguf_source *source, const char *path, struct gguf_source **out,
+                      struct gguf_error *err)
+{
+    (void)source;
+    return gguf_local_open(path, out, err);
+}
+
 static int explain_cut(const struct gguf_source *source, bool salvages, struct gguf_error *err)
 {
     const struct gguf_pieces *pieces = &((const struct local *)source)->pieces;
@@ -260,10 +267,10 @@ static int explain_cut(const struct gguf_source *source, bool salvages, struct g
 }
 
 const struct gguf_source_kind gguf_local_kind = {
-    .open = open_joined,
     .free = free_local,
     .read = read_local,
     .find_shard = find_shard,
+    .open_shard = open_shard,
     .pin = pin_local,
     .explain_cut = explain_cut,
 };

@@ -11,6 +11,7 @@
 
 extern const struct gguf_source_kind gguf_local_kind;
 
+int gguf_local_open(const char *path, struct gguf_source **out, struct gguf_error *err);
 /* Just this file, even if it is named like a piece. */
 int gguf_local_open_file(const char *path, struct gguf_source **out, struct gguf_error *err);
 /* The file on disk, for those who write it. Only for a source with no why_unwritable. */

@@ -153,6 +153,15 @@ static int read_recoded(struct gguf_source *source, uint64_t offset, void *bytes
                          read_task, &reading, err);
 }
 
+static void expect_recoded(struct gguf_source *source, uint64_t offset, uint64_t n_bytes)
+{
+    const struct recoded *recoded = (struct recoded *)source;
+    uint64_t first = offset / recoded->unit_bytes;
+    uint64_t n_units = (offset + n_bytes - 1) / recoded->unit_bytes + 1 - first;
+    gguf_tensor_expect_values(&recoded->adapted.plain, first * recoded->unit_elems,
+                              n_units * recoded->unit_elems);
+}
+
 static void free_recoded(struct gguf_source *source)
 {
     struct recoded *recoded = (struct recoded *)source;
@@ -166,7 +175,8 @@ static void free_recoded(struct gguf_source *source)
 int gguf_recode(const struct gguf_tensor *tensor, const struct gguf_recoding *recoding,
                 struct gguf_tensor *out, struct gguf_error *err)
 {
-    static const struct gguf_source_kind kind = {.free = free_recoded, .read = read_recoded};
+    static const struct gguf_source_kind kind = {
+        .free = free_recoded, .read = read_recoded, .expect = expect_recoded};
     size_t n_terms = recoding->n_terms;
     struct recoded *recoded = malloc(sizeof *recoded + n_terms * sizeof *recoded->terms);
     if (!recoded)

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "gguf/base/record.h"
 #include "gguf/diff.h"
 #include "gguf/source/backing.h"
 #include "gguf/store/backend.h"
 #include "gguf/store/delta.h"
-#include "gguf/store/record.h"
 
 static int make_snapshot(struct gguf_advance *advance, struct gguf_error *err)
 {

@@ -7,9 +7,9 @@
  *
  * The model is written by a second store, which shares the first one's files and lasts only for
  * that commit. */
+#include "gguf/base/record.h"
 #include "gguf/layout.h"
 #include "gguf/store/overlay.h"
-#include "gguf/store/record.h"
 #include "gguf/view/export.h"
 
 /* How the model's history knows the step that applied this record. */

@@ -13,9 +13,9 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
+#include "gguf/base/record.h"
 #include "gguf/source/local.h"
 #include "gguf/store/journal.h"
-#include "gguf/store/record.h"
 
 #define MAGIC "ggufs-td"
 #define VERSION 1

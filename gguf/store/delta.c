@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-#include "gguf/store/record.h"
+#include "gguf/base/record.h"
 
 #define ANCHOR_STRIDE 64
 /* What is hashed; a shorter range would cost about as much as its bytes. */

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/store/record.h"
+#include "gguf/base/record.h"
 
 #define HASH_LENGTH 17 /* with the hyphen behind it */
 #define DO_WITHOUT "mount with -o no_history to edit without undo"
@@ -49,26 +49,6 @@ int gguf_history_fail(const struct gguf_history *history, const struct gguf_ledg
     return fail_file(history, name_of(ledger->model, ledger->path).text, code, err);
 }
 
-/* As mkdir -p, and durably. Returns a descriptor, or -1 and errno. */
-static int make_folder(char *path)
-{
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    char *slash = strrchr(path, '/');
-    if (fd >= 0 || errno != ENOENT)
-        return fd;
-    *slash = '\0';
-    int parent = slash == path ? open("/", O_PATH | O_CLOEXEC) : make_folder(path);
-    *slash = '/';
-    if (parent < 0)
-        return -1;
-    if ((mkdir(path, S_IRWXU) == 0 || errno == EEXIST) && gguf_io_sync_folder(parent) == 0)
-        fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int saved_errno = errno;
-    close(parent);
-    errno = saved_errno;
-    return fd;
-}
-
 int gguf_history_open(struct gguf_history *history, bool create, struct gguf_error *err)
 {
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
@@ -83,7 +63,7 @@ int gguf_history_open(struct gguf_history *history, bool create, struct gguf_err
                          "absolute path; set one, or " DO_WITHOUT);
     if (history->path.failed)
         return gguf_fail_memory(err);
-    history->folder = create ? make_folder(history->path.bytes)
+    history->folder = create ? gguf_io_make_folder(history->path.bytes)
                              : open(history->path.bytes, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (create && (history->folder < 0 || faccessat(history->folder, ".", W_OK, AT_EACCESS) < 0))
         return fail_folder(history, err);

@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
+#include "gguf/base/record.h"
 #include "gguf/source/local.h"
-#include "gguf/store/record.h"
 
 #define JOURNAL_MAGIC "ggufs-jn"
 #define JOURNAL_VERSION 1

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "gguf/base/record.h"
 #include "gguf/source.h"
-#include "gguf/store/record.h"
 
 #define N_SAMPLES 64
 #define SAMPLE_BYTES 4096
@@ -23,27 +23,38 @@ uint64_t gguf_hash_headers(const struct gguf_shard *shards, size_t n_shards)
     return hash;
 }
 
-int gguf_hash_data(const struct gguf_shard *shards, size_t n_shards, uint64_t *out,
-                   struct gguf_error *err)
+/* Without `hash` the samples are only announced. */
+static int take_samples(const struct gguf_shard *shards, size_t n_shards, uint64_t total_bytes,
+                        uint64_t *hash, struct gguf_error *err)
 {
-    uint64_t total_bytes = 0;
-    for (size_t i = 0; i < n_shards; i++)
-        total_bytes += shards[i].source->data_bytes;
     uint64_t stride = GGUF_MAX(total_bytes / N_SAMPLES, SAMPLE_BYTES), offset = 0;
     char sample[SAMPLE_BYTES];
-    *out = total_bytes;
     for (size_t i = 0; i < n_shards; i++) {
         uint64_t data_bytes = shards[i].source->data_bytes;
         for (; offset < data_bytes; offset += stride) {
             size_t n_bytes = GGUF_MIN(sizeof sample, data_bytes - offset);
+            if (!hash) {
+                gguf_source_expect(shards[i].source, offset, n_bytes);
+                continue;
+            }
             int rc = gguf_source_read(shards[i].source, offset, sample, n_bytes, err);
             if (rc < 0)
                 return rc;
-            *out = gguf_hash((struct gguf_str){sample, n_bytes}, *out);
+            *hash = gguf_hash((struct gguf_str){sample, n_bytes}, *hash);
         }
         offset -= data_bytes;
     }
     return 0;
+}
+
+int gguf_hash_data(const struct gguf_shard *shards, size_t n_shards, uint64_t *out,
+                   struct gguf_error *err)
+{
+    *out = 0;
+    for (size_t i = 0; i < n_shards; i++)
+        *out += shards[i].source->data_bytes;
+    take_samples(shards, n_shards, *out, NULL, err);
+    return take_samples(shards, n_shards, *out, out, err);
 }
 
 int gguf_ledger_parse(struct gguf_ledger *ledger, const char *magic, struct gguf_error *err)

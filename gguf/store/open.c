@@ -4,13 +4,13 @@
  * again if it turns out to have changed meanwhile. */
 #include <stdlib.h>
 
+#include "gguf/base/record.h"
 #include "gguf/source/backing.h"
 #include "gguf/source/load.h"
 #include "gguf/store/backend.h"
 #include "gguf/store/file.h"
 #include "gguf/store/journal.h"
 #include "gguf/store/overlay.h"
-#include "gguf/store/record.h"
 #include "gguf/store/revision.h"
 
 #define MAX_ATTEMPTS 100
@@ -39,8 +39,8 @@ static int load_header(void *context, struct gguf_source *file, struct gguf_head
 static int attempt(struct gguf_store *store, const char *path, struct gguf_error *err)
 {
     struct gguf_opening opening = {.store = store};
-    struct gguf_load_options load = {store->options.source_kind, store->options.source,
-                                     store->options.salvage, load_header, store};
+    struct gguf_load_options load = {store->options.source, store->options.salvage, load_header,
+                                     store};
     if (store->options.read_only)
         gguf_error_set(&store->status.read_only_reason,
                        "the model was opened read-only; leave out -o ro to edit it");
@@ -87,7 +87,8 @@ int gguf_store_open(const char *path, const struct gguf_store_options *options,
                     struct gguf_store **out, struct gguf_error *err)
 {
     int rc = 1;
-    for (int i = 0; i < MAX_ATTEMPTS && (rc > 0 || rc == -ESTALE || rc == -EIO); i++) {
+    bool reopens = !options->source;
+    for (int i = 0; i < MAX_ATTEMPTS && (rc > 0 || rc == -ESTALE || (rc == -EIO && reopens)); i++) {
         struct gguf_store *store = store_new(options);
         if (!store)
             return gguf_fail_memory(err);

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
+#include "gguf/base/record.h"
 #include "gguf/source/local.h"
 #include "gguf/store/delta.h"
-#include "gguf/store/record.h"
 
 static int fail_ledger(const struct gguf_store *store, int code, struct gguf_error *err)
 {

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
+#include "gguf/base/record.h"
 #include "gguf/source/local.h"
 #include "gguf/store/commit.h"
 #include "gguf/store/journal.h"
-#include "gguf/store/record.h"
 
 /* For the file system's own records, beyond the bytes that we write. */
 #define SPACE_MARGIN ((uint64_t)1 << 16)

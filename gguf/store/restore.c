@@ -4,9 +4,9 @@
  * then commits them as any save does. So going back is as safe as going on. */
 #include <stdlib.h>
 
+#include "gguf/base/record.h"
 #include "gguf/store/backend.h"
 #include "gguf/store/delta.h"
-#include "gguf/store/record.h"
 
 int gguf_store_fail_ledger(const struct gguf_store *store, int code, struct gguf_error *err)
 {

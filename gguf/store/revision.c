@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "gguf/base/record.h"
 #include "gguf/layout.h"
-#include "gguf/store/record.h"
 
 #define MAGIC "ggufs-rv"
 #define VERSION 1
@@ -31,6 +31,17 @@ static int read_revised(struct gguf_source *source, uint64_t offset, void *bytes
     return rc;
 }
 
+static void expect_revised(struct gguf_source *source, uint64_t offset, uint64_t n_bytes)
+{
+    const struct revised *revised = (struct revised *)source;
+    for (uint64_t end = offset + n_bytes; offset < end;) {
+        struct gguf_run run = gguf_runs_at(&revised->runs, offset, end);
+        if (run.position & GGUF_IN_MODEL)
+            gguf_source_expect(revised->model, run.position & ~GGUF_IN_MODEL, run.n_bytes);
+        offset += run.n_bytes;
+    }
+}
+
 static void free_revised(struct gguf_source *source)
 {
     struct revised *revised = (struct revised *)source;
@@ -40,7 +51,8 @@ static void free_revised(struct gguf_source *source)
     free(revised);
 }
 
-static const struct gguf_source_kind revised_kind = {.free = free_revised, .read = read_revised};
+static const struct gguf_source_kind revised_kind = {
+    .free = free_revised, .read = read_revised, .expect = expect_revised};
 
 /* ---- Reading ---- */
 

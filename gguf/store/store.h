@@ -37,8 +37,7 @@ struct gguf_progress {
 typedef bool gguf_progress_fn(void *context, const struct gguf_progress *progress);
 
 struct gguf_store_options {
-    const struct gguf_source_kind *source_kind; /* NULL for local files */
-    struct gguf_source *source;                 /* or the model's file, opened already */
+    struct gguf_source *source; /* the model's file; NULL to open the path on this machine */
     bool read_only; /* takes no lock and writes nothing: use it wherever nothing is edited */
     bool in_place;  /* allow edits to a content-addressed blob */
     bool salvage;

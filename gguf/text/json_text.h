@@ -39,6 +39,9 @@ int gguf_json_validate(struct gguf_str *text, bool is_file, struct gguf_error *e
  * Start with the whole array or object in *rest. */
 bool gguf_json_next(struct gguf_str *rest, struct gguf_str *item);
 
+/* The value of an object's last member of that name, or else nothing. `object` may be any value. */
+struct gguf_str gguf_json_member(struct gguf_str object, const char *name);
+
 /* These two fail only for lack of memory. */
 int gguf_json_number(struct gguf_str json, double *out, struct gguf_error *err);
 /* Append the content of a string. */

@@ -89,8 +89,23 @@ static void pack_task(void *context, size_t index, size_t thread)
                    matrix->panels + first * panel_bytes, gap_of(matrix));
 }
 
+void infer_matrix_expect_row(const struct infer_matrix *matrix, size_t row)
+{
+    if (matrix && matrix->source.snapshot)
+        gguf_tensor_expect_values(matrix->source.tensor,
+                                  (matrix->source.first_row + row) * matrix->width, matrix->width);
+}
+
+void infer_matrix_expect(const struct infer_matrix *matrix)
+{
+    if (matrix && matrix->source.snapshot)
+        gguf_tensor_expect_values(matrix->source.tensor, matrix->source.first_row * matrix->width,
+                                  matrix->source.n_rows * matrix->width);
+}
+
 void infer_matrix_pack(struct infer_compute *compute, struct infer_matrix *matrix)
 {
+    infer_matrix_expect(matrix);
     if (!matrix->panels || !matrix->source.snapshot)
         return;
     struct packing packing = {

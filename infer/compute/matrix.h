@@ -56,6 +56,11 @@ void infer_matrix_set_terms(struct infer_matrix *matrix, const struct infer_term
 size_t infer_matrix_rows(const struct infer_matrix *matrix);
 size_t infer_matrix_width(const struct infer_matrix *matrix);
 
+/* Say that it will be used soon, so that a remote source can fetch it, and nothing beside it.
+ * Both take NULL. */
+void infer_matrix_expect(const struct infer_matrix *matrix);
+void infer_matrix_expect_row(const struct infer_matrix *matrix, size_t row);
+
 /* Decode one row exactly as the type table does: an embedding. Not from within a task. */
 void infer_matrix_row(struct infer_compute *compute, const struct infer_matrix *matrix, size_t row,
                       float *out);

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "gguf/base/waiting.h"
 #include "infer/simd/kernels.h"
 
 #define CACHE_LINE_PAIR 128 /* adjacent lines are fetched together */
@@ -48,13 +49,6 @@ struct infer_pool {
     struct worker workers[];
 };
 
-static int64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 static void counter_add(struct infer_pool *pool, struct counter *counter, size_t n)
 {
     counter->value += n;
@@ -78,7 +72,7 @@ static size_t counter_wait(struct infer_pool *pool, struct counter *counter, siz
                 return value;
             infer_relax();
         }
-        int64_t now = now_ns();
+        int64_t now = gguf_now_ns();
         start = start ? start : now;
         waited = now - start;
         if (waited > spin_ns && waited < awake_ns)

@@ -6,13 +6,12 @@
 #include "infer/engine/runtime.h"
 
 #include <stdlib.h>
-#include <time.h>
+
+#include "gguf/base/waiting.h"
 
 double infer_now(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return 1e-9 * (double)gguf_now_ns();
 }
 
 static bool bears_on_arithmetic(struct gguf_str key_name)

@@ -101,6 +101,8 @@ void *infer_binder_allocate(struct infer_binder *binder, size_t count, size_t si
 
 float *infer_binder_floats(struct infer_binder *binder, const struct gguf_tensor *tensor)
 {
+    if (tensor && binder->announces)
+        gguf_tensor_expect_values(tensor, 0, tensor->n_elements);
     if (!tensor || !binder->compute)
         return NULL;
     float *floats = infer_binder_allocate(binder, tensor->n_elements, sizeof *floats);
@@ -113,6 +115,9 @@ static struct infer_matrix *new_matrix(struct infer_binder *binder,
                                        struct infer_matrix_source source)
 {
     const struct gguf_tensor *tensor = source.tensor;
+    if (binder->announces && source.residence == INFER_PACKED)
+        gguf_tensor_expect_values(tensor, source.first_row * tensor->info.dims[0],
+                                  source.n_rows * tensor->info.dims[0]);
     if (source.residence != INFER_STREAMED) {
         uint64_t row_bytes =
             tensor->info.dims[0] / tensor->type->block_elems * tensor->type->block_bytes;

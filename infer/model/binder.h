@@ -10,6 +10,7 @@
 struct infer_binder {
     struct gguf_snapshot *snapshot;
     struct infer_compute *compute; /* or NULL */
+    bool announces;                /* without a compute: tell the sources what a load will read */
     struct infer_arena *arena;
     struct gguf_buf *allocations; /* pointers, for the caller to free */
     /* Gets what was taken for what: equal recipes from one open model give equal weights. */

@@ -100,6 +100,12 @@ static void add_for_one_row(const struct infer_step *step, float *sum)
 /* sum += w_e FFN_e(normed), for each chosen e */
 static void add_chosen(const struct infer_step *step, float *sum)
 {
+    for (size_t i = 0; i < step->n_rows * step->hp->n_experts_used; i++) {
+        const struct infer_ffn *ffn = &layer_of(step)->experts.ffns[step->choices[i]];
+        infer_matrix_expect(ffn->up.matrix);
+        infer_matrix_expect(ffn->gate.matrix);
+        infer_matrix_expect(ffn->down.matrix);
+    }
     if (step->n_rows == 1) {
         add_for_one_row(step, sum);
         return;

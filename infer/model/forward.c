@@ -12,11 +12,25 @@
  * residual_scale. */
 #include "infer/model/step.h"
 
+static void expect_embeddings(const struct infer_step *step)
+{
+    const struct infer_weights *weights = step->weights;
+    for (const struct infer_segment *segment = step->segments;
+         segment < step->segments + step->n_segments; segment++) {
+        for (size_t i = 0; i < segment->n_tokens; i++) {
+            infer_matrix_expect_row(weights->embedding, (size_t)segment->tokens[i]);
+            infer_matrix_expect_row(weights->input_embedding, (size_t)segment->tokens[i]);
+            infer_matrix_expect_row(weights->positions, segment->state->length + i);
+        }
+    }
+}
+
 /* x = E[token] * embedding_scale + E_position[position] */
 static void embed(struct infer_step *step)
 {
     const struct infer_weights *weights = step->weights;
     size_t width = step->hp->d_model, row = 0;
+    expect_embeddings(step);
     for (const struct infer_segment *segment = step->segments;
          segment < step->segments + step->n_segments; segment++) {
         for (size_t i = 0; i < segment->n_tokens; i++, row++) {

@@ -299,25 +299,33 @@ static int bind(struct infer_binder *binder, const struct infer_hparams *hp,
     return binder->rc;
 }
 
-int infer_weights_probe(const struct gguf_snapshot *snapshot, const struct infer_hparams *hp,
-                        struct infer_weights *out, struct gguf_error *err)
+static int probe(const struct gguf_snapshot *snapshot, const struct infer_hparams *hp,
+                 bool announces, struct infer_weights *out, struct gguf_error *err)
 {
     /* Without a compute no reference is taken. */
-    struct infer_binder binder = {.snapshot = (struct gguf_snapshot *)snapshot, .err = err};
+    struct infer_binder binder = {
+        .snapshot = (struct gguf_snapshot *)snapshot, .announces = announces, .err = err};
     *out = (struct infer_weights){0};
     int rc = bind(&binder, hp, out);
     out->n_dense_bytes = (uint64_t)-binder.room[INFER_PACKED];
     return rc;
 }
 
+int infer_weights_probe(const struct gguf_snapshot *snapshot, const struct infer_hparams *hp,
+                        struct infer_weights *out, struct gguf_error *err)
+{
+    return probe(snapshot, hp, false, out, err);
+}
+
 int infer_weights_load(struct infer_compute *compute, struct gguf_snapshot *snapshot,
                        const struct infer_hparams *hp, struct infer_weights *out,
                        struct gguf_error *err)
 {
-    struct infer_arena *arena = out->arena ? out->arena : infer_arena_new();
+    bool reads_all = !out->arena;
+    struct infer_arena *arena = reads_all ? infer_arena_new() : out->arena;
     out->arena = NULL;
     infer_weights_free(out);
-    int rc = infer_weights_probe(snapshot, hp, out, err);
+    int rc = probe(snapshot, hp, reads_all, out, err);
     /* Experts get only the memory that the matrices of every token leave. */
     int64_t room = infer_room_for_weights(), expert_room = room - (int64_t)out->n_dense_bytes;
     infer_weights_free(out);

@@ -16,8 +16,8 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
+#include "gguf/base/record.h"
 #include "gguf/source.h"
-#include "gguf/store/record.h"
 #include "gguf/store/store.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"

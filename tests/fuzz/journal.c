@@ -2,9 +2,9 @@
  * The input is the file, with its length before it, and then the journal's fields. */
 #include <assert.h>
 
+#include "gguf/base/record.h"
 #include "gguf/source.h"
 #include "gguf/store/journal.h"
-#include "gguf/store/record.h"
 #include "gguf/store/store.h"
 #include "tests/fuzz/scratch.h"
 

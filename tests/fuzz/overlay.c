@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "gguf/base/record.h"
 #include "gguf/source/load.h"
 #include "gguf/store/ledger.h"
-#include "gguf/store/record.h"
 #include "gguf/store/store.h"
 #include "gguf/view/export.h"
 #include "tests/fuzz/scratch.h"

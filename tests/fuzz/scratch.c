@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/store/record.h"
+#include "gguf/base/record.h"
 
 static char folder[PATH_MAX], history[PATH_MAX + 8];
 

@@ -27,9 +27,10 @@ struct memory {
 
 static const struct gguf_source_kind memory_kind;
 
-static int open_memory(const char *address, struct gguf_source **out, struct gguf_error *err)
+static int open_memory(const struct gguf_source *beside, const char *address,
+                       struct gguf_source **out, struct gguf_error *err)
 {
-    (void)err;
+    (void)beside, (void)err;
     struct memory *memory = calloc(1, sizeof *memory);
     assert_non_null(memory);
     snprintf(memory->address, sizeof memory->address, "%s", address);
@@ -67,7 +68,7 @@ static bool find_shard(const struct gguf_source *source, const struct gguf_split
 }
 
 static const struct gguf_source_kind memory_kind = {
-    .open = open_memory, .free = free_memory, .read = read_memory, .find_shard = find_shard};
+    .open_shard = open_memory, .free = free_memory, .read = read_memory, .find_shard = find_shard};
 
 static int make_shards(void **state)
 {
@@ -93,10 +94,11 @@ static int make_shards(void **state)
 
 static struct gguf_store *open_store(const char *overlay)
 {
-    struct gguf_store_options options = {
-        .source_kind = &memory_kind, .no_history = true, .overlay = overlay};
+    struct gguf_store_options options = {.no_history = true, .overlay = overlay};
     struct gguf_store *store = NULL;
+    assert_int_equal(open_memory(NULL, "memory:1", &options.source, NULL), 0);
     assert_int_equal(gguf_store_open("memory:1", &options, &store, NULL), 0);
+    gguf_source_unref(options.source);
     return store;
 }
 

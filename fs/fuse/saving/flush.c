@@ -98,7 +98,7 @@ int fs_draft_flush(struct fs_draft *draft, bool is_final, struct gguf_error *err
     pthread_mutex_lock(&draft->lock);
     if (!draft->buffer) {
         draft->outcome = fs_scratch_settle(mount, draft->inode, false, err);
-    } else if (await_close_until(draft, fs_now_ns() + FS_GRACE_NS) == FS_WRITTEN) {
+    } else if (await_close_until(draft, gguf_now_ns() + FS_GRACE_NS) == FS_WRITTEN) {
         fs_saving_lock(mount, draft->edits_model);
         draft->outcome = save_or_take_back(draft, is_final, err);
         fs_saving_unlock(mount, draft->edits_model);

@@ -14,13 +14,6 @@ enum {
     MAX_FORMER_KEYS = 16 /* each pins a header */
 };
 
-int64_t fs_now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * GGUF_NANOSECONDS + now.tv_nsec;
-}
-
 static void destroy(struct fs_slot *slot)
 {
     TAILQ_REMOVE(&slot->mount->saving->slots, slot, among_all);
@@ -52,7 +45,7 @@ static void forget_absence(struct fs_slot *slot)
 /* Removals are remembered while edits follow each other, however long `rm *; cp * .` takes. */
 static void expire(struct fs_saving *saving)
 {
-    int64_t past = fs_now_ns() - FS_GRACE_NS;
+    int64_t past = gguf_now_ns() - FS_GRACE_NS;
     bool is_quiet = saving->n_editing == 0 && saving->last_edit_ns <= past;
     size_t n_idle = 0, n_former = 0;
     for (struct fs_slot *slot = TAILQ_FIRST(&saving->slots), *next; slot; slot = next) {
@@ -121,12 +114,12 @@ void fs_slot_hide(struct fs_slot *slot)
 {
     forget_absence(slot);
     slot->absence = FS_HIDDEN;
-    slot->absent_since_ns = slot->mount->saving->last_hiding_ns = fs_now_ns();
+    slot->absent_since_ns = slot->mount->saving->last_hiding_ns = gguf_now_ns();
 }
 
 bool fs_slot_is_hidden(struct fs_mount *mount, const struct fs_inode *dir, const char *name)
 {
-    int64_t past = fs_now_ns() - FS_GRACE_NS;
+    int64_t past = gguf_now_ns() - FS_GRACE_NS;
     if (mount->saving->last_hiding_ns <= past)
         return false;
     const struct fs_slot *slot = fs_slot_find(mount, dir, name);
@@ -145,7 +138,7 @@ static size_t n_removed_before(const struct fs_saving *saving, size_t place)
 void fs_slot_remember(struct fs_slot *slot, const struct fs_node *key, bool may_return)
 {
     forget_absence(slot);
-    slot->absent_since_ns = fs_now_ns();
+    slot->absent_since_ns = gguf_now_ns();
     if (may_return)
         slot->former = fs_node_copy(key);
     if (!fs_node_is_editable(key))
@@ -245,19 +238,18 @@ static int64_t find_deadline(const struct fs_saving *saving, const struct fs_slo
 
 static void await_progress(struct fs_mount *mount, int64_t deadline)
 {
-    struct timespec until = {deadline / GGUF_NANOSECONDS, deadline % GGUF_NANOSECONDS};
-    pthread_cond_clockwait(&mount->saving->progress, &mount->lock, CLOCK_MONOTONIC, &until);
+    gguf_wait_until(&mount->saving->progress, &mount->lock, deadline);
 }
 
 void fs_await_emptying(struct fs_mount *mount, const struct fs_slot *slot)
 {
     pthread_mutex_lock(&mount->lock);
     /* A draft that keeps being flushed must not hold others up for ever. */
-    int64_t limit = fs_now_ns() + FS_GRACE_NS;
+    int64_t limit = gguf_now_ns() + FS_GRACE_NS;
     for (;;) {
         int64_t deadline = find_deadline(mount->saving, slot);
-        deadline = deadline == INT64_MAX ? fs_now_ns() + FS_GRACE_NS : GGUF_MIN(deadline, limit);
-        if (deadline <= fs_now_ns())
+        deadline = deadline == INT64_MAX ? gguf_now_ns() + FS_GRACE_NS : GGUF_MIN(deadline, limit);
+        if (deadline <= gguf_now_ns())
             break;
         await_progress(mount, deadline);
     }
@@ -281,7 +273,7 @@ void fs_saving_end_loans(struct fs_mount *mount, bool has_lent)
     mount->saving->n_lenders--;
     /* Twice, since the kernel starts counting when the reader wakes, and counts in ticks. */
     if (has_lent)
-        mount->saving->lent_until_ns = fs_now_ns() + 2 * FS_LOAN_NS;
+        mount->saving->lent_until_ns = gguf_now_ns() + 2 * FS_LOAN_NS;
     pthread_cond_broadcast(&mount->saving->progress);
     pthread_mutex_unlock(&mount->lock);
 }
@@ -294,7 +286,7 @@ void fs_saving_lock(struct fs_mount *mount, bool edits_model)
     saving->n_editing += edits_model;
     while (edits_model && saving->n_lenders > 0)
         pthread_cond_wait(&saving->progress, &mount->lock);
-    while (edits_model && saving->lent_until_ns > fs_now_ns())
+    while (edits_model && saving->lent_until_ns > gguf_now_ns())
         await_progress(mount, saving->lent_until_ns);
     pthread_mutex_unlock(&mount->lock);
     pthread_mutex_lock(edits_model ? &saving->model_lock : &saving->infer_lock);
@@ -306,7 +298,7 @@ void fs_saving_unlock(struct fs_mount *mount, bool edits_model)
     pthread_mutex_lock(&mount->lock);
     saving->n_editing -= edits_model;
     if (edits_model)
-        saving->last_edit_ns = fs_now_ns();
+        saving->last_edit_ns = gguf_now_ns();
     pthread_mutex_unlock(&mount->lock);
     pthread_mutex_unlock(edits_model ? &saving->model_lock : &saving->infer_lock);
 }

@@ -5,6 +5,7 @@
 
 #include "fs/fuse/mount.h"
 #include "fs/fuse/saving/buffer.h"
+#include "gguf/base/waiting.h"
 
 /* How long a name stays hidden or removed, and how long a last close is waited for. */
 #define FS_GRACE_NS GGUF_NANOSECONDS
@@ -79,8 +80,6 @@ struct fs_slot {
     struct gguf_buf guessed_text;
     uint64_t undo_step; /* of the removal or the emptying, which the next save joins */
 };
-
-int64_t fs_now_ns(void);
 
 /* The caller of these holds the mount's lock. */
 struct fs_slot *fs_slot_find(struct fs_mount *mount, const struct fs_inode *dir, const char *name);

@@ -1,5 +1,5 @@
 /* Sealing and opening records. */
-#include "gguf/store/record.h"
+#include "gguf/base/record.h"
 
 #include <sys/random.h>
 #include <xxhash.h>

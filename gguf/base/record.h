@@ -1,7 +1,7 @@
-/* The envelope of every file that the store keeps: a magic of 8 bytes, a version, fields, and a
+/* The envelope of every file that ggufs keeps: a magic of 8 bytes, a version, fields, and a
  * checksum of all that. Numbers are little-endian u64; a string is its length and its bytes. */
-#ifndef GGUF_STORE_RECORD_H
-#define GGUF_STORE_RECORD_H
+#ifndef GGUF_BASE_RECORD_H
+#define GGUF_BASE_RECORD_H
 
 #include "gguf/base/error.h"
 
