@@ -205,6 +205,13 @@ struct gguf_str gguf_json_member(struct gguf_str object, const char *name)
     return found;
 }
 
+void gguf_json_put_member(struct gguf_buf *bytes, struct gguf_str object, const char *name)
+{
+    struct gguf_str value = gguf_json_member(object, name);
+    if (gguf_json_starts(value, '"'))
+        gguf_json_unquote(value, bytes);
+}
+
 int gguf_json_number(struct gguf_str json, double *out, struct gguf_error *err)
 {
     json_t *number = decode(json, NULL);
