@@ -6,11 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "fs/signals.h"
 #include "fs/tree/infer.h"
 #include "fs/tree/names.h"
+#include "gguf/import/import.h"
 #include "gguf/source/imatrix.h"
 #include "gguf/store/store.h"
 #include "gguf/view/quantized.h"
@@ -138,8 +140,12 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
         .on_progress = show_progress,
     };
     int rc = load_companions(tree, err);
+    struct stat status;
+    if (rc == 0 && stat(model_path, &status) == 0 && S_ISDIR(status.st_mode))
+        rc = gguf_import_directory(model_path, &store_options.source, err);
     if (rc == 0)
         rc = gguf_store_open(model_path, &store_options, &tree->store, err);
+    gguf_source_unref(store_options.source);
     if (rc == 0 && tree->imatrix)
         rc = check_imatrix(tree, err);
     if (rc == 0)
