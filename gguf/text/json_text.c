@@ -49,6 +49,7 @@ static json_t *decode(struct gguf_str token, json_error_t *error)
 struct checker {
     struct gguf_str text;
     bool is_file;
+    bool is_pythons;
     struct gguf_str token; /* the next to be judged */
     struct gguf_str rest;
     struct gguf_error *err;
@@ -119,9 +120,25 @@ static bool is_plain_string(struct gguf_str token)
     return gguf_is_utf8(token);
 }
 
+/* The same goes for its ids. */
+static bool is_plain_count(struct gguf_str token)
+{
+    for (size_t i = 0; i < token.n_bytes; i++)
+        if (token.bytes[i] < (i == 0 ? '1' : '0') || token.bytes[i] > '9')
+            return false;
+    return token.n_bytes > 0 && token.n_bytes < 20;
+}
+
+static bool is_not_finite(struct gguf_str token)
+{
+    return gguf_str_is(token, "NaN") || gguf_str_is(token, "Infinity") ||
+           gguf_str_is(token, "-Infinity");
+}
+
 static int check_scalar(struct checker *checker)
 {
-    if (is_plain_string(checker->token)) {
+    if (is_plain_string(checker->token) || is_plain_count(checker->token) ||
+        (checker->is_pythons && is_not_finite(checker->token))) {
         advance(checker);
         return 0;
     }
@@ -166,15 +183,25 @@ static int check_value(struct checker *checker, unsigned depth)
                : fail_expecting(checker, is_object ? "',' or '}'" : "',' or ']'");
 }
 
-int gguf_json_validate(struct gguf_str *text, bool is_file, struct gguf_error *err)
+static int validate(struct gguf_str *text, bool is_file, bool is_pythons, struct gguf_error *err)
 {
-    struct checker checker = {.text = *text, .is_file = is_file, .rest = *text, .err = err};
+    struct checker checker = {*text, is_file, is_pythons, .rest = *text, .err = err};
     advance(&checker);
     int rc = check_value(&checker, 0);
     if (rc == 0 && checker.token.n_bytes > 0)
         rc = fail_expecting(&checker, "the end");
     *text = gguf_str_trim(*text);
     return rc;
+}
+
+int gguf_json_validate(struct gguf_str *text, bool is_file, struct gguf_error *err)
+{
+    return validate(text, is_file, false, err);
+}
+
+int gguf_json_validate_pythons(struct gguf_str *text, struct gguf_error *err)
+{
+    return validate(text, true, true, err);
 }
 
 bool gguf_json_next(struct gguf_str *rest, struct gguf_str *item)

@@ -34,6 +34,9 @@ static inline bool gguf_json_is_boolean(struct gguf_str json)
 /* Check that the text is one value, and drop the blanks around it. Names may repeat. Messages say
  * where, by line if `is_file`. The functions below take only what has passed, and its parts. */
 int gguf_json_validate(struct gguf_str *text, bool is_file, struct gguf_error *err);
+/* The same for a file from Python, which also writes NaN and Infinity. gguf_json_number must not
+ * be given those. */
+int gguf_json_validate_pythons(struct gguf_str *text, struct gguf_error *err);
 
 /* Take the next element of an array, or in turn the names and values of an object's members.
  * Start with the whole array or object in *rest. */
