@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "gguf/remote/options.h"
 #include "gguf/store/store.h"
 #include "infer/infer.h"
 
@@ -73,6 +74,19 @@ static bool parse_spare(const char *text, void *field)
     return parse_size(text, field) && *(uint64_t *)field <= GGUF_MAX_SPARE;
 }
 
+static bool parse_count(const char *text, void *field)
+{
+    char *end;
+    unsigned long count = strtoul(text, &end, 10);
+    *(unsigned *)field = count;
+    return isdigit((unsigned char)text[0]) && !end[strspn(end, " \t")] && count <= 86400;
+}
+
+static bool parse_seconds(const char *text, void *field)
+{
+    return parse_count(text, field) && *(unsigned *)field > 0;
+}
+
 static bool parse_order(const char *text, void *field)
 {
     static const char *const names[] = {[FS_ORDER_HOST] = "host",
@@ -121,6 +135,14 @@ static const struct option {
      "open a damaged model so that it can be repaired"},
     {"direct_io", NULL, "no value", parse_flag, FIELD(direct_io),
      "read tensors past the page cache; no shared mmap"},
+    {"cache", "DIR|none", "the path of a folder, or none", parse_path, FIELD(fetching.cache),
+     "where to keep what is fetched (~/.cache/ggufs)"},
+    {"cache_size", "SIZE", "a size such as 500M or 4G", parse_size, FIELD(fetching.cache_bytes),
+     "the most that is kept there (32G)"},
+    {"retries", "N", "a whole number up to 86400", parse_count, FIELD(fetching.n_retries),
+     "how often a failed request is repeated (6)"},
+    {"timeout", "SECONDS", "a whole number from 1 to 86400", parse_seconds,
+     FIELD(fetching.timeout_seconds), "how long a server may be silent (10)"},
 };
 
 /* `value` is NULL if the name stood alone. */
@@ -165,6 +187,7 @@ int fs_options_parse(const char *list, struct fs_options *out, struct gguf_error
 {
     size_t max_settings = strlen(list) / 2 + 1;
     *out = (struct fs_options){
+        .fetching = {.cache_bytes = GGUF_DEFAULT_CACHE_BYTES, .n_retries = GGUF_DEFAULT_RETRIES},
         .spare_bytes = GGUF_DEFAULT_SPARE,
         .infer = calloc(max_settings, sizeof *out->infer),
         .other = calloc(max_settings, sizeof *out->other),

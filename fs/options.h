@@ -28,6 +28,14 @@ struct fs_loras {
     } items[FS_MAX_ADAPTERS];
 };
 
+/* For remote models. */
+struct fs_fetching {
+    const char *cache; /* a folder, "none", or NULL for the usual one */
+    uint64_t cache_bytes;
+    unsigned n_retries;
+    unsigned timeout_seconds; /* 0 if not given */
+};
+
 struct fs_options {
     bool read_only;
     bool in_place;
@@ -37,6 +45,7 @@ struct fs_options {
     const char *overlay; /* or NULL */
     const char *imatrix; /* or NULL */
     struct fs_loras loras;
+    struct fs_fetching fetching;
     uint64_t spare_bytes;
     uint64_t shard_bytes; /* 0: export/shards/ is empty */
     enum fs_byte_order byte_order;

@@ -282,7 +282,8 @@ static int copy_file(const struct fs_match *match, const struct fs_node *root,
 
 static int copy_files(const struct fs_call *call, struct fs_node *root, struct gguf_error *err)
 {
-    struct fs_options options = {.read_only = true, .no_history = true};
+    struct fs_options options = {
+        .read_only = true, .no_history = true, .fetching = call->options->fetching};
     struct fs_tree *source;
     int rc = fs_tree_open(call->model_path, &options, &source, err);
     if (rc < 0)
@@ -339,7 +340,7 @@ const struct fs_command fs_put_command = {
 const struct fs_command fs_ctl_command = {
     .name = "ctl",
     .arguments = "MODEL COMMAND",
-    .summary = "undo [N], redo [N], revert, compact, or apply an overlay",
+    .summary = "undo [N], redo [N], revert, compact, apply an overlay, or pull",
     .min_arguments = 1,
     .max_arguments = 2,
     .edits_model = true,

@@ -73,6 +73,7 @@ static int print_bytes(const struct fs_node *node, struct gguf_error *err)
         rc = gguf_fail_memory(err);
     uint64_t size = gguf_view_size(view);
     bool shows_progress = size > CHUNK_BYTES && !isatty(STDOUT_FILENO);
+    node->tree->hides_fetching = true;
     for (uint64_t offset = 0; rc == 0 && offset < size; offset += CHUNK_BYTES) {
         size_t n_bytes = GGUF_MIN(size - offset, CHUNK_BYTES);
         if (shows_progress)

@@ -3,11 +3,13 @@
 
 #include "fs/commands/subject.h"
 
-static int follow(struct infer_job *job, struct gguf_error *err)
+static int follow(struct fs_tree *tree, struct infer_job *job, struct gguf_error *err)
 {
     char bytes[4096];
     for (uint64_t offset = 0;;) {
         infer_job_wait(job, offset);
+        if (tree->remote && !atomic_exchange(&tree->hides_fetching, true))
+            fs_clear_progress();
         ssize_t n_bytes = infer_job_read(job, offset, bytes, sizeof bytes, err);
         if (n_bytes <= 0)
             return (int)n_bytes;
@@ -38,7 +40,7 @@ static int answer(struct fs_subject *subject, struct gguf_error *err)
     if (rc == 0)
         rc = infer_submit(subject->engine, &request, &job, err);
     if (rc == 0)
-        rc = follow(job, err);
+        rc = follow(subject->tree, job, err);
     if (rc == 0 && infer_job_filled_context(job))
         fputs("ggufs: the answer ends because the context is full\n", stderr);
     /* As when the output was closed early. */

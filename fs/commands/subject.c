@@ -20,6 +20,7 @@ int fs_with_subject(const struct fs_call *call,
     rc = fs_tree_open(call->model_path, call->options, &tree, err);
     if (rc < 0)
         goto out;
+    subject.tree = tree;
     subject.snapshot = gguf_store_snapshot(tree->store);
     subject.engine = tree->engine;
     rc = work(&subject, err);

@@ -7,6 +7,7 @@
 
 struct fs_subject {
     const struct fs_call *call;
+    struct fs_tree *tree;
     struct gguf_snapshot *snapshot;
     struct infer_options *options;
     struct infer_engine *engine;

@@ -5,6 +5,7 @@
 #include <time.h>
 #include <xxhash.h>
 
+#include "fs/tree/tree.h"
 #include "gguf/view/view.h"
 
 mode_t fs_form_type(enum fs_form form)
@@ -28,7 +29,8 @@ struct fs_attr fs_attr_of(const struct fs_node *node, const struct fs_attr *dir)
         return (struct fs_attr){S_IFREG, .takes_writes = true, .edits_model = dir->edits_model};
     return (struct fs_attr){fs_form_type(node->kind->form),
                             .takes_writes = fs_kind_takes_writes(node->kind),
-                            .edits_model = leads_to_edits(node->kind)};
+                            .edits_model = leads_to_edits(node->kind),
+                            .can_pull = node->kind->form == FS_CONTROL && node->tree->remote};
 }
 
 void fs_attr_touch(struct fs_attr *attr)

@@ -12,6 +12,7 @@ struct fs_attr {
     mode_t type; /* S_IFREG or the like. A FIFO's is 0 until it is attached, and may be S_IFLNK */
     bool takes_writes;
     bool edits_model; /* of a directory: some entry of it does */
+    bool can_pull;    /* it is a control file, and the model is remote */
 
     bool is_measured;
     uint64_t generation; /* of the snapshot that was measured */

@@ -17,11 +17,13 @@
 
 #include <stdlib.h>
 
+#include "fs/fuse/process.h"
 #include "fs/fuse/resolve.h"
 #include "fs/fuse/saving/flush.h"
 #include "fs/fuse/saving/saving.h"
 #include "fs/fuse/saving/transfer.h"
 #include "fs/fuse/streams.h"
+#include "gguf/base/waiting.h"
 #include "gguf/source/bypass.h"
 #include "gguf/view/view.h"
 
@@ -203,6 +205,11 @@ static int read_unsaved(fuse_req_t req, const struct fs_handle *handle, uint64_t
     return rc;
 }
 
+static struct gguf_caller caller_of(fuse_req_t req)
+{
+    return (struct gguf_caller){fs_process_has_given_up, fuse_req_ctx(req)->pid};
+}
+
 void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
                 struct fuse_file_info *file)
 {
@@ -213,6 +220,7 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
     int rc = 0;
     /* The file may be released as soon as the reply is out, while its data is still pinned. */
     handle->n_refs++;
+    gguf_caller = caller_of(req);
     if (handle->view)
         rc = read_view(req, handle->view, offset, n_bytes, &err);
     else if (handle->draft || handle->transfer)
@@ -221,6 +229,9 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
         fs_stream_read(req, handle->stream, handle->reader, offset, n_bytes);
     else
         fuse_reply_buf(req, NULL, 0);
+    gguf_caller = (struct gguf_caller){0};
+    if (rc == -EINTR)
+        err.message[0] = '\0';
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     fs_handle_unref(mount, handle);
@@ -236,11 +247,13 @@ void fs_op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t n_byte
     struct gguf_str text = {bytes, n_bytes};
     struct gguf_error err = {""};
     uint64_t start = file->flags & O_APPEND ? FS_DRAFT_END : (uint64_t)offset;
+    gguf_caller = caller_of(req);
     /* Commands run in the write, because shells ignore a failed close. */
     int rc = draft      ? fs_draft_write(draft, start, text, &err)
              : transfer ? fs_transfer_write(transfer, offset, text,
                                             file->writepage ? 0 : fuse_req_ctx(req)->pid, &err)
                         : fs_saving_control(fs_mount_of(req), inode, text, &err);
+    gguf_caller = (struct gguf_caller){0};
     if (rc < 0)
         fs_reply_outcome(req, inode, NULL, rc, &err);
     else

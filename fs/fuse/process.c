@@ -1,7 +1,10 @@
 /* Reading a thread's status and stat. */
 #include "fs/fuse/process.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +19,7 @@ enum {
 };
 
 struct text {
-    char bytes[2048];
+    char bytes[4096];
 };
 
 static struct text read_start(pid_t thread, const char *name)
@@ -33,12 +36,30 @@ static struct text read_start(pid_t thread, const char *name)
     return text;
 }
 
+static uint64_t number_of(const struct text *status, const char *label, int base)
+{
+    const char *line = strstr(status->bytes, label);
+    return line ? strtoull(line + strlen(label), NULL, base) : 0;
+}
+
 pid_t fs_process_of(pid_t thread)
 {
-    static const char label[] = "\nTgid:";
     struct text status = read_start(thread, "status");
-    const char *line = strstr(status.bytes, label);
-    return line ? (pid_t)strtol(line + strlen(label), NULL, 10) : 0;
+    return (pid_t)number_of(&status, "\nTgid:", 10);
+}
+
+/* FUSE's own interrupts would not do. None comes for a read through the page cache, and for the
+ * others one comes with any signal, though programs expect no EINTR of a file for a mere timer. */
+bool fs_process_has_given_up(pid_t thread)
+{
+    const uint64_t endings = 1 << (SIGHUP - 1) | 1 << (SIGINT - 1) | 1 << (SIGQUIT - 1) |
+                             1 << (SIGKILL - 1) | 1 << (SIGTERM - 1);
+    if (thread <= 0)
+        return false;
+    struct text status = read_start(thread, "status");
+    uint64_t pending = number_of(&status, "\nSigPnd:", 16) | number_of(&status, "\nShdPnd:", 16);
+    return (pending & ~number_of(&status, "\nSigBlk:", 16) & endings) ||
+           (kill(thread, 0) < 0 && errno == ESRCH);
 }
 
 static long field_of(const struct text *stat, int number)

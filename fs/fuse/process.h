@@ -10,5 +10,7 @@
 pid_t fs_process_of(pid_t thread);
 /* Whether a signal is ending it, so that it is the kernel that closes its files. */
 bool fs_process_is_killed(pid_t thread);
+/* Whether it has ended, or is being asked to, so that it should wait for no server. */
+bool fs_process_has_given_up(pid_t thread);
 
 #endif

@@ -154,8 +154,12 @@ static int new_fuse(struct session *session, struct gguf_error *err)
     const struct fs_options *options = session->plan->options;
     struct gguf_buf list = {0};
     char source[PATH_MAX];
-    if (realpath(session->plan->model_path, source))
+    const char *model = session->plan->model_path;
+    /* Every user sees this name, so a URL that may hold a secret gives none. */
+    if (realpath(model, source))
         put_option(&list, "fsname", source);
+    else if (!strstr(model, "://") || !strpbrk(model, "?@"))
+        put_option(&list, "fsname", model);
     /* mount(8) passes on relatime and its like. libfuse refuses them, and no such time is kept. */
     for (size_t i = 0; i < options->n_other; i++)
         if (!gguf_str_ends(gguf_str_of(options->other[i].name), "atime"))
@@ -179,7 +183,11 @@ static int open_mount(struct fs_mount *mount, const struct fs_session_plan *plan
     if (rc < 0)
         return rc;
     mount->tree->prints_errors = plan->prints_errors;
-    if (stat(plan->model_path, &mount->model) != 0)
+    if (mount->tree->remote)
+        mount->model = (struct stat){.st_mode = DEFFILEMODE & ~(S_IWGRP | S_IWOTH),
+                                     .st_uid = geteuid(),
+                                     .st_gid = getegid()};
+    else if (stat(plan->model_path, &mount->model) != 0)
         return gguf_fail_errno(err, "cannot examine %s", plan->model_path);
     char path[PATH_MAX];
     if (realpath(plan->options->overlay ? plan->options->overlay : plan->model_path, path))

@@ -34,7 +34,8 @@ static mode_t mode_of(const struct fs_mount *mount, const struct fs_attr *attr)
     mode_t readers = S_IRUSR | (mount->model.st_mode & (S_IRGRP | S_IROTH));
     mode_t writers = mount->allows_other ? readers >> 1 : S_IWUSR;
     if (attr->edits_model)
-        writers = mount->is_read_only ? 0 : writers & (S_IWUSR | mount->model.st_mode);
+        writers =
+            mount->is_read_only && !attr->can_pull ? 0 : writers & (S_IWUSR | mount->model.st_mode);
     if (attr->type == S_IFDIR)
         return S_IFDIR | S_IWUSR | readers | writers | readers >> 2;
     if (attr->type == S_IFLNK)

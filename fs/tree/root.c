@@ -7,9 +7,11 @@
 #include "fs/tree/infer.h"
 #include "fs/tree/info.h"
 #include "fs/tree/metadata.h"
+#include "fs/tree/origin.h"
 #include "fs/tree/tree.h"
 #include "fs/tree/views.h"
 #include "gguf/store/store.h"
+#include "gguf/text/lines.h"
 #include "gguf/text/scalar.h"
 
 struct command {
@@ -50,8 +52,15 @@ static int run_plain(const struct fs_node *node, const struct command *command,
     return rc;
 }
 
+bool fs_is_pull(struct gguf_str text)
+{
+    return gguf_str_is_word(gguf_str_trim(gguf_skip_mark(text)), "pull");
+}
+
 static int run_command(const struct fs_node *node, struct gguf_str line, struct gguf_error *err)
 {
+    if (fs_is_pull(line))
+        return fs_origin_pull(node->tree, err);
     size_t n_letters = 0;
     while (n_letters < line.n_bytes && !isblank((unsigned char)line.bytes[n_letters]))
         n_letters++;
@@ -65,9 +74,10 @@ static int run_command(const struct fs_node *node, struct gguf_str line, struct 
         if (rest.n_bytes == 0)
             return run_plain(node, row, err);
     }
-    return gguf_fail(err, -EINVAL,
-                     "%s is not a command; write undo [N], redo [N], revert, compact or apply",
-                     gguf_quote(line).text);
+    return gguf_fail(
+        err, -EINVAL,
+        "%s is not a command; write undo [N], redo [N], revert, compact, apply or pull",
+        gguf_quote(line).text);
 }
 
 static const struct fs_kind control_kind = {

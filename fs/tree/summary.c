@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "fs/tree/origin.h"
 #include "gguf/keys.h"
 #include "gguf/source.h"
 #include "gguf/store/store.h"
@@ -127,6 +128,7 @@ static int render_summary(const struct fs_node *node, struct gguf_buf *text, str
     if (gguf_value_array(gguf_snapshot_value(snapshot, "tokenizer.ggml.tokens"), &tokens))
         gguf_buf_printf(text, "tokens: %" PRIu64 "\n", tokens.n_elements);
     put_files(text, snapshot);
+    fs_origin_describe(node->tree, text);
     put_companions(text, node);
     put_edits(text, node);
     return gguf_buf_check(text, err);

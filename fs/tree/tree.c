@@ -6,13 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "fs/signals.h"
 #include "fs/tree/infer.h"
 #include "fs/tree/names.h"
-#include "gguf/import/import.h"
+#include "fs/tree/origin.h"
+#include "gguf/remote/remote.h"
 #include "gguf/source/imatrix.h"
 #include "gguf/store/store.h"
 #include "gguf/view/quantized.h"
@@ -68,6 +68,16 @@ void fs_show_progress(uint64_t n_bytes_done, uint64_t n_bytes_total)
 {
     if (isatty(STDERR_FILENO))
         fprintf(stderr, "\r%.0f of %.0f MB", n_bytes_done / 1e6, n_bytes_total / 1e6);
+}
+
+void fs_show_bar(const char *label, uint64_t n_bytes_done, uint64_t n_bytes_total)
+{
+    static const char bar[] = "##############################";
+    int width = (int)strlen(bar);
+    if (isatty(STDERR_FILENO))
+        fprintf(stderr, "\r%s [%-*.*s] %.0f of %.0f MB\033[K", label, width,
+                (int)(1.0 * width * n_bytes_done / n_bytes_total), bar, n_bytes_done / 1e6,
+                n_bytes_total / 1e6);
 }
 
 void fs_clear_progress(void)
@@ -140,11 +150,11 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
         .on_progress = show_progress,
     };
     int rc = load_companions(tree, err);
-    struct stat status;
-    if (rc == 0 && stat(model_path, &status) == 0 && S_ISDIR(status.st_mode))
-        rc = gguf_import_directory(model_path, &store_options.source, err);
     if (rc == 0)
-        rc = gguf_store_open(model_path, &store_options, &tree->store, err);
+        rc = fs_origin_open(tree, model_path, &store_options.source, err);
+    if (rc == 0)
+        rc = gguf_store_open(tree->remote ? gguf_remote_address(tree->remote) : model_path,
+                             &store_options, &tree->store, err);
     gguf_source_unref(store_options.source);
     if (rc == 0 && tree->imatrix)
         rc = check_imatrix(tree, err);
@@ -172,9 +182,11 @@ void fs_tree_close(struct fs_tree *tree)
 {
     if (!tree)
         return;
+    gguf_remote_stop(tree->remote);
     fs_infer_close(tree);
     infer_engine_free(tree->engine);
     gguf_store_close(tree->store);
+    gguf_remote_close(tree->remote);
     gguf_snapshot_unref(tree->imatrix);
     for (size_t i = 0; i < FS_MAX_ADAPTERS; i++)
         gguf_snapshot_unref(tree->adapters[i].snapshot);

@@ -2,27 +2,34 @@
 #ifndef FS_TREE_TREE_H
 #define FS_TREE_TREE_H
 
+#include <stdatomic.h>
+
 #include "fs/options.h"
 #include "fs/tree/node.h"
+#include "gguf/remote/options.h"
 #include "gguf/source/adapter.h"
 
 struct fs_errors;
 struct fs_infer;
 struct fs_names;
+struct gguf_remote;
 struct gguf_store;
 struct infer_engine;
 
 struct fs_tree {
     const struct fs_options *options;
     struct gguf_store *store;
+    struct gguf_remote *remote; /* NULL if a path names the model */
+    struct gguf_remote_options remote_options;
     struct gguf_snapshot *imatrix; /* or NULL */
     struct gguf_adapter adapters[FS_MAX_ADAPTERS];
     struct infer_engine *engine;
     struct fs_infer *infer; /* the state behind infer/ */
     struct fs_errors *errors;
     struct fs_names *names;
-    int wake_fd;        /* an eventfd */
-    bool prints_errors; /* on standard error too */
+    int wake_fd;                /* an eventfd */
+    bool prints_errors;         /* on standard error too */
+    atomic_bool hides_fetching; /* since the terminal's last line is in other use */
 };
 
 /* `options` must outlive the tree. The daemon forks before this, so threads may start at once. */
@@ -40,6 +47,7 @@ void fs_tree_wake(struct fs_tree *tree);
 
 /* A line on standard error, if that is a terminal. */
 void fs_show_progress(uint64_t n_bytes_done, uint64_t n_bytes_total);
+void fs_show_bar(const char *label, uint64_t n_bytes_done, uint64_t n_bytes_total);
 void fs_clear_progress(void);
 
 #endif

@@ -116,7 +116,8 @@ int fs_tree_check_writable(struct fs_tree *tree, const struct fs_kind *kind, str
     if (kind->form == FS_BYTES)
         return gguf_store_check_tensors_writable(tree->store, err);
     /* A command may be what frees the disk, so each says for itself whether it can run. */
-    return kind->form == FS_CONTROL && !tree->options->read_only ? 0 : check_model(tree, kind, err);
+    bool has_commands = !tree->options->read_only || tree->remote;
+    return kind->form == FS_CONTROL && has_commands ? 0 : check_model(tree, kind, err);
 }
 
 int fs_node_control(const struct fs_node *node, struct gguf_str text, struct gguf_error *err)

@@ -60,6 +60,13 @@ struct gguf_str gguf_json_member(struct gguf_str object, const char *name)
     return value;
 }
 
+void gguf_json_put_member(struct gguf_buf *bytes, struct gguf_str object, const char *name)
+{
+    struct gguf_str value = gguf_json_member(object, name);
+    if (gguf_json_is_string(value))
+        gguf_json_unquote(value, bytes);
+}
+
 static bool is_digit_at(struct gguf_str text, size_t at)
 {
     return at < text.n_bytes && text.bytes[at] >= '0' && text.bytes[at] <= '9';

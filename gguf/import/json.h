@@ -40,6 +40,8 @@ bool gguf_json_next_member(struct gguf_str *rest, struct gguf_str *name, struct 
 
 /* Each lookup reads the whole object. As in Python, the last of two namesakes counts. */
 struct gguf_str gguf_json_member(struct gguf_str object, const char *name);
+/* Append its content, if it is a string. */
+void gguf_json_put_member(struct gguf_buf *bytes, struct gguf_str object, const char *name);
 /* Several at once, up to a NULL name. */
 struct gguf_json_pick {
     const char *name;

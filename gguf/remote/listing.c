@@ -4,8 +4,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "gguf/import/json.h"
 #include "gguf/split.h"
-#include "gguf/text/json_text.h"
 
 #define MAX_TAGS_BYTES 600
 
@@ -59,21 +59,16 @@ int gguf_listing_add(struct gguf_listing *listing, struct gguf_str path, uint64_
 
 static int add_entry(struct gguf_listing *listing, struct gguf_str entry, struct gguf_error *err)
 {
-    if (gguf_str_is(gguf_json_member(entry, "type"), "\"directory\""))
+    if (gguf_json_says(gguf_json_member(entry, "type"), "directory"))
         return 0;
-    struct gguf_str large = gguf_json_member(entry, "lfs"), size = gguf_json_member(entry, "size");
     struct gguf_buf path = {0}, digest = {0};
     gguf_json_put_member(&path, entry, "path");
-    gguf_json_put_member(&digest, gguf_json_starts(large, '{') ? large : entry, "oid");
-    double n_bytes = -1;
-    int rc = size.n_bytes > 0 && isdigit((unsigned char)size.bytes[0])
-                 ? gguf_json_number(size, &n_bytes, err)
-                 : 0;
-    if (rc == 0 && (n_bytes < 0 || n_bytes > 0x1p53))
-        rc = fail_bad("in which one has no size", err);
-    if (rc == 0)
-        rc = gguf_listing_add(listing, gguf_buf_str(&path), (uint64_t)n_bytes,
-                              gguf_buf_str(&digest), err);
+    gguf_json_put_member(&digest, gguf_json_or(gguf_json_member(entry, "lfs"), entry), "oid");
+    uint64_t n_bytes;
+    int rc =
+        gguf_json_count(gguf_json_member(entry, "size"), GGUF_MAX_EXTENT, &n_bytes)
+            ? gguf_listing_add(listing, gguf_buf_str(&path), n_bytes, gguf_buf_str(&digest), err)
+            : fail_bad("in which one has no size", err);
     gguf_buf_free(&path);
     gguf_buf_free(&digest);
     return rc;

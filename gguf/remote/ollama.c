@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 #include "gguf/base/io.h"
+#include "gguf/import/json.h"
 #include "gguf/remote/state.h"
 #include "gguf/source/local.h"
-#include "gguf/text/json_text.h"
 #include "gguf/text/lines.h"
 
 #define SERVICE_STORE "/usr/share/ollama/.ollama/models"

@@ -10,6 +10,7 @@
 #include <nettle/sha2.h>
 
 #include "gguf/base/io.h"
+#include "gguf/base/record.h"
 #include "gguf/base/waiting.h"
 #include "gguf/remote/state.h"
 
@@ -132,6 +133,20 @@ int gguf_remote_verify(struct gguf_remote *remote, const struct gguf_snapshot *s
                            "%s is pulled, but comes with no SHA-256 to check it by",
                            remote->address.bytes);
     return rc;
+}
+
+uint64_t gguf_remote_identity(const struct gguf_remote *remote)
+{
+    uint64_t sum = 0; /* since the files are opened in no set order */
+    for (const struct gguf_remote_file *file = STAILQ_FIRST(&remote->files); file;
+         file = STAILQ_NEXT(file, among_files)) {
+        const struct gguf_fetched *fetched = &file->fetched;
+        if (!fetched->cached.cache)
+            return 0;
+        sum += gguf_hash(gguf_str_of(fetched->cached.key.text), 0) +
+               gguf_hash(gguf_str_of(fetched->target.digest), 0);
+    }
+    return sum;
 }
 
 static int fail_full(const struct gguf_remote *remote, uint64_t n_bytes, struct gguf_error *err)

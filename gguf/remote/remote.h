@@ -31,6 +31,8 @@ void gguf_remote_status(struct gguf_remote *remote, struct gguf_remote_status *o
 
 /* ---- Pulling. Progress goes to the options' function. ---- */
 
+/* The same in any process for the same bytes; 0 if the server gives nothing to know them by. */
+uint64_t gguf_remote_identity(const struct gguf_remote *remote);
 /* Fetch all that the cache lacks, and check each file against its publisher's digest. */
 int gguf_remote_pull(struct gguf_remote *remote, struct gguf_error *err);
 /* Only check, taking the tensors that a snapshot stores unchanged from `fd`, which has its

@@ -216,29 +216,6 @@ bool gguf_json_next(struct gguf_str *rest, struct gguf_str *item)
     return item->n_bytes > 0 && !gguf_json_closes(*item);
 }
 
-struct gguf_str gguf_json_member(struct gguf_str object, const char *name)
-{
-    struct gguf_str found = {"", 0}, key, value;
-    struct gguf_buf plain = {0};
-    if (!gguf_json_starts(object, '{'))
-        return found;
-    while (gguf_json_next(&object, &key) && gguf_json_next(&object, &value)) {
-        gguf_buf_cut(&plain, 0);
-        gguf_json_unquote(key, &plain);
-        if (gguf_str_is(gguf_buf_str(&plain), name))
-            found = value;
-    }
-    gguf_buf_free(&plain);
-    return found;
-}
-
-void gguf_json_put_member(struct gguf_buf *bytes, struct gguf_str object, const char *name)
-{
-    struct gguf_str value = gguf_json_member(object, name);
-    if (gguf_json_starts(value, '"'))
-        gguf_json_unquote(value, bytes);
-}
-
 int gguf_json_number(struct gguf_str json, double *out, struct gguf_error *err)
 {
     json_t *number = decode(json, NULL);

@@ -42,11 +42,6 @@ int gguf_json_validate_pythons(struct gguf_str *text, struct gguf_error *err);
  * Start with the whole array or object in *rest. */
 bool gguf_json_next(struct gguf_str *rest, struct gguf_str *item);
 
-/* The value of an object's last member of that name, or else nothing. `object` may be any value. */
-struct gguf_str gguf_json_member(struct gguf_str object, const char *name);
-/* Append its content, if it is a string. */
-void gguf_json_put_member(struct gguf_buf *bytes, struct gguf_str object, const char *name);
-
 /* These two fail only for lack of memory. */
 int gguf_json_number(struct gguf_str json, double *out, struct gguf_error *err);
 /* Append the content of a string. */

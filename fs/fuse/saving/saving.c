@@ -6,6 +6,8 @@
 #include "fs/fuse/saving/flush.h"
 #include "fs/fuse/saving/scratch.h"
 #include "fs/fuse/saving/transfer.h"
+#include "fs/tree/origin.h"
+#include "fs/tree/root.h"
 #include "gguf/form.h"
 #include "gguf/store/store.h"
 
@@ -285,6 +287,9 @@ struct gguf_quoted fs_saving_waiting_type(struct fs_mount *mount, const struct f
 int fs_saving_control(struct fs_mount *mount, struct fs_inode *inode, struct gguf_str lines,
                       struct gguf_error *err)
 {
+    /* It may take hours, for which edits must not wait. */
+    if (inode->parent == mount->inodes.root && fs_is_pull(lines))
+        return fs_origin_pull(mount->tree, err);
     struct fs_spot spot;
     int rc = fs_spot_of_inode(mount, inode, &spot, err);
     if (rc < 0)
