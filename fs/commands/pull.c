@@ -62,10 +62,12 @@ static int write_rest(const struct copy *copy, struct gguf_error *err)
 {
     char *chunk = malloc(STEP_BYTES);
     int rc = chunk ? 0 : gguf_fail_memory(err);
-    uint64_t size = gguf_view_size(copy->view), offset = lseek(copy->fd, 0, SEEK_END);
-    offset = offset > size ? 0 : offset;
+    uint64_t size = gguf_view_size(copy->view), offset = 0, n_there = lseek(copy->fd, 0, SEEK_END);
+    /* The digests vouch only for the tensors that are there, so the header is written anew. */
+    uint64_t header_bytes = GGUF_MIN(copy->snapshot->whole.data_offset, size);
     while (rc == 0 && offset < size) {
-        struct gguf_str bytes = {chunk, GGUF_MIN(size - offset, STEP_BYTES)};
+        struct gguf_str bytes = {
+            chunk, GGUF_MIN((offset < header_bytes ? header_bytes : size) - offset, STEP_BYTES)};
         fs_show_bar("writing", offset, size);
         rc = fs_signals_are_waiting()
                  ? gguf_fail(err, -EINTR, "the pull was interrupted")
@@ -73,6 +75,7 @@ static int write_rest(const struct copy *copy, struct gguf_error *err)
         if (rc == 0 && gguf_io_write(copy->fd, offset, bytes) < 0)
             rc = gguf_fail_errno(err, "cannot write %s", copy->path);
         offset += bytes.n_bytes;
+        offset = offset == header_bytes ? GGUF_MAX(offset, n_there) : offset;
     }
     fs_clear_progress();
     free(chunk);

@@ -1,7 +1,8 @@
 /* A read that was announced leads only to other announced bytes, so that an expert does not pull in
  * its neighbours. Any other joins the stream that it continues, whose window grows with what it has
  * read. That asks only that reads be near each other: those of a mapping are small, and those of
- * threads overtake each other. Running out of memory here costs only speed. */
+ * threads overtake each other. It may go down too, as memcpy does through a mapping. Running out of
+ * memory here costs only speed. */
 #include "gguf/remote/ahead.h"
 
 #define NEAR_BYTES ((uint64_t)2 << 20)
@@ -57,15 +58,16 @@ void gguf_ahead_prepare(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_by
     }
 }
 
-/* The one that the read continues, or else the oldest, emptied. It becomes the first. */
-static struct gguf_stream *take_stream(struct gguf_ahead *ahead, uint64_t offset)
+/* The one that the read continues, or else a new one in place of the oldest. It becomes first. */
+static struct gguf_stream *take_stream(struct gguf_ahead *ahead, uint64_t start, uint64_t end)
 {
-    struct gguf_stream *streams = ahead->streams, found = {0};
+    struct gguf_stream *streams = ahead->streams;
+    struct gguf_stream found = {.origin = start, .requested_start = UINT64_MAX};
     size_t index = 0;
     for (; index < GGUF_COUNT(ahead->streams) - 1; index++) {
         const struct gguf_stream *stream = &streams[index];
-        if (stream->n_read > 0 && offset <= stream->end + NEAR_BYTES &&
-            stream->end <= offset + NEAR_BYTES) {
+        if (stream->n_read > 0 && start <= stream->end + NEAR_BYTES &&
+            stream->start <= end + NEAR_BYTES) {
             found = *stream;
             break;
         }
@@ -75,20 +77,37 @@ static struct gguf_stream *take_stream(struct gguf_ahead *ahead, uint64_t offset
     return streams;
 }
 
+static void request_above(struct gguf_ahead *ahead, struct gguf_stream *stream, uint64_t window)
+{
+    uint64_t step = gguf_request_bytes(window), *at = &stream->requested_end;
+    for (*at = GGUF_MAX(*at, stream->start);
+         *at < ahead->n_bytes && *at + step <= stream->end + window; *at += step)
+        if (!ahead->request(ahead->context, *at, step))
+            return;
+}
+
+static void request_below(struct gguf_ahead *ahead, struct gguf_stream *stream, uint64_t window)
+{
+    uint64_t step = gguf_request_bytes(window), *at = &stream->requested_start;
+    for (*at = GGUF_MIN(*at, stream->end); *at > 0 && *at + window >= stream->start + step;
+         *at -= step) {
+        step = GGUF_MIN(step, *at);
+        if (!ahead->request(ahead->context, *at - step, step))
+            return;
+    }
+}
+
 static void follow_stream(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_bytes)
 {
-    struct gguf_stream *stream = take_stream(ahead, offset);
+    struct gguf_stream *stream = take_stream(ahead, offset, offset + n_bytes);
     bool is_proven = stream->n_read >= PROOF_BYTES;
     stream->n_read += n_bytes;
-    stream->end = GGUF_MAX(stream->end, offset + n_bytes);
-    stream->requested_end = GGUF_MAX(stream->requested_end, offset);
+    stream->start = offset;
+    stream->end = offset + n_bytes;
     /* By half, so that a header of any size costs less than twice that size. */
     uint64_t window = GGUF_MIN(FIRST_WINDOW_BYTES + stream->n_read / 2, GGUF_WINDOW_BYTES);
-    uint64_t step = gguf_request_bytes(window);
-    while (is_proven && stream->requested_end < ahead->n_bytes &&
-           stream->requested_end + step <= stream->end + window &&
-           ahead->request(ahead->context, stream->requested_end, step))
-        stream->requested_end += step;
+    if (is_proven)
+        (offset < stream->origin ? request_below : request_above)(ahead, stream, window);
 }
 
 uint64_t gguf_ahead_read(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_bytes)
@@ -106,8 +125,10 @@ uint64_t gguf_ahead_read(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_b
 
 void gguf_ahead_forget_requests(struct gguf_ahead *ahead)
 {
-    for (size_t i = 0; i < GGUF_COUNT(ahead->streams); i++)
+    for (size_t i = 0; i < GGUF_COUNT(ahead->streams); i++) {
+        ahead->streams[i].requested_start = UINT64_MAX;
         ahead->streams[i].requested_end = 0;
+    }
     gguf_runs_free(&ahead->requested);
 }
 

@@ -16,7 +16,9 @@ struct gguf_ahead {
 
     /* Reads that follow one another. The one that went on last is the first. */
     struct gguf_stream {
-        uint64_t end, n_read, requested_end;
+        uint64_t origin, n_read;
+        uint64_t start, end; /* of its latest read */
+        uint64_t requested_start, requested_end;
     } streams[8];
     struct gguf_runs announced; /* and not yet read */
     struct gguf_runs requested; /* of those */

@@ -21,6 +21,7 @@ SECTIONS = {
     "tokenizing": ("tokenizing", "main"),
     "mount": ("mount", "main"),
     "read": ("read", "main"),
+    "remote": ("remote", "main"),
     "edit": ("edit", "main"),
     "quantize": ("quantizing", "speed"),
     "quality": ("quantizing", "quality"),
