@@ -78,6 +78,17 @@ static int find_copied(const struct pull *pull, const struct gguf_source *source
     return rc;
 }
 
+/* The header and the padding. Unannounced, they would be taken for a read of all between them. */
+static void expect_gaps(struct gguf_source *source, const struct gguf_runs *copied)
+{
+    for (uint64_t offset = 0; copied->count > 0 && offset < source->n_bytes;) {
+        struct gguf_run run = gguf_runs_at(copied, offset, source->n_bytes);
+        if (run.position == GGUF_GAP)
+            gguf_source_expect_absolute(source, offset, run.n_bytes);
+        offset += run.n_bytes;
+    }
+}
+
 static int read_run(struct pull *pull, struct gguf_source *source, struct gguf_run run)
 {
     const struct gguf_remote_options *options = pull->remote->options;
@@ -102,6 +113,7 @@ static int pull_file(struct pull *pull, struct gguf_remote_file *file)
     struct hasher hasher;
     start_hash(&hasher, file);
     int rc = find_copied(pull, source, &copied);
+    expect_gaps(source, &copied);
     for (uint64_t offset = 0; rc == 0 && offset < source->n_bytes;) {
         struct gguf_run run =
             gguf_runs_at(&copied, offset, GGUF_MIN(offset + STEP_BYTES, source->n_bytes));

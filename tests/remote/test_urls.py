@@ -49,13 +49,13 @@ def test_mounting_fetches_only_the_header(server, large, mount):
 
 @pytest.mark.parametrize("direction", [1, -1])
 def test_a_mapping_is_fetched_in_large_requests(server, large, mount, direction):
-    with (mount(server.put("m.gguf", large), "cache=none") / "model.gguf").open("rb") as file:
-        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
-            mapped.madvise(mmap.MADV_RANDOM)  # so that each page is a read of its own
-            # In a child, since a page fault keeps the lock that the mock's threads need.
-            if (child := os.fork()) == 0:
-                os._exit(mapped[:: 4096 * direction] != large[:: 4096 * direction])
-            assert os.waitpid(child, 0)[1] == 0
+    path = mount(server.put("m.gguf", large), "cache=none") / "model.gguf"
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        mapped.madvise(mmap.MADV_RANDOM)  # so that each page is a read of its own
+        # In a child, since a page fault keeps the lock that the mock's threads need.
+        if (child := os.fork()) == 0:
+            os._exit(mapped[:: 4096 * direction] != large[:: 4096 * direction])
+        assert os.waitpid(child, 0)[1] == 0
     assert len(server.requests) < 80
 
 
