@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tools import cpus, running
+from tools import cpus, running, saved
 from tools.llama import Llama
 from tools.models import real
 from tools.mounting import Mount
@@ -57,6 +57,22 @@ def llama():
     if not oracle.is_installed():
         missing(f"llama.cpp is not in {LLAMA_BIN}; set LLAMA_BIN")
     return oracle
+
+
+@pytest.fixture(scope="session")
+def converter():
+    """For the tests of tools/saved."""
+    if not saved.is_installed():
+        missing("PyTorch or llama.cpp's converter is missing; run .ci/deps ci")
+
+
+@pytest.fixture(scope="session")
+def gpt2_folder():
+    """As the hub has it, in Hugging Face's cache."""
+    try:
+        return saved.downloaded("openai-community/gpt2")
+    except OSError as error:
+        missing(f"the hub did not serve GPT-2: {error}")
 
 
 def emulated(cpu):

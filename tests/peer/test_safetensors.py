@@ -1,0 +1,142 @@
+"""Folders that transformers saved, beside llama.cpp's converter and transformers itself."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+
+from tools import saved
+from tools.paths import GGUFS
+from tools.running import TIMEOUT
+from tools.saved.cases import CASES
+from tools.stepping import Stepper, distance
+
+# The converter guesses these from the folder's name and its model card.
+DESCRIPTIVE = {"general.basename", "general.finetune", "general.size_label", "general.version"}
+CLOSE = 0.02
+
+pytestmark = pytest.mark.usefixtures("converter")
+
+
+@pytest.fixture
+def export(tmp_path):
+    def write(folder, path="model.gguf"):
+        target = tmp_path / f"{len([*tmp_path.iterdir()])}.gguf"
+        with target.open("wb") as file:
+            subprocess.run([GGUFS, "cat", folder, path], stdout=file, check=True, timeout=TIMEOUT)
+        return target
+
+    return write
+
+
+def contents(path):
+    reader = gguf.GGUFReader(path)
+    keys = {name: (field.types, field.contents()) for name, field in reader.fields.items()}
+    del keys["GGUF.kv_count"]
+    return keys, {tensor.name: tensor for tensor in reader.tensors}
+
+
+def assert_ids(ggufs, folder, case):
+    keys = json.loads(ggufs("cat", folder, "metadata.json").stdout)
+    adds_bos = keys["tokenizer.ggml.add_bos_token"]["value"]
+    start = [keys["tokenizer.ggml.bos_token_id"]["value"]] * adds_bos
+    for text, ids in case.ids().items():
+        assert start + [*map(int, ggufs("tokenize", folder, input=text).stdout.split())] == ids
+
+
+def assert_logits(model, case):
+    with Stepper(model, build="build") as stepper:
+        ours = stepper.all_logits(next(iter(case.ids().values())))
+    centred = [logits - logits.mean(axis=-1, keepdims=True) for logits in (ours, case.logits())]
+    assert distance(*centred).max() < CLOSE
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_same_keys_and_tensors_as_the_converter(mount, tmp_path, name):
+    case = saved.small(name)
+    keys, tensors = contents(shutil.copy(mount(case.folder) / "model.gguf", tmp_path))
+    their_keys, their_tensors = contents(case.converted)
+    their_keys = {key: value for key, value in their_keys.items() if key not in DESCRIPTIVE}
+    if name == "llama, json":
+        # It loses the order of the merges and some types, which it finds with tokenizer.model.
+        types = "tokenizer.ggml.token_type"
+        form, with_model = contents(saved.small("llama").converted)[0][types]
+        their_keys[types] = form, [3, *with_model[1:704]]
+        assert set(their_keys.pop("tokenizer.ggml.scores")[1]) == {-1000}
+        del keys["tokenizer.ggml.scores"]
+    assert keys == their_keys
+
+    assert tensors.keys() == their_tensors.keys()
+    for tensor in tensors.values():
+        theirs = their_tensors[tensor.name]
+        assert (tensor.tensor_type, [*tensor.shape]) == (theirs.tensor_type, [*theirs.shape])
+        if tensor.name == "rope_freqs.weight":  # it computes them in F32
+            np.testing.assert_allclose(tensor.data, theirs.data, rtol=1e-6)
+        else:
+            assert tensor.data.tobytes() == theirs.data.tobytes(), tensor.name
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_same_ids_and_logits_as_transformers(ggufs, export, name):
+    case = saved.small(name)
+    assert_ids(ggufs, case.folder, case)
+    assert_logits(export(case.folder), case)
+    assert ggufs("check", case.folder).stdout == ggufs("check", case.converted).stdout
+
+
+def test_a_gemma_without_tokenizer_model_gives_the_same_ids(ggufs, tmp_path):
+    """transformers 5 saves it so, and the converter refuses it."""
+    case = saved.small("gemma3")
+    shutil.copytree(case.folder, tmp_path / "m", ignore=shutil.ignore_patterns("*.model"))
+    assert_ids(ggufs, tmp_path / "m", case)
+
+
+@pytest.mark.parametrize("name", ["llama", "llama, json"])
+def test_added_tokens_need_only_be_in_tokenizer_json(ggufs, tmp_path, name):
+    case = saved.small(name)
+    shutil.copytree(case.folder, tmp_path / "m", ignore=shutil.ignore_patterns("*r_config.json"))
+    assert_ids(ggufs, tmp_path / "m", case)
+
+
+def test_stacked_experts_give_what_single_ones_do(export):
+    """The converter refuses Mixtral's."""
+    _, stacked = contents(export(saved.small("mixtral").results / "stacked"))
+    _, single = contents(saved.small("mixtral").converted)
+    assert stacked.keys() == single.keys()
+    assert all(np.array_equal(stacked[name].data, single[name].data) for name in single)
+
+
+@pytest.mark.parametrize("name", ["llama", "llama, json", "mixtral", "gemma3", "gpt2"])
+def test_any_range_has_the_same_bytes(ggufs, mount, name):
+    """Each change of the stored bytes, cut within its rows and its elements."""
+    folder = saved.small(name).folder
+    whole = ggufs("cat", folder, "model.gguf").stdout
+    generator = random.Random(1)
+    with (mount(folder, "direct_io") / "model.gguf").open("rb", buffering=0) as file:
+        for _ in range(500):
+            offset, n_bytes = generator.randrange(len(whole)), int(2 ** generator.uniform(0, 17))
+            assert os.pread(file.fileno(), n_bytes, offset) == whole[offset : offset + n_bytes]
+
+
+@pytest.mark.parametrize("name", ["llama 3", "qwen2", "gemma3", "phi3, long", "gpt2"])
+def test_same_on_a_big_endian_cpu(ggufs, s390x, name):
+    arguments = "cat", "-o", "byteorder=little", saved.small(name).folder, "model.gguf"
+    assert s390x.run("ggufs", *arguments).stdout == ggufs(*arguments).stdout
+
+
+def test_real_gpt2_gives_transformers_logits_and_llama_cpp_runs_it(
+    ggufs, export, llama, gpt2_folder
+):
+    case = saved.published(gpt2_folder)
+    assert_ids(ggufs, gpt2_folder, case)
+    assert_logits(export(gpt2_folder), case)
+    prompt, ids = next(iter(case.ids().items()))
+    quantized = export(gpt2_folder, "export/quantized/Q8_0.gguf")
+    assert llama.tokenize(quantized, prompt) == ids
+    [likeliest] = llama.tokenize(quantized, llama.complete(quantized, prompt, 1))
+    assert likeliest == case.logits()[-1].argmax()

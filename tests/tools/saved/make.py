@@ -1,0 +1,110 @@
+"""python -m tools.saved.make OUT [FOLDER], in PyTorch's Python: see __init__.py."""
+
+import copy
+import json
+import logging
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from tools.saved import CONVERTER
+from tools.saved.cases import CASES, STACKED
+from tools.saved.tokenizing import TEXTS, save_tokenizer
+
+SIZES = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+}
+GPT2_SIZES = {"n_embd": 96, "n_layer": 2, "n_head": 4, "n_positions": 256, "n_ctx": 256}
+VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+VISION |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 2}
+TEXT_CONFIGS = {
+    "Gemma3ForConditionalGeneration": transformers.Gemma3TextConfig,
+    "Mistral3ForConditionalGeneration": transformers.Ministral3Config,
+}
+
+
+def random_model(case, tokenizer):
+    model_class = getattr(transformers, case.model_class)
+    settings = GPT2_SIZES if case.model_class.startswith("GPT2") else SIZES
+    settings = settings | {"vocab_size": 720, "pad_token_id": None} | copy.deepcopy(case.settings)
+    settings |= {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+    if text_config := TEXT_CONFIGS.get(case.model_class):
+        settings = {"text_config": text_config(**settings), "vision_config": dict(VISION)}
+    model = model_class(model_class.config_class(**settings)).eval()
+    # Norms and biases start out constant, which would hide their order.
+    for name, weights in model.named_parameters():
+        is_norm = weights.dim() == 1 and name.endswith("weight") and "Gemma" not in case.model_class
+        weights.normal_(float(is_norm), 0.12)
+        weights.copy_(weights.to(getattr(torch, case.dtype)))
+    model.generation_config.update(do_sample=True, temperature=0.6, top_k=20, top_p=0.9)
+    return model
+
+
+def make_old(path):
+    config = json.loads(path.read_text())
+    rope = config.pop("rope_parameters")
+    if "full_attention" in rope:
+        config["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+        rope = rope["full_attention"]
+        del config["layer_types"]
+    config |= {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    kind = rope.pop("rope_type")
+    if kind == "longrope":
+        rope.pop("original_max_position_embeddings", None)
+    rope["type" if kind in ("yarn", "longrope") else "rope_type"] = kind
+    config["rope_scaling"] = None if kind == "default" else rope
+    path.write_text(json.dumps(config, indent=2))
+
+
+def record(model, tokenizer, results):
+    ids = {text: tokenizer(text).input_ids for text in TEXTS}
+    (results / "ids.json").write_text(json.dumps(ids))
+    logits = model(input_ids=torch.tensor([ids[TEXTS[0]]])).logits
+    np.save(results / "logits.npy", logits[0].numpy())
+
+
+def convert(folder, target, pre):
+    """The converter knows a pre-tokenizer only with a published vocabulary, so it is told."""
+    import conversion.base
+    import convert_hf_to_gguf
+
+    conversion.base.TextModel.get_vocab_base_pre = lambda *_: pre
+    sys.argv = ["convert", str(folder), "--outfile", str(target)]
+    convert_hf_to_gguf.main()
+
+
+def main(out, published=None):
+    torch.set_grad_enabled(False)
+    logging.disable(logging.WARNING)
+    if published:
+        Path(out).mkdir()
+        model = transformers.AutoModelForCausalLM.from_pretrained(published, dtype=torch.float32)
+        record(model, transformers.AutoTokenizer.from_pretrained(published), Path(out))
+        return
+    sys.path[:0] = str(CONVERTER), str(CONVERTER / "gguf-py")
+    for name, case in CASES.items():
+        torch.manual_seed(1)
+        results = Path(out) / name
+        folder = results / "tiny-model"
+        folder.mkdir(parents=True)
+        tokenizer = save_tokenizer(case.tokenizer, folder, case.is_old)
+        model = random_model(case, tokenizer)
+        record(model, tokenizer, results)
+        model.to(getattr(torch, case.dtype)).save_pretrained(folder, **case.saving)
+        if case.is_old:
+            make_old(folder / "config.json")
+        convert(folder, results / "converted.gguf", case.tokenizer)
+        if name == "mixtral":
+            tokenizer.save_pretrained(results / "stacked")
+            model.save_pretrained(results / "stacked", **STACKED)
+
+
+main(*sys.argv[1:])
