@@ -24,6 +24,7 @@ SECTIONS = {
     "edit": ("edit", "main"),
     "quantize": ("quantizing", "speed"),
     "quality": ("quantizing", "quality"),
+    "convert": ("converting", "main"),
     "weights": ("weights", "main"),
 }
 
