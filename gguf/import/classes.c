@@ -6,19 +6,13 @@
 
 /* ---- Tensors ---- */
 
-#define EMBEDDING                                                                                  \
-    {                                                                                              \
-        "embed_tokens", "token_embd", SHAPE(VOCAB, WIDTH), .change = GGUF_UNCHANGED                \
-    }
-#define OUTPUT                                                                                     \
-    {                                                                                              \
-        "lm_head", "output", SHAPE(VOCAB, WIDTH), .may_be_tied = true                              \
-    }
 #define KEPT .change = GGUF_UNCHANGED
+#define EMBEDDING "embed_tokens", "token_embd", SHAPE(VOCAB, WIDTH), KEPT
+#define OUTPUT "lm_head", "output", SHAPE(VOCAB, WIDTH), .may_be_tied = true
 
 static const struct gguf_tensor_rule frame[] = {
-    EMBEDDING,
-    OUTPUT,
+    {EMBEDDING},
+    {OUTPUT},
     {"norm", "output_norm", NORM, KEPT},
     {LAYER("input_layernorm", "attn_norm"), NORM, KEPT},
     {LAYER("post_attention_layernorm", "ffn_norm"), NORM, KEPT},
@@ -28,8 +22,8 @@ static const struct gguf_tensor_rule frame[] = {
 /* Gemma multiplies by one more than a norm's weight. */
 #define PLUS_ONE .change = GGUF_PLUS_ONE
 static const struct gguf_tensor_rule gemma_frame[] = {
-    EMBEDDING,
-    OUTPUT,
+    {EMBEDDING},
+    {OUTPUT},
     {"norm", "output_norm", NORM, PLUS_ONE},
     {LAYER("input_layernorm", "attn_norm"), NORM, PLUS_ONE},
     {LAYER("post_attention_layernorm", "post_attention_norm"), NORM, PLUS_ONE},
@@ -94,7 +88,7 @@ static const struct gguf_tensor_rule phi3_layer[] = {
 static const struct gguf_tensor_rule gpt2[] = {
     {"wte", "token_embd", SHAPE(VOCAB, WIDTH), KEPT},
     {"wpe", "position_embd", SHAPE(CONTEXT, WIDTH), .stays_f32 = true},
-    OUTPUT,
+    {OUTPUT},
     {"ln_f", "output_norm", NORM, KEPT},
     {"h.#.ln_1", "blk.#.attn_norm", NORM, KEPT},
     {"h.#.ln_2", "blk.#.ffn_norm", NORM, KEPT},
@@ -107,25 +101,22 @@ static const struct gguf_tensor_rule gpt2[] = {
 
 /* ---- Keys ---- */
 
-#define RMS_EPSILON                                                                                \
-    {                                                                                              \
-        "rms_norm_eps", ".attention.layer_norm_rms_epsilon", false                                 \
-    }
+#define RMS_EPSILON "rms_norm_eps", ".attention.layer_norm_rms_epsilon", false
 
-static const struct gguf_key_rule usual_keys[] = {RMS_EPSILON, {0}};
+static const struct gguf_key_rule usual_keys[] = {{RMS_EPSILON}, {0}};
 static const struct gguf_key_rule qwen_expert_keys[] = {
-    RMS_EPSILON,
+    {RMS_EPSILON},
     {"moe_intermediate_size", ".expert_feed_forward_length", true},
     {0},
 };
 static const struct gguf_key_rule gemma_keys[] = {
-    RMS_EPSILON,
+    {RMS_EPSILON},
     {"attn_logit_softcapping", ".attn_logit_softcapping", false},
     {"final_logit_softcapping", ".final_logit_softcapping", false},
     {0},
 };
 static const struct gguf_key_rule granite_keys[] = {
-    RMS_EPSILON,
+    {RMS_EPSILON},
     {"attention_multiplier", ".attention.scale", false},
     {"embedding_multiplier", ".embedding_scale", false},
     {"residual_multiplier", ".residual_scale", false},
@@ -144,10 +135,8 @@ static const struct gguf_key_rule gpt2_keys[] = {
 #define SILU JSON({"hidden_act": ["silu", "swish"]})
 #define SILU_UNWINDOWED JSON({"hidden_act": ["silu", "swish"], "use_sliding_window": [false]})
 
-#define MISTRAL3(name, ties)                                                                       \
-    {name, "mistral3", GGUF_LIKE_LLAMA | GGUF_STATES_HEAD_SIZE | GGUF_SCALES_BY_PLACE,             \
-     JSON({"rms_norm_eps": 1e-5, "rope_theta": 1e6, "head_dim": 128,                               \
-           "tie_word_embeddings": ties}),                                                          \
+#define MISTRAL3(name, defaults)                                                                   \
+    {name, "mistral3", GGUF_LIKE_LLAMA | GGUF_STATES_HEAD_SIZE | GGUF_SCALES_BY_PLACE, defaults,   \
      SILU, {frame, llama_attention, ffn}, .keys = usual_keys}
 
 /* Its published configurations leave out all that is as here. */
@@ -173,8 +162,8 @@ const struct gguf_class gguf_classes[] = {
     {"MixtralForCausalLM", "llama", GGUF_LIKE_LLAMA | GGUF_HAS_EXPERTS,
      JSON({"rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_experts_per_tok": 2}),
      SILU, {frame, llama_attention, mixtral_experts}, .keys = usual_keys},
-    MISTRAL3("Ministral3ForCausalLM", false),
-    MISTRAL3("Mistral3ForConditionalGeneration", true),
+    MISTRAL3("Ministral3ForCausalLM", JSON({"rms_norm_eps": 1e-5, "head_dim": 128})),
+    MISTRAL3("Mistral3ForConditionalGeneration", JSON({"tie_word_embeddings": true})),
     {"GraniteForCausalLM", "granite", GGUF_LIKE_LLAMA,
      JSON({"rms_norm_eps": 1e-6, "rope_theta": 1e4, "attention_multiplier": 1,
            "embedding_multiplier": 1, "residual_multiplier": 1, "logits_scaling": 1}),

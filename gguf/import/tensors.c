@@ -70,7 +70,7 @@ static void add_input(struct planner *planner, const struct gguf_stored *stored,
         gguf_refuse(planner->conversion, -EBADMSG, "tensor %s is there twice; " GGUF_GET_AGAIN,
                     gguf_quote(stored->name).text);
     planner->inputs[planner->n_inputs++] = (struct input){stored, file, !is_wanted};
-    /* BF16 has the range of F32, so only it can stand for itself. */
+    /* F16 lacks the range of BF16, so one such matrix decides for all. */
     if (is_wanted && stored->n_dims > 1 && stored->type_id == GGUF_BF16)
         planner->matrix_type_id = GGUF_BF16;
 }

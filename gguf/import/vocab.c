@@ -10,6 +10,7 @@
 #include "gguf/base/index.h"
 
 #define MAX_MERGES (1 << 23)
+#define MAX_STEPS_BYTES (1 << 20) /* they are searched many times */
 #define ADDED_SCORE (-1000)
 #define PADDING_SCORE (-10000)
 /* Below that of any merge, and exact as a float. */
@@ -285,6 +286,13 @@ static const char *read_tokens(struct gguf_vocab *vocab)
 {
     struct gguf_conversion *conversion = vocab->conversion;
     const char *pre = "default";
+    if (vocab->normalizer.n_bytes + vocab->pre_tokenizer.n_bytes + vocab->post_processor.n_bytes >
+        MAX_STEPS_BYTES) {
+        gguf_refuse(conversion, -EFBIG,
+                    "tokenizer.json passes the limit of 1 MiB for the steps around its "
+                    "model; " GGUF_USE_CONVERTER);
+        return pre;
+    }
     vocab->is_byte_level = gguf_pipeline_is_byte_level(vocab);
     if (!vocab->is_byte_level && conversion->files[GGUF_FILE_PIECES].n_bytes > 0) {
         read_pieces(vocab);

@@ -209,6 +209,7 @@ REFUSED = {
     "other tokens than bos_token": tokenizing(
         post_processor={"type": "TemplateProcessing", "single": TWO_STARTS}
     ),
+    "1 MiB for the steps": tokenizing(normalizer={"type": "NFC", "note": "a" * 2**20}),
     "the merge 'abc'": merging(merges=["abc"]),
     "tokens beyond the 260": merging(vocab={"a": 260}),
     "'b' the id of another": merging(vocab={"a": 0, "b": 0}),

@@ -69,6 +69,9 @@ def test_same_keys_and_tensors_as_the_converter(mount, tmp_path, name):
         their_keys[types] = form, [3, *with_model[1:704]]
         assert set(their_keys.pop("tokenizer.ggml.scores")[1]) == {-1000}
         del keys["tokenizer.ggml.scores"]
+    if name == "gemma3, no window":
+        # It overlooks layer_types, and so gives other logits than transformers.
+        their_keys["gemma3.attention.sliding_window"] = [gguf.GGUFValueType.UINT32], 0
     assert keys == their_keys
 
     assert tensors.keys() == their_tensors.keys()

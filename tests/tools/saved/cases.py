@@ -48,6 +48,7 @@ GEMMA3 = GEMMA | {
         "sliding_attention": {"rope_type": "default", "rope_theta": 2e4},
     }
 }
+NO_WINDOW = {"layer_types": ["full_attention"] * 6}
 GRANITE = {
     "attention_multiplier": 0.1,
     "embedding_multiplier": 12.0,
@@ -76,6 +77,7 @@ CASES = {
     "qwen3moe, stacked": Case("Qwen3MoeForCausalLM", "qwen35", QWEN_EXPERTS, saving=STACKED),
     "gemma2": Case("Gemma2ForCausalLM", "gemma model json", GEMMA),
     "gemma3": Case("Gemma3ForCausalLM", "gemma model json", GEMMA3, is_old=True),
+    "gemma3, no window": Case("Gemma3ForCausalLM", "gemma model json", GEMMA3 | NO_WINDOW),
     "gemma3 with vision": Case("Gemma3ForConditionalGeneration", "gemma model json", GEMMA3),
     "phi3": Case("Phi3ForCausalLM", "llama model json", {"sliding_window": 200}),
     "phi3, long": Case("Phi3ForCausalLM", "gpt-4o", LONG_ROPE, is_old=True),
