@@ -62,7 +62,7 @@ deps:
 demo:
 	@.ci/deps demo
 	@$(MAKE) --no-print-directory $(JOBS) all
-	@GGUFS=$(BUILD)/ggufs PYTHON=.venv/bin/python examples/demo.sh "$$MODEL"
+	@GGUFS=$(BUILD)/ggufs examples/demo.sh "$$MODEL"
 
 $(BUILD)/ggufs.1: docs/ggufs.1.scd
 	@mkdir -p $(@D)

@@ -14,12 +14,34 @@ ggufs - mount a GGUF model as a directory
 
 In a mounted model, metadata keys are text files that any editor can change,
 tensors are files that can be written under an overlay, shards appear as one
-file, and a prompt written to a FIFO is answered on the CPU. _model_ is recognised by its content and may be
-any one shard of a set, or any one piece of a file that was cut.
+file, and a prompt written to a FIFO is answered on the CPU.
 
 *ggufs* returns once the mount answers; with *-f* it stays in the foreground.
 *fusermount3 -u* _dir_ ends the mount. When a save returns, the change is on
 disk. After a crash the model is the old one or the new one.
+
+# MODELS
+
+_model_ is one of the following, and a path that exists always wins. All but the
+first are only read, so their edits need an overlay. Only what is read is
+fetched or converted.
+
+_file_
+	Recognised by its content. It may be any one shard of a set, or any one piece
+	of a file that was cut.
+
+_folder_
+	With config.json and safetensors, shown as the GGUF that llama.cpp's
+	converter would write.
+
+*https://*..., *http://*...
+	A GGUF or any shard of a set, or a page of Hugging Face.
+
+*hf:*_owner_/_repo_[@_revision_][/_path_][:_tag_], *hf.co/*_owner_/_repo_[:_tag_]
+	The GGUF that llama.cpp's -hf would take, or else the safetensors.
+
+*ollama:*_name_[:_tag_]
+	A model in Ollama's store.
 
 # COMMANDS
 
@@ -47,9 +69,13 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Copy keys, or under an overlay tensors, with their types between two models.
 	*-o* applies to _to_.
 
-*ctl* _model_ *undo* [_n_]|*redo* [_n_]|*revert*|*compact*|*apply*
+*ctl* _model_ *undo* [_n_]|*redo* [_n_]|*revert*|*compact*|*apply*|*pull*
 	Take back the last saves, repeat them, restore the original file, remove
-	spare room, or write an overlay into the model.
+	spare room, write an overlay into the model, or fetch the rest of it.
+
+*pull* _model_ [_file_]
+	Fetch all of a remote model into the cache, or as one GGUF into the new
+	_file_, and check the publisher's SHA-256. It resumes when it is run again.
 
 *check* _model_
 	Say what is wrong with the model and how to mend it.
@@ -110,6 +136,13 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Cache the model's file in place of the tensors that are read from the
 	mount. They cannot then be mapped shared, except to write.
 
+*cache*=_dir_|*none*, *cache_size*=_size_
+	Where what is fetched is kept, and the most that is. The default is 32G.
+
+*retries*=_n_, *timeout*=_seconds_
+	How often a failed request is repeated (6), and how long a server may be
+	silent (10).
+
 A mount also takes libfuse's options, such as *allow_other*.
 
 The options for inference are also the files in _infer/options/_, and *--help*
@@ -143,6 +176,20 @@ _infer/_
 
 _$XDG_STATE_HOME/ggufs_
 	The history of edits; by default _~/.local/state/ggufs_.
+
+_$XDG_CACHE_HOME/ggufs/ranges_
+	What was fetched; by default under _~/.cache_. It may be removed at any time.
+
+# ENVIRONMENT
+
+*HF_TOKEN*, *HF_HOME*, *HF_HUB_CACHE*, *HF_HUB_OFFLINE*, *HF_ENDPOINT*
+	As for Hugging Face's own client, whose token file and cache are used too.
+
+*OLLAMA_MODELS*
+	Ollama's store.
+
+*SSL_CERT_FILE*
+	The authorities to trust.
 
 # EXIT STATUS
 

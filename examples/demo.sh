@@ -8,29 +8,35 @@ examples=$(cd "$(dirname "$0")" && pwd)
 ggufs=$(realpath "$(command -v "${GGUFS:-ggufs}")")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ggufs
 work=$(mktemp -d)
-trap 'cd /; fusermount3 -quz "$work/mnt" || :; rm -rf --one-file-system "$work"' EXIT
+trap 'cd /; fusermount3 -quz "$work/mnt" || :; rm -rf --one-file-system "$work" "$cache"/*.gguf.$$' EXIT
 trap 'exit 1' INT TERM
 
-# Usage: fetch NAME DOWNLOAD_SIZE SCRIPT
+# Usage: fetch REPOSITORY DOWNLOAD_SIZE
+# The hub has only safetensors of these, which ggufs converts and quantises as they arrive.
 fetch() {
-    model=$cache/$1.gguf
+    model=$cache/${1#*/}-Q8_0.gguf
     [ -e "$model" ] && return
-    echo "Getting a model ($2) and converting it to $model"
-    "${PYTHON:-python3}" "$examples/$3" "$model"
+    echo "Getting a model ($2): ggufs cat hf:$1 export/quantized/Q8_0.gguf > $model"
+    mkdir -p "$cache"
+    "$ggufs" cat -o cache=none,retries=2 "hf:$1" export/quantized/Q8_0.gguf >"$model.$$" &&
+        mv "$model.$$" "$model"
 }
 
 if [ -n "${1:-}" ]; then
     model=$1
-elif fetch SmolLM2-135M-Instruct-Q8_0 '270 MB' convert.py; then
+elif fetch HuggingFaceTB/SmolLM2-135M-Instruct '270 MB'; then
     :
-elif fetch gpt2-F32 '550 MB' convert_gpt2.py; then
+elif fetch openai-community/gpt2 '550 MB'; then
     echo "SmolLM2 cannot be had, so the demo uses GPT-2. It continues a text, and cannot chat."
-else
+elif command -v python3 >/dev/null; then
     echo "No real model can be had, so the demo uses a generated one. Its text is noise."
     model=$work/noise.gguf
     python3 "$examples/noise_model.py" "$model"
+else
+    echo "No model can be had from the hub; give one, as in make demo MODEL=yours.gguf" >&2
+    exit 1
 fi
-model=$(realpath -s "$model")
+[ ! -e "$model" ] || model=$(realpath -s "$model")
 
 show() {
     printf '\n$ %s\n' "$1"

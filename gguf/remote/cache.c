@@ -18,8 +18,8 @@
 #include "gguf/base/record.h"
 #include "gguf/remote/usage.h"
 
-#define SEGMENT_MAGIC "GGUFSSEG"
-#define NOTE_MAGIC "GGUFSNOT"
+#define SEGMENT_MAGIC "ggufs-sg"
+#define NOTE_MAGIC "ggufs-nt"
 #define VERSION 1
 #define SEGMENT_BLOCKS 256
 #define SEGMENT_BYTES (SEGMENT_BLOCKS * GGUF_BLOCK_BYTES)

@@ -16,7 +16,7 @@
 #include "gguf/base/waiting.h"
 
 #define NAME "usage"
-#define MAGIC "GGUFSUSE"
+#define MAGIC "ggufs-us"
 #define VERSION 1
 #define KEY_DIGITS 32
 /* A process that was stopped with Ctrl-Z may hold the lock for days. */

@@ -82,7 +82,7 @@ def test_a_later_format_is_not_read(server, small, whole, ranges):
     whole(url)
     (segment,) = segments(ranges)
     content = segment.read_bytes()
-    assert content[:16] == b"GGUFSSEG" + (1).to_bytes(8, "little") and content[4096:] == small
+    assert content[:16] == b"ggufs-sg" + (1).to_bytes(8, "little") and content[4096:] == small
     segment.write_bytes(content[:8] + b"\2" + content[9:])
     server.requests.clear()
     assert whole(url) == small and server.n_sent() > len(small)

@@ -1,7 +1,8 @@
 """What `make demo` runs."""
 
 import os
-import sys
+
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from tools import models
 from tools.paths import GGUFS, ROOT
@@ -9,7 +10,7 @@ from tools.running import run
 
 
 def demo(*arguments, **environment):
-    environment = os.environ | {"GGUFS": str(GGUFS), "PYTHON": sys.executable} | environment
+    environment = os.environ | {"GGUFS": str(GGUFS)} | environment
     shown = run(ROOT / "examples/demo.sh", *arguments, env=environment).stdout
     return shown.decode(errors="replace")
 
@@ -19,8 +20,12 @@ def offline_demo(cache):
     return demo(XDG_CACHE_HOME=cache, HF_HOME=cache, HF_HUB_CACHE=cache, HF_HUB_OFFLINE="1")
 
 
-def test_it_ends_with_a_question_and_its_answer(hub_model):
-    *steps, question, answer = demo().split("\n$ ")
+def test_it_ends_with_a_question_and_its_answer_and_runs_no_python(hub_model, tmp_path):
+    (tmp_path / "python3").symlink_to("/bin/false")
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    shown = demo(XDG_CACHE_HOME=str(tmp_path), HF_HUB_CACHE=HF_HUB_CACHE, PATH=path)
+    assert os.listdir(tmp_path / "ggufs") == ["SmolLM2-135M-Instruct-Q8_0.gguf"]
+    *steps, question, answer = shown.split("\n$ ")
     assert "capital of France?" in question
     assert "Paris" in answer
     assert any("general.name" in step and "My model" in step for step in steps[-3:])
@@ -35,8 +40,8 @@ def test_a_users_model_is_left_unchanged(tmp_path):
 
 
 def test_without_smollm2_it_answers_with_gpt2(tmp_path, real_gpt2):
-    (tmp_path / "ggufs").mkdir()
-    (tmp_path / "ggufs" / real_gpt2.name).symlink_to(real_gpt2)
+    name = "models--openai-community--gpt2"
+    (tmp_path / name).symlink_to(f"{HF_HUB_CACHE}/{name}")
     shown = offline_demo(tmp_path)
     assert "the demo uses GPT-2" in shown
     assert "The capital of France is Paris" in shown.split("\n$ ")[-1]
