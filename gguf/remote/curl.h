@@ -7,11 +7,12 @@
 
 #include "gguf/base/error.h"
 
+/* clang-format off */
 #define GGUF_CURL_FUNCTIONS(X)                                                                     \
-    X(global_init)                                                                                 \
-    X(free)                                                                                        \
-    X(easy_init) X(easy_cleanup) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_header)     \
-        X(easy_strerror) X(easy_unescape) X(getdate) X(url) X(url_cleanup) X(url_set) X(url_get)
+    X(global_init) X(free) X(getdate) X(url) X(url_cleanup) X(url_set) X(url_get) X(easy_init)     \
+    X(easy_cleanup) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_header)                  \
+    X(easy_strerror) X(easy_unescape)
+/* clang-format on */
 
 /* gguf_curl.easy_init is curl_easy_init, and so on. */
 extern struct gguf_curl {

@@ -29,7 +29,9 @@ def converted(name, script, *arguments):
 
 
 def hub_smollm2(type_name):
-    return converted(f"converted-SmolLM2-135M-Instruct-{type_name}", "convert.py", "--type", type_name)
+    return converted(
+        f"converted-SmolLM2-135M-Instruct-{type_name}", "convert.py", "--type", type_name
+    )
 
 
 def hub_gpt2():
