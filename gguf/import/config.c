@@ -155,7 +155,7 @@ static void add_name(struct gguf_conversion *conversion)
     gguf_buf_free(&title);
 }
 
-/* They are only advice, so one that is no number is passed over. */
+/* They are only advice, so one that is out of range is passed over. */
 static void add_sampling(struct gguf_conversion *conversion)
 {
     static const struct gguf_key_rule rules[] = {
@@ -170,7 +170,11 @@ static void add_sampling(struct gguf_conversion *conversion)
             gguf_json_member(conversion->files[GGUF_FILE_GENERATION], rule->setting);
         uint64_t count;
         double number;
-        if (rule->is_count && gguf_json_count(value, INT32_MAX, &count))
+        if (gguf_json_is_string(value))
+            gguf_refuse(conversion, -EBADMSG,
+                        "generation_config.json has the text %s for %s; make it a number",
+                        gguf_json_quote(value).text, rule->setting);
+        else if (rule->is_count && gguf_json_count(value, INT32_MAX, &count))
             gguf_put_bits(gguf_add_key(conversion, rule->key, GGUF_VALUE_I32), GGUF_VALUE_I32,
                           count);
         else if (!rule->is_count && gguf_json_real(value, &number))
@@ -317,9 +321,9 @@ void gguf_convert_config(struct gguf_conversion *conversion)
     if (class->no_rope_period > 0)
         add_rope_pattern(conversion);
     if (class->traits & GGUF_LONG_ROPE) {
-        uint64_t window = 0;
-        gguf_json_count(gguf_setting(conversion, "sliding_window"), UINT32_MAX, &window);
-        gguf_add_count(conversion, ".attention.sliding_window", window);
+        bool has_window = !gguf_json_is_none(gguf_setting(conversion, "sliding_window"));
+        gguf_add_count(conversion, ".attention.sliding_window",
+                       has_window ? read_count(conversion, "sliding_window", UINT32_MAX, 0) : 0);
     }
     if (!(class->traits & GGUF_LEARNS_POSITIONS))
         gguf_convert_rope(conversion);

@@ -216,16 +216,21 @@ static bool name_template(struct gguf_str entry, char (*names_so_far)[64], size_
 {
     struct gguf_str json = gguf_json_member(entry, "name");
     char *name = names_so_far[n_names];
-    if (!gguf_json_is_string(json) || json.n_bytes == 2 || json.n_bytes > sizeof *names_so_far ||
+    if (!gguf_json_is_string(json) || json.n_bytes > sizeof *names_so_far ||
         !gguf_json_is_string(gguf_json_member(entry, "template")))
         return false;
-    for (size_t i = 1; i + 1 < json.n_bytes; i++)
-        name[i - 1] = isalnum((unsigned char)json.bytes[i]) ? json.bytes[i] : '_';
-    name[json.n_bytes - 2] = '\0';
+    struct gguf_buf text = {0};
+    gguf_json_unquote(json, &text);
+    size_t n_characters = 0;
+    for (size_t i = 0; i < text.n_bytes; i++)
+        if ((text.bytes[i] & 0xC0) != 0x80)
+            name[n_characters++] = isalnum((unsigned char)text.bytes[i]) ? text.bytes[i] : '_';
+    name[n_characters] = '\0';
+    gguf_buf_free(&text);
     for (size_t i = 0; i < n_names; i++)
         if (strcmp(names_so_far[i], name) == 0)
             return false;
-    return true;
+    return n_characters > 0;
 }
 
 static void add_named_templates(struct gguf_conversion *conversion, struct gguf_str list)

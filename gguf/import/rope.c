@@ -208,14 +208,19 @@ static uint64_t count_rotated(const struct rope *rope)
     return count;
 }
 
+static struct gguf_str of_full_layers(struct gguf_str object)
+{
+    return gguf_json_or(gguf_json_member(object, "full_attention"), object);
+}
+
 void gguf_convert_rope(struct gguf_conversion *conversion)
 {
     unsigned traits = conversion->class->traits;
     struct gguf_str parameters = gguf_setting(conversion, "rope_parameters");
     struct rope rope = {
         .conversion = conversion,
-        .scaling = gguf_setting(conversion, "rope_scaling"),
-        .parameters = gguf_json_or(gguf_json_member(parameters, "full_attention"), parameters),
+        .scaling = of_full_layers(gguf_setting(conversion, "rope_scaling")),
+        .parameters = of_full_layers(parameters),
     };
     rope.base = gguf_need_real(conversion, "rope_theta", member_or_setting(&rope, "rope_theta"));
     rope.n_rotated = count_rotated(&rope);

@@ -63,8 +63,12 @@ static void read_ids(struct gguf_vocab *vocab)
 {
     struct gguf_str rest = gguf_json_members(vocab->ids), text, number;
     while (vocab->conversion->rc == 0 && gguf_json_next_member(&rest, &text, &number)) {
-        uint64_t id;
-        if (!gguf_json_count(number, vocab->n_tokens - 1, &id)) {
+        uint64_t id = 0;
+        if (!gguf_json_count(number, UINT64_MAX, &id))
+            gguf_refuse(vocab->conversion, -EBADMSG,
+                        "tokenizer.json gives %s an id that is no whole number; download it again",
+                        gguf_json_quote(text).text);
+        if (id >= vocab->n_tokens) {
             refuse_surplus(vocab, "tokenizer.json");
             return;
         }

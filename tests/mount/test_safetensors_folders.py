@@ -212,6 +212,7 @@ REFUSED = {
     "1 MiB for the steps": tokenizing(normalizer={"type": "NFC", "note": "a" * 2**20}),
     "the merge 'abc'": merging(merges=["abc"]),
     "tokens beyond the 260": merging(vocab={"a": 260}),
+    "'a' an id that is no": merging(vocab={"a": "0"}),
     "'b' the id of another": merging(vocab={"a": 0, "b": 0}),
     "the added token 'x'": tokenizing(added_tokens=[{"content": "x"}]),
     "tokenizer.model is damaged": with_pieces(sentencepiece()[:-1]),
@@ -220,6 +221,11 @@ REFUSED = {
     "treat_whitespace_as_suffix": with_pieces(sentencepiece(trainer=field(24, 1))),
     "precompiled_charsmap": with_pieces(sentencepiece(normalizer=field(2, b"map"))),
     "remove_extra_whitespaces": with_pieces(sentencepiece(normalizer=field(4, 1))),
+    "the text '0.6' for top_p": with_file("generation_config.json", {"top_p": "0.6"}),
+    "different names": with_file(
+        "tokenizer_config.json", {"chat_template": [{"name": n, "template": ""} for n in "é_"]}
+    )
+    | {"chat_template.jinja": None},
     "not UTF-8": with_file("chat_template.jinja", "é".encode("latin-1")),
 }
 
