@@ -6,8 +6,8 @@
 #define GGUF_IMPORT_CONVERSION_H
 
 #include "gguf/import/classes.h"
-#include "gguf/import/json.h"
 #include "gguf/import/safetensors.h"
+#include "gguf/text/json_lookup.h"
 #include "gguf/value.h"
 
 #define GGUF_USE_CONVERTER "use llama.cpp's convert_hf_to_gguf.py, or a GGUF build of the model"

@@ -5,7 +5,7 @@
 
 #include "gguf/blocks/types.h"
 #include "gguf/header.h"
-#include "gguf/import/json.h"
+#include "gguf/text/json_lookup.h"
 
 #define LENGTH_BYTES 8
 #define fail_damaged(err, file, code, format, ...)                                                 \

@@ -4,8 +4,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "gguf/import/json.h"
 #include "gguf/split.h"
+#include "gguf/text/json_lookup.h"
 
 #define MAX_TAGS_BYTES 600
 

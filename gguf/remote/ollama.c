@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 #include "gguf/base/io.h"
-#include "gguf/import/json.h"
 #include "gguf/remote/state.h"
 #include "gguf/source/local.h"
+#include "gguf/text/json_lookup.h"
 #include "gguf/text/lines.h"
 
 #define SERVICE_STORE "/usr/share/ollama/.ollama/models"
@@ -121,11 +121,12 @@ static int read_layers(struct gguf_remote *remote, struct gguf_str json, char *d
                        "choose another tag",
                        remote->address.bytes);
     else if (!gguf_str_starts(gguf_buf_str(&name), DIGEST_PREFIX) ||
-             !gguf_is_hex(gguf_str_of(name.bytes + strlen(DIGEST_PREFIX)), GGUF_DIGEST_DIGITS))
+             !gguf_is_hex(gguf_str_of(gguf_buf_str(&name).bytes + strlen(DIGEST_PREFIX)),
+                          GGUF_DIGEST_DIGITS))
         rc = gguf_fail(err, -EBADMSG, "the manifest of %s is damaged; run ollama pull again",
                        remote->address.bytes);
     else
-        memcpy(digest, name.bytes + strlen(DIGEST_PREFIX), GGUF_DIGEST_DIGITS);
+        memcpy(digest, gguf_buf_str(&name).bytes + strlen(DIGEST_PREFIX), GGUF_DIGEST_DIGITS);
     if (rc == 0 && unused.n_bytes > 0)
         gguf_remote_notice(remote->options,
                            "only the GGUF of %s is used, and not what Ollama keeps beside it (%s), "

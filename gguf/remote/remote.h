@@ -10,11 +10,10 @@ struct gguf_remote;
 /* By its start alone. */
 bool gguf_is_remote_address(const char *address);
 
-/* Find the model, and give its file, or its safetensors as one. `options` must outlive *remote,
- * and that every read of a source. Close *remote also after a failure. */
+/* Find the model, and give its file, or its safetensors as one. `options` must outlive *out,
+ * and that every read of a source. Close *out also after a failure. */
 int gguf_remote_open(const char *address, const struct gguf_remote_options *options,
-                     struct gguf_remote **remote, struct gguf_source **source,
-                     struct gguf_error *err);
+                     struct gguf_remote **out, struct gguf_source **source, struct gguf_error *err);
 /* From now on every read that would wait fails. Both take NULL. */
 void gguf_remote_stop(struct gguf_remote *remote);
 void gguf_remote_close(struct gguf_remote *remote);

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "gguf/base/io.h"
-#include "gguf/import/json.h"
 #include "gguf/remote/hub.h"
+#include "gguf/text/json_lookup.h"
 
 /* For the answer about a revision, and for all pages of a listing together. */
 #define MAX_ANSWER_BYTES ((size_t)64 << 20)

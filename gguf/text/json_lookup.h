@@ -1,7 +1,7 @@
 /* Looking into JSON that has been validated. What is absent is the empty text, and a value of the
  * wrong kind has no members and no elements, so lookups can be chained without checks. */
-#ifndef GGUF_IMPORT_JSON_H
-#define GGUF_IMPORT_JSON_H
+#ifndef GGUF_TEXT_JSON_LOOKUP_H
+#define GGUF_TEXT_JSON_LOOKUP_H
 
 #include "gguf/text/json_text.h"
 

@@ -1,4 +1,5 @@
-#include "gguf/import/json.h"
+/* Members, elements and numbers of validated JSON. */
+#include "gguf/text/json_lookup.h"
 
 #include <float.h>
 #include <math.h>
