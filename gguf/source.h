@@ -48,6 +48,7 @@ struct gguf_source_kind {
     /* These bytes are about to be read. A kind that is slow to start fetches them ahead, and for
      * their sake nothing else; one that reads other sources passes it on. It never waits. */
     void (*expect)(struct gguf_source *source, uint64_t offset, uint64_t n_bytes);
+    bool reads_ahead; /* of reads that follow one another, unannounced */
     /* The model goes on past the end: fail with the cause, or return 0 to leave it at that. */
     int (*explain_cut)(const struct gguf_source *source, bool salvages, struct gguf_error *err);
 };

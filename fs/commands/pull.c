@@ -90,7 +90,9 @@ static int write_copy(struct copy *copy, struct gguf_error *err)
     if (rc < 0)
         return rc;
     const char *partial_path = copy->partial_path.bytes;
+    copy->tree->hides_fetching = true;
     rc = write_rest(copy, err);
+    copy->tree->hides_fetching = false;
     if (rc == 0 && copy->tree->remote)
         rc = gguf_remote_verify(copy->tree->remote, copy->snapshot, copy->fd, err);
     if (rc == 0)

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "gguf/base/bytes.h"
+#include "gguf/base/error.h"
 
 /* Monotonic. */
 int64_t gguf_now_ns(void);
@@ -17,6 +17,10 @@ struct gguf_caller {
     int id;
 };
 extern _Thread_local struct gguf_caller gguf_caller;
+
+/* How often a thread that waits asks that. */
+#define GGUF_TICK_NS (GGUF_NANOSECONDS / 10)
+#define gguf_fail_interrupted(err, name) gguf_fail(err, -EINTR, "fetching %s was interrupted", name)
 
 static inline bool gguf_caller_has_given_up(void)
 {

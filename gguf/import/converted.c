@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "gguf/base/waiting.h"
+
 /* Its floats stay in the second-level cache. */
 #define CHUNK_ELEMS (1 << 15)
 #define TILE_ROWS 32
@@ -12,7 +14,7 @@
 /* One row of a transposed matrix needs all of the stored one, so the last few are kept. */
 struct matrix {
     const struct gguf_part *part;
-    char *bytes;
+    char *bytes; /* NULL while a thread is making it */
 };
 
 struct converted {
@@ -22,6 +24,7 @@ struct converted {
     struct gguf_part *parts;
     size_t n_parts;
     pthread_mutex_t lock; /* for the matrices; never held while reading a file */
+    pthread_cond_t is_made;
     struct matrix matrices[N_MATRICES];
     size_t n_made;
 };
@@ -102,37 +105,49 @@ static int transpose(const struct gguf_part *part, char *out, struct gguf_error 
     return rc;
 }
 
-/* The caller has the lock. */
-static const char *find_matrix(const struct converted *converted, const struct gguf_part *part)
+/* The caller of these two has the lock. */
+static struct matrix *find_matrix(struct converted *converted, const struct gguf_part *part)
 {
     for (size_t i = 0; i < N_MATRICES; i++)
         if (converted->matrices[i].part == part)
-            return converted->matrices[i].bytes;
+            return &converted->matrices[i];
     return NULL;
+}
+
+/* It takes the oldest place at once, so that other threads wait and do not read it too. They may
+ * take that place from it meanwhile. */
+static int make_matrix(struct converted *converted, struct matrix *made, struct gguf_error *err)
+{
+    struct matrix *oldest = &converted->matrices[converted->n_made++ % N_MATRICES];
+    free(oldest->bytes);
+    *oldest = (struct matrix){made->part, NULL};
+    pthread_mutex_unlock(&converted->lock);
+    made->bytes = malloc(made->part->n_elems * made->part->stored_type->block_bytes);
+    int rc = made->bytes ? transpose(made->part, made->bytes, err) : gguf_fail_memory(err);
+    pthread_mutex_lock(&converted->lock);
+    pthread_cond_broadcast(&converted->is_made);
+    return rc;
 }
 
 static int gather_transposed(struct converted *converted, const struct gguf_part *part,
                              uint64_t first, size_t n_elems, char *out, struct gguf_error *err)
 {
     size_t width = part->stored_type->block_bytes;
+    struct matrix made = {part, NULL}, *kept;
     pthread_mutex_lock(&converted->lock);
-    const char *kept = find_matrix(converted, part);
-    if (kept)
-        memcpy(out, kept + first * width, n_elems * width);
+    while ((kept = find_matrix(converted, part)) && !kept->bytes && !gguf_caller_has_given_up())
+        gguf_wait_until(&converted->is_made, &converted->lock, gguf_now_ns() + GGUF_TICK_NS);
+    int rc = !kept         ? make_matrix(converted, &made, err)
+             : kept->bytes ? 0
+                           : gguf_fail_interrupted(err, converted->address);
+    if (rc >= 0)
+        memcpy(out, (kept ? kept : &made)->bytes + first * width, n_elems * width);
+    struct matrix *place = kept ? NULL : find_matrix(converted, part);
+    if (place && !place->bytes && rc < 0)
+        place->part = NULL;
+    else if (place && !place->bytes)
+        GGUF_SWAP(*place, made);
     pthread_mutex_unlock(&converted->lock);
-    if (kept)
-        return 0;
-    struct matrix made = {part, malloc(part->n_elems * width)};
-    int rc = made.bytes ? transpose(part, made.bytes, err) : gguf_fail_memory(err);
-    if (rc >= 0) {
-        memcpy(out, made.bytes + first * width, n_elems * width);
-        pthread_mutex_lock(&converted->lock);
-        if (!find_matrix(converted, part)) {
-            struct matrix *oldest = &converted->matrices[converted->n_made++ % N_MATRICES];
-            GGUF_SWAP(*oldest, made);
-        }
-        pthread_mutex_unlock(&converted->lock);
-    }
     free(made.bytes);
     return rc;
 }
@@ -301,6 +316,7 @@ static void free_converted(struct gguf_source *source)
         gguf_source_unref(converted->parts[i].file);
     for (size_t i = 0; i < N_MATRICES; i++)
         free(converted->matrices[i].bytes);
+    pthread_cond_destroy(&converted->is_made);
     pthread_mutex_destroy(&converted->lock);
     gguf_buf_free(&converted->plan.start);
     gguf_buf_free(&converted->plan.parts);
@@ -312,7 +328,7 @@ static void free_converted(struct gguf_source *source)
 int gguf_converted_new(const struct gguf_folder *folder, struct gguf_converted_plan *plan,
                        struct gguf_source **out, struct gguf_error *err)
 {
-    /* It is never opened by an address, and is no shard. */
+    /* It is no shard. */
     static const struct gguf_source_kind kind = {.free = free_converted,
                                                  .read = read_converted,
                                                  .pin = pin_converted,
@@ -321,6 +337,7 @@ int gguf_converted_new(const struct gguf_folder *folder, struct gguf_converted_p
     if (!converted)
         return gguf_fail_memory(err);
     pthread_mutex_init(&converted->lock, NULL);
+    pthread_cond_init(&converted->is_made, NULL);
     converted->address = strdup(folder->address);
     converted->canonical = strdup(folder->canonical);
     if (!converted->address || !converted->canonical) {

@@ -8,14 +8,16 @@
 #include <sys/queue.h>
 
 #include "gguf/base/waiting.h"
+#include "gguf/remote/agenda.h"
 
 /* Beyond the first number, connections are only for chunks that a reader waits for. */
 #define AHEAD_CONNECTIONS 8
 #define MAX_CONNECTIONS 16
 #define POOL_BYTES (2 * GGUF_WINDOW_BYTES)
+/* What has been read stays a little longer, since threads may read the same bytes in turn. */
+#define SPENT_BYTES ((uint64_t)16 << 20)
 /* Reading ahead does not push out what has lain unread for less than this. */
 #define STALE_NS (5 * GGUF_NANOSECONDS)
-#define TICK_NS (GGUF_NANOSECONDS / 10)
 
 enum state {
     QUEUED,
@@ -31,6 +33,7 @@ struct chunk {
     char *bytes;
     enum state state;
     bool is_wanted; /* a reader has missed it in the cache */
+    bool is_spent;  /* about as many bytes were taken as it has */
     bool is_listed;
     size_t n_holders; /* readers and the worker; it is freed when neither listed nor held */
     int64_t used_ns;
@@ -43,13 +46,13 @@ struct gguf_fetcher {
     struct gguf_http *http;
     pthread_mutex_t lock; /* of all below, the chunks, and each file's `ahead` */
     pthread_cond_t has_work, has_stored;
-    TAILQ_HEAD(, chunk) pool; /* the oldest first */
-    uint64_t n_pool_bytes;
+    TAILQ_HEAD(, chunk) pool;               /* the oldest first */
+    uint64_t n_unread_bytes, n_spent_bytes; /* of those */
     size_t n_queued, n_running, n_workers;
     pthread_t workers[MAX_CONNECTIONS];
 
-    uint64_t n_announced, n_announced_read; /* since they were last equal */
-    int64_t shown_ns;                       /* 0 while no progress is being shown */
+    struct gguf_agenda agenda;
+    int64_t shown_ns; /* 0 while no progress is being shown */
 };
 
 /* ---- Chunks. The caller has the lock. ---- */
@@ -68,7 +71,7 @@ static void unlist(struct chunk *chunk)
     struct gguf_fetcher *fetcher = chunk->file->fetcher;
     if (chunk->is_listed) {
         TAILQ_REMOVE(&fetcher->pool, chunk, in_pool);
-        fetcher->n_pool_bytes -= chunk->n_bytes;
+        *(chunk->is_spent ? &fetcher->n_spent_bytes : &fetcher->n_unread_bytes) -= chunk->n_bytes;
     }
     if (chunk->state == QUEUED)
         fetcher->n_queued--;
@@ -77,13 +80,30 @@ static void unlist(struct chunk *chunk)
     free_if_unused(chunk);
 }
 
+static void spend(struct chunk *spent)
+{
+    struct gguf_fetcher *fetcher = spent->file->fetcher;
+    spent->is_spent = true;
+    TAILQ_REMOVE(&fetcher->pool, spent, in_pool);
+    TAILQ_INSERT_TAIL(&fetcher->pool, spent, in_pool);
+    fetcher->n_unread_bytes -= spent->n_bytes;
+    fetcher->n_spent_bytes += spent->n_bytes;
+    for (struct chunk *chunk = TAILQ_FIRST(&fetcher->pool), *next;
+         chunk && fetcher->n_spent_bytes > SPENT_BYTES; chunk = next) {
+        next = TAILQ_NEXT(chunk, in_pool);
+        if (chunk->is_spent)
+            unlist(chunk);
+    }
+}
+
 static void let_go(struct chunk *chunk)
 {
+    /* The blocks at its ends may have bytes that nobody wants. */
+    if (chunk->is_listed && !chunk->is_spent && chunk->state == DONE && chunk->n_taken > 0 &&
+        chunk->n_taken + 2 * GGUF_BLOCK_BYTES >= chunk->n_bytes)
+        spend(chunk);
     chunk->n_holders--;
-    if (chunk->state == DONE && chunk->n_taken >= chunk->n_bytes)
-        unlist(chunk);
-    else
-        free_if_unused(chunk);
+    free_if_unused(chunk);
 }
 
 /* The chunk that has the byte, or else NULL and *end lowered to the start of the next. */
@@ -104,14 +124,14 @@ static struct chunk *find_chunk(const struct gguf_fetched *file, uint64_t offset
 static bool make_room(struct gguf_fetcher *fetcher, uint64_t n_bytes, int64_t before_ns)
 {
     for (struct chunk *chunk = TAILQ_FIRST(&fetcher->pool), *next;
-         chunk && fetcher->n_pool_bytes + n_bytes > POOL_BYTES; chunk = next) {
+         chunk && fetcher->n_unread_bytes + n_bytes > POOL_BYTES; chunk = next) {
         next = TAILQ_NEXT(chunk, in_pool);
-        if (chunk->state == DONE && chunk->used_ns < before_ns) {
+        if (chunk->state == DONE && !chunk->is_spent && chunk->used_ns < before_ns) {
             gguf_ahead_forget_requests(&chunk->file->ahead);
             unlist(chunk);
         }
     }
-    return fetcher->n_pool_bytes + n_bytes <= POOL_BYTES;
+    return fetcher->n_unread_bytes + n_bytes <= POOL_BYTES;
 }
 
 /* Queue the blocks of the range that no chunk has, at most step_bytes in each. */
@@ -131,7 +151,7 @@ static bool queue(struct gguf_fetched *file, uint64_t offset, uint64_t n_bytes, 
                                     .is_listed = true,
                                     .has_changed = PTHREAD_COND_INITIALIZER};
             TAILQ_INSERT_TAIL(&fetcher->pool, chunk, in_pool);
-            fetcher->n_pool_bytes += chunk->n_bytes;
+            fetcher->n_unread_bytes += chunk->n_bytes;
             fetcher->n_queued++;
         }
         offset = chunk->offset + chunk->n_bytes;
@@ -144,6 +164,14 @@ static bool request_ahead(void *context, uint64_t offset, uint64_t n_bytes)
     struct gguf_fetched *file = context;
     return make_room(file->fetcher, n_bytes, gguf_now_ns() - STALE_NS) &&
            queue(file, offset, n_bytes, UINT64_MAX);
+}
+
+/* Up to a window's worth, which leaves room for other reads. */
+static void follow_agenda(struct gguf_fetcher *fetcher)
+{
+    while (make_room(fetcher, POOL_BYTES - GGUF_WINDOW_BYTES, gguf_now_ns() - STALE_NS) &&
+           gguf_agenda_advance(&fetcher->agenda))
+        continue;
 }
 
 /* ---- Workers ---- */
@@ -197,6 +225,7 @@ static struct chunk *choose(struct gguf_fetcher *fetcher)
 /* After a failure the others would only fail in turn, each after all its retries. */
 static void drop_queued(struct gguf_fetcher *fetcher)
 {
+    gguf_agenda_clear(&fetcher->agenda);
     for (struct chunk *chunk = TAILQ_FIRST(&fetcher->pool), *next; chunk; chunk = next) {
         next = TAILQ_NEXT(chunk, in_pool);
         gguf_ahead_forget_requests(&chunk->file->ahead);
@@ -224,7 +253,7 @@ static void run(struct gguf_fetcher *fetcher, struct chunk *chunk)
     if (rc < 0)
         drop_queued(fetcher);
     if (rc != 0)
-        chunk->n_taken = chunk->n_bytes;
+        unlist(chunk);
     let_go(chunk);
 }
 
@@ -279,6 +308,7 @@ void gguf_fetcher_free(struct gguf_fetcher *fetcher)
         next = TAILQ_NEXT(chunk, in_pool);
         unlist(chunk);
     }
+    gguf_agenda_clear(&fetcher->agenda);
     free(fetcher);
 }
 
@@ -336,7 +366,7 @@ static int await_bytes(struct reading *reading, struct chunk *chunk)
                          "on processes or on memory",
                          reading->file->target.name);
     if (reading->tick_ns == 0)
-        reading->tick_ns = gguf_now_ns() + TICK_NS;
+        reading->tick_ns = gguf_now_ns() + GGUF_TICK_NS;
     while (!take_arrived(reading, chunk)) {
         if (chunk->state == DONE)
             return chunk->rc < 0 ? gguf_fail(reading->err, chunk->rc, "%s", chunk->error.message)
@@ -344,7 +374,7 @@ static int await_bytes(struct reading *reading, struct chunk *chunk)
         gguf_wait_until(&chunk->has_changed, &fetcher->lock, reading->tick_ns);
         if (gguf_now_ns() < reading->tick_ns)
             continue;
-        reading->tick_ns = gguf_now_ns() + TICK_NS;
+        reading->tick_ns = gguf_now_ns() + GGUF_TICK_NS;
         pthread_mutex_unlock(&fetcher->lock);
         bool gives_up = gguf_http_is_stopping(fetcher->http) || gguf_caller_has_given_up();
         pthread_mutex_lock(&fetcher->lock);
@@ -386,13 +416,13 @@ out:
 /* Count announced bytes as read, and let go of the lock. */
 static void finish(struct gguf_fetcher *fetcher, uint64_t n_read, bool has_waited)
 {
-    uint64_t n_done = fetcher->n_announced_read += n_read, n_total = fetcher->n_announced;
+    gguf_agenda_count_read(&fetcher->agenda, n_read);
+    uint64_t n_done = fetcher->agenda.n_read, n_total = fetcher->agenda.n_announced;
     int64_t now = has_waited ? gguf_now_ns() : 0;
-    bool is_due = n_done == n_total ? fetcher->shown_ns > 0 : now > fetcher->shown_ns + TICK_NS;
+    bool is_due =
+        n_done == n_total ? fetcher->shown_ns > 0 : now > fetcher->shown_ns + GGUF_TICK_NS;
     if (is_due)
-        fetcher->shown_ns = now;
-    if (n_done == n_total)
-        fetcher->n_announced = fetcher->n_announced_read = fetcher->shown_ns = 0;
+        fetcher->shown_ns = n_done == n_total ? 0 : now;
     pthread_mutex_unlock(&fetcher->lock);
     const struct gguf_remote_options *options = fetcher->http->options;
     if (is_due)
@@ -406,6 +436,7 @@ int gguf_fetched_read(struct gguf_fetched *file, uint64_t offset, void *bytes, s
     struct reading reading = {file, offset, offset + n_bytes, bytes, .err = err};
     pthread_mutex_lock(&fetcher->lock);
     uint64_t n_announced = gguf_ahead_read(&file->ahead, offset, n_bytes);
+    follow_agenda(fetcher);
     wake_workers(fetcher, AHEAD_CONNECTIONS);
     int rc = 0;
     while (rc == 0 && reading.offset < reading.end)
@@ -418,11 +449,8 @@ void gguf_fetched_expect(struct gguf_fetched *file, uint64_t offset, uint64_t n_
 {
     struct gguf_fetcher *fetcher = file->fetcher;
     pthread_mutex_lock(&fetcher->lock);
-    fetcher->n_announced += gguf_ahead_announce(&file->ahead, offset, n_bytes);
-    /* A window's worth, which leaves room for the reads that are under way. */
-    make_room(fetcher, GGUF_WINDOW_BYTES, gguf_now_ns() - STALE_NS);
-    uint64_t n_free = GGUF_WINDOW_BYTES - GGUF_MIN(fetcher->n_pool_bytes, GGUF_WINDOW_BYTES);
-    gguf_ahead_prepare(&file->ahead, offset, GGUF_MIN(n_bytes, n_free));
+    gguf_agenda_add(&fetcher->agenda, &file->ahead, offset, n_bytes);
+    follow_agenda(fetcher);
     wake_workers(fetcher, AHEAD_CONNECTIONS);
     pthread_mutex_unlock(&fetcher->lock);
 }
@@ -451,9 +479,9 @@ void gguf_fetcher_settle(struct gguf_fetcher *fetcher)
 bool gguf_fetcher_progress(struct gguf_fetcher *fetcher, uint64_t *n_done, uint64_t *n_total)
 {
     pthread_mutex_lock(&fetcher->lock);
-    *n_done = fetcher->n_announced_read;
-    *n_total = fetcher->n_announced;
-    bool is_busy = fetcher->n_running > 0;
+    *n_done = fetcher->agenda.n_read;
+    *n_total = fetcher->agenda.n_announced;
+    bool is_busy = fetcher->n_running > 0 && *n_done < *n_total;
     pthread_mutex_unlock(&fetcher->lock);
     return is_busy;
 }

@@ -2,9 +2,9 @@
 #ifndef GGUF_REMOTE_FETCHER_H
 #define GGUF_REMOTE_FETCHER_H
 
-#include "gguf/remote/ahead.h"
 #include "gguf/remote/cache.h"
 #include "gguf/remote/range.h"
+#include "gguf/source/ahead.h"
 
 struct gguf_fetcher;
 

@@ -114,19 +114,21 @@ static int read_layers(struct gguf_remote *remote, struct gguf_str json, char *d
             if (strcmp(role, beside[i]) == 0)
                 gguf_buf_printf(&unused, "%s%s", unused.n_bytes ? ", " : "", role);
     }
+    struct gguf_str digits = gguf_buf_str(&name);
+    size_t n_prefix =
+        gguf_str_starts(digits, DIGEST_PREFIX) ? strlen(DIGEST_PREFIX) : digits.n_bytes;
+    digits = (struct gguf_str){digits.bytes + n_prefix, digits.n_bytes - n_prefix};
     int rc = 0;
     if (is_list && name.n_bytes == 0)
         rc = gguf_fail(err, -EMEDIUMTYPE,
                        "%s has no GGUF, since it runs in Ollama's cloud or is in another format; "
                        "choose another tag",
                        remote->address.bytes);
-    else if (!gguf_str_starts(gguf_buf_str(&name), DIGEST_PREFIX) ||
-             !gguf_is_hex(gguf_str_of(gguf_buf_str(&name).bytes + strlen(DIGEST_PREFIX)),
-                          GGUF_DIGEST_DIGITS))
+    else if (!gguf_is_hex(digits, GGUF_DIGEST_DIGITS))
         rc = gguf_fail(err, -EBADMSG, "the manifest of %s is damaged; run ollama pull again",
                        remote->address.bytes);
     else
-        memcpy(digest, gguf_buf_str(&name).bytes + strlen(DIGEST_PREFIX), GGUF_DIGEST_DIGITS);
+        memcpy(digest, digits.bytes, digits.n_bytes);
     if (rc == 0 && unused.n_bytes > 0)
         gguf_remote_notice(remote->options,
                            "only the GGUF of %s is used, and not what Ollama keeps beside it (%s), "

@@ -26,8 +26,6 @@ struct gguf_remote_options {
     void *context;
 };
 
-#define gguf_fail_interrupted(err, name) gguf_fail(err, -EINTR, "fetching %s was interrupted", name)
-
 #define gguf_remote_notice(options, ...)                                                           \
     do {                                                                                           \
         struct gguf_error notice;                                                                  \

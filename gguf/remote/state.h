@@ -48,7 +48,7 @@ struct gguf_remote_file {
 /* The members of a gguf_source_kind that all remote files share. */
 #define GGUF_REMOTE_FILE_KIND                                                                      \
     .free = gguf_remote_file_free, .read = gguf_remote_file_read, .pin = gguf_remote_file_pin,     \
-    .expect = gguf_remote_file_expect
+    .expect = gguf_remote_file_expect, .reads_ahead = true
 void gguf_remote_file_free(struct gguf_source *source);
 int gguf_remote_file_read(struct gguf_source *source, uint64_t offset, void *bytes, size_t n_bytes,
                           struct gguf_error *err);

@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "gguf/source/ahead.h"
 #include "gguf/source/bypass.h"
 
 /* Of blocks before and after a transform: few reads, and both still fit the second-level cache. */
@@ -25,11 +26,19 @@ static bool is_stored(const struct extent *extent)
     return extent->source && !extent->transform.apply;
 }
 
+/* Reads that follow one another in a view may jump about in the files behind it, which therefore
+ * cannot foresee them: an export sorts its tensors, and experts are gathered from all over. */
+struct foresight {
+    pthread_mutex_t lock;
+    struct gguf_ahead ahead;
+};
+
 struct gguf_view {
     struct gguf_snapshot *snapshot;
     struct gguf_buf extents; /* of struct extent, ascending, none empty */
     uint64_t n_bytes;
     struct gguf_bypass *bypass;
+    struct foresight *foresight; /* or NULL */
 };
 
 static size_t count_extents(const struct gguf_view *view)
@@ -59,6 +68,7 @@ void gguf_view_free(struct gguf_view *view)
             free((void *)extents_of(view)[i].memory);
         gguf_source_unref(extents_of(view)[i].source);
     }
+    free(view->foresight);
     gguf_buf_free(&view->extents);
     gguf_snapshot_unref(view->snapshot);
     free(view);
@@ -136,26 +146,6 @@ void gguf_view_add_tensor(struct gguf_view *view, const struct gguf_tensor *tens
                               gguf_transform_order(tensor->type, tensor->order, order));
 }
 
-int gguf_view_finish(struct gguf_view *view, int rc, struct gguf_view **out, struct gguf_error *err)
-{
-    if (rc < 0 || !view || view->extents.failed) {
-        gguf_view_free(view);
-        return rc < 0 ? rc : gguf_fail_memory(err);
-    }
-    *out = view;
-    return 0;
-}
-
-uint64_t gguf_view_size(const struct gguf_view *view)
-{
-    return view->n_bytes;
-}
-
-void gguf_view_set_bypass(struct gguf_view *view, struct gguf_bypass *bypass)
-{
-    view->bypass = bypass;
-}
-
 static const struct extent *find_extent(const struct gguf_view *view, uint64_t offset)
 {
     const struct extent *extents = extents_of(view);
@@ -168,6 +158,57 @@ static const struct extent *find_extent(const struct gguf_view *view, uint64_t o
             high = middle - 1;
     }
     return &extents[low];
+}
+
+static bool announce(void *context, uint64_t offset, uint64_t n_bytes)
+{
+    const struct gguf_view *view = context;
+    uint64_t end = GGUF_MIN(offset + n_bytes, view->n_bytes);
+    for (const struct extent *extent = find_extent(view, offset); offset < end; extent++) {
+        const struct gguf_transform *transform = &extent->transform;
+        uint64_t in_bytes = transform->apply ? transform->in_bytes : 1;
+        uint64_t out_bytes = transform->apply ? transform->out_bytes : 1;
+        uint64_t first = (offset - extent->start) / out_bytes;
+        offset = GGUF_MIN(end, extent->start + extent->n_bytes);
+        if (extent->source)
+            gguf_source_expect(extent->source, extent->data_offset + first * in_bytes,
+                               ((offset - extent->start) / out_bytes - first) * in_bytes);
+    }
+    return true;
+}
+
+/* Without memory for it, the view is only slower. */
+static void add_foresight(struct gguf_view *view)
+{
+    bool is_needed = false;
+    for (size_t i = 0; i < count_extents(view); i++) {
+        const struct gguf_source *source = extents_of(view)[i].source;
+        is_needed |= source && source->kind->expect && !source->kind->reads_ahead;
+    }
+    if (is_needed && (view->foresight = malloc(sizeof *view->foresight)))
+        *view->foresight = (struct foresight){PTHREAD_MUTEX_INITIALIZER,
+                                              {view->n_bytes, announce, .context = view}};
+}
+
+int gguf_view_finish(struct gguf_view *view, int rc, struct gguf_view **out, struct gguf_error *err)
+{
+    if (rc < 0 || !view || view->extents.failed) {
+        gguf_view_free(view);
+        return rc < 0 ? rc : gguf_fail_memory(err);
+    }
+    add_foresight(view);
+    *out = view;
+    return 0;
+}
+
+uint64_t gguf_view_size(const struct gguf_view *view)
+{
+    return view->n_bytes;
+}
+
+void gguf_view_set_bypass(struct gguf_view *view, struct gguf_bypass *bypass)
+{
+    view->bypass = bypass;
 }
 
 /* A read of part of a block widens to the block, and passes through a buffer. Whole blocks of a
@@ -228,6 +269,11 @@ int gguf_view_read(const struct gguf_view *view, uint64_t offset, void *bytes, s
     assert(offset <= view->n_bytes && n_bytes <= view->n_bytes - offset);
     if (n_bytes == 0)
         return 0;
+    if (view->foresight) {
+        pthread_mutex_lock(&view->foresight->lock);
+        gguf_ahead_read(&view->foresight->ahead, offset, n_bytes);
+        pthread_mutex_unlock(&view->foresight->lock);
+    }
     const struct extent *extent = find_extent(view, offset);
     for (size_t n_done = 0; n_done < n_bytes; extent++) {
         uint64_t within = offset + n_done - extent->start;

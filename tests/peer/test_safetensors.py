@@ -133,13 +133,17 @@ def test_same_on_a_big_endian_cpu(ggufs, s390x, name):
 
 
 def test_real_gpt2_gives_transformers_logits_and_llama_cpp_runs_it(
-    ggufs, export, llama, gpt2_folder
+    ggufs, export, llama, gpt2_folder, tmp_path, monkeypatch
 ):
-    case = saved.published(gpt2_folder)
-    assert_ids(ggufs, gpt2_folder, case)
-    assert_logits(export(gpt2_folder), case)
+    """ggufs fetches it from the hub itself."""
+    case, model = saved.published(gpt2_folder), "hf:openai-community/gpt2"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "none"))
+    assert_ids(ggufs, model, case)
+    assert_logits(export(model), case)
     prompt, ids = next(iter(case.ids().items()))
-    quantized = export(gpt2_folder, "export/quantized/Q8_0.gguf")
+    quantized = export(model, "export/quantized/Q8_0.gguf")
+    ggufs("pull", model)
     assert llama.tokenize(quantized, prompt) == ids
     [likeliest] = llama.tokenize(quantized, llama.complete(quantized, prompt, 1))
     assert likeliest == case.logits()[-1].argmax()

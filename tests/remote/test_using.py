@@ -7,9 +7,10 @@ import subprocess
 import gguf
 import numpy as np
 
-from tools import models, servers
+from tools import folders, models, servers
 from tools.paths import GGUFS
 from tools.running import TIMEOUT
+from tools.specimens import refusal
 
 MODEL = "hf:owner/repo"
 GREEDY = "temperature=0,max_tokens=8,ignore_eos"
@@ -104,3 +105,26 @@ def test_a_prompt_fails_without_the_network_and_works_with_it(server, mount, ggu
     (mounted / "infer/prompt").write_text("a b c")
     answer = (mounted / "infer/response").read_bytes()
     assert answer == ggufs("run", "-o", GREEDY, local, "a b c").stdout
+
+
+def test_a_repository_of_safetensors_is_its_folder(hub, ggufs, whole, tmp_path):
+    files = folders.sharded(folders.llama())
+    local = folders.write(tmp_path / "repo", files)
+    hub.push({path.name: path.read_bytes() for path in local.iterdir()} | {"onnx/x.bin": b"x"})
+    ggufs("pull", MODEL, tmp_path / "m.gguf")
+    assert whole(MODEL) == whole(local) == (tmp_path / "m.gguf").read_bytes()
+    assert "has no GGUF, and so no tags" in refusal(ggufs, f"{MODEL}:Q8_0")
+
+    hub.push({"config.json": (local / "config.json").read_bytes(), "pytorch_model.bin": b"x"})
+    assert "'pytorch_model.bin' is a pickle" in refusal(ggufs, MODEL)
+
+
+def test_an_export_fetches_scattered_experts_once_and_in_large_requests(hub, ggufs, tmp_path):
+    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_local_experts": 24}
+    files = folders.llama(architectures=["MixtralForCausalLM"], num_experts_per_tok=2, **sizes)
+    local = folders.write(tmp_path / "repo", files)
+    hub.push({path.name: path.read_bytes() for path in local.iterdir()})
+    path = "export/quantized/Q8_0.gguf"
+    assert ggufs("cat", "-o", "cache=none", MODEL, path).stdout == ggufs("cat", local, path).stdout
+    assert hub.cdn.n_sent() < 1.25 * (local / "model.safetensors").stat().st_size
+    assert len(hub.cdn.requests) < 160

@@ -1,6 +1,6 @@
 /* Which bytes of one file to fetch before they are asked for. For one thread at a time. */
-#ifndef GGUF_REMOTE_AHEAD_H
-#define GGUF_REMOTE_AHEAD_H
+#ifndef GGUF_SOURCE_AHEAD_H
+#define GGUF_SOURCE_AHEAD_H
 
 #include "gguf/base/runs.h"
 
@@ -29,8 +29,8 @@ uint64_t gguf_request_bytes(uint64_t n_bytes);
 
 /* Returns how many of the bytes were not announced already. */
 uint64_t gguf_ahead_announce(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_bytes);
-/* Request the announced bytes of a range. */
-void gguf_ahead_prepare(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_bytes);
+/* Request the announced bytes of a range. Returns false if there was no room for all. */
+bool gguf_ahead_prepare(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_bytes);
 /* Note a read, and request what should follow. Returns how many of its bytes were announced. */
 uint64_t gguf_ahead_read(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_bytes);
 /* Some of what was requested has been lost. */

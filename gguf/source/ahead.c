@@ -3,7 +3,7 @@
  * read. That asks only that reads be near each other: those of a mapping are small, and those of
  * threads overtake each other. It may go down too, as memcpy does through a mapping. Running out of
  * memory here costs only speed. */
-#include "gguf/remote/ahead.h"
+#include "gguf/source/ahead.h"
 
 #define NEAR_BYTES ((uint64_t)2 << 20)
 /* Less may be a small header, or a look at one value. */
@@ -40,7 +40,7 @@ uint64_t gguf_ahead_announce(struct gguf_ahead *ahead, uint64_t offset, uint64_t
     return n_new;
 }
 
-void gguf_ahead_prepare(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_bytes)
+bool gguf_ahead_prepare(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_bytes)
 {
     /* A request that starts in the range may go past it, or each read would add a sliver. */
     uint64_t end = GGUF_MIN(offset + n_bytes, ahead->n_bytes);
@@ -51,11 +51,12 @@ void gguf_ahead_prepare(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_by
         run = gguf_runs_at(&ahead->announced, offset, offset + run.n_bytes);
         if (run.position == GGUF_GAP)
             continue;
-        run.n_bytes = GGUF_MIN(run.n_bytes, gguf_request_bytes(4 * run.n_bytes));
+        run.n_bytes = GGUF_MIN(run.n_bytes, MAX_REQUEST_BYTES);
         if (!ahead->request(ahead->context, offset, run.n_bytes))
-            return;
+            return false;
         mark(&ahead->requested, offset, run.n_bytes, true);
     }
+    return true;
 }
 
 /* The one that the read continues, or else a new one in place of the oldest. It becomes first. */
@@ -117,7 +118,9 @@ uint64_t gguf_ahead_read(struct gguf_ahead *ahead, uint64_t offset, uint64_t n_b
         follow_stream(ahead, offset, n_bytes);
         return 0;
     }
-    gguf_ahead_prepare(ahead, offset, GGUF_WINDOW_BYTES);
+    /* It comes before its turn, as that of a thread which starts in the middle of a matrix. */
+    if (gguf_runs_at(&ahead->requested, offset, offset + 1).position == GGUF_GAP)
+        gguf_ahead_prepare(ahead, offset, 2 * MAX_REQUEST_BYTES);
     mark(&ahead->announced, offset, n_bytes, false);
     mark(&ahead->requested, offset, n_bytes, false);
     return n_announced;
