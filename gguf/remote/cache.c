@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pwd.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,13 +68,20 @@ static void complain(struct gguf_cache *cache)
                            gguf_buf_str(&cache->path).bytes, strerror(errno));
 }
 
+/* mount(8) and services may pass no HOME. Without an account, a path where nothing can be made. */
+static const char *account_home(void)
+{
+    const struct passwd *account = getpwuid(geteuid());
+    return account ? account->pw_dir : "/dev/null";
+}
+
 void gguf_put_cache_home(struct gguf_buf *path)
 {
     const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     if (cache && cache[0] == '/')
         gguf_buf_puts(path, cache);
     else
-        gguf_buf_printf(path, "%s/.cache", home ? home : "/nonexistent");
+        gguf_buf_printf(path, "%s/.cache", home && home[0] ? home : account_home());
 }
 
 void gguf_cache_open(struct gguf_cache *cache, const struct gguf_remote_options *options)

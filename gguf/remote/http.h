@@ -13,7 +13,7 @@ struct gguf_http {
     const struct gguf_remote_options *options;
     struct gguf_url hub; /* only requests that start at its origin, and stay there, get the token */
     struct gguf_buf token;
-    struct gguf_error hub_obstacle; /* why no request to the hub can be made, if none can */
+    struct gguf_error hub_obstacle; /* what rules out any request to the hub, or empty */
     atomic_bool is_closing;
     _Atomic int64_t resume_ns; /* a server has asked for quiet until then */
 
