@@ -34,6 +34,7 @@ struct chunk {
     enum state state;
     bool is_wanted; /* a reader has missed it in the cache */
     bool is_spent;  /* about as many bytes were taken as it has */
+    bool is_storing;
     bool is_listed;
     size_t n_holders; /* readers and the worker; it is freed when neither listed nor held */
     int64_t used_ns;
@@ -199,6 +200,11 @@ static int fetch(struct chunk *chunk, bool trusts_cache)
         return gguf_fail_memory(&chunk->error);
     int rc = gguf_target_fetch(&file->target, chunk->offset, chunk->n_bytes, receive, chunk,
                                &chunk->error);
+    pthread_mutex_lock(&file->fetcher->lock);
+    chunk->is_storing = chunk->is_listed;
+    pthread_mutex_unlock(&file->fetcher->lock);
+    if (!chunk->is_storing)
+        return rc;
     /* What came before a failure or the end of the process is worth keeping too. */
     size_t n_kept =
         rc < 0 ? chunk->n_arrived - chunk->n_arrived % GGUF_BLOCK_BYTES : chunk->n_bytes;
@@ -458,7 +464,8 @@ void gguf_fetched_expect(struct gguf_fetched *file, uint64_t offset, uint64_t n_
 static bool is_storing(const struct gguf_fetcher *fetcher)
 {
     const struct chunk *chunk = TAILQ_FIRST(&fetcher->pool);
-    while (chunk && !(chunk->state == RUNNING && chunk->n_arrived == chunk->n_bytes))
+    while (chunk &&
+           !(chunk->state == RUNNING && (chunk->is_storing || chunk->n_arrived == chunk->n_bytes)))
         chunk = TAILQ_NEXT(chunk, in_pool);
     return chunk != NULL;
 }
@@ -470,8 +477,8 @@ void gguf_fetcher_settle(struct gguf_fetcher *fetcher)
         pthread_cond_wait(&fetcher->has_stored, &fetcher->lock);
     for (struct chunk *chunk = TAILQ_FIRST(&fetcher->pool), *next; chunk; chunk = next) {
         next = TAILQ_NEXT(chunk, in_pool);
-        if (chunk->state == DONE)
-            unlist(chunk);
+        gguf_ahead_forget_requests(&chunk->file->ahead);
+        unlist(chunk);
     }
     pthread_mutex_unlock(&fetcher->lock);
 }

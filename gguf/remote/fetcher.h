@@ -21,7 +21,7 @@ struct gguf_fetched {
 struct gguf_fetcher *gguf_fetcher_new(struct gguf_http *http);
 /* Set the http's is_closing first. */
 void gguf_fetcher_free(struct gguf_fetcher *fetcher);
-/* Leave all that has been read to the cache: wait until it is there, and keep none in memory. */
+/* Wait until all that has arrived is in the cache, and drop what is in memory or on its way. */
 void gguf_fetcher_settle(struct gguf_fetcher *fetcher);
 /* How far the announced reads have come. Returns whether anything is being fetched. */
 bool gguf_fetcher_progress(struct gguf_fetcher *fetcher, uint64_t *n_done, uint64_t *n_total);
