@@ -240,13 +240,18 @@ def test_the_mount_works_again_when_the_network_is_back(server, large, mount):
     "reader", [["cat"], [sys.executable, "-c", "import sys; open(sys.argv[1], 'rb').read()"]]
 )
 def test_ctrl_c_ends_a_waiting_read(server, small, mount, reader, option):
-    """Python handles the signal, and so is not simply killed."""
+    """Python handles the signal, and so is not simply killed. No byte of the tensor comes, since
+    after a short read it would read again before it looks at signals."""
+
+    def stall_last_tensor(it):
+        is_late = int(it.headers["Range"].split("-")[1]) > 800_000
+        servers.stalling(it) if is_late else server.answer(it)
+
     mounted = mount(server.put("m.gguf", small), "timeout=1000", option)
-    n_before, server.always = len(server.requests), servers.stalling
+    n_before, server.always = len(server.requests), stall_last_tensor
     with subprocess.Popen([*reader, mounted / "tensors/t2"], stderr=subprocess.PIPE) as process:
         server.await_request(n_before)
         assert (mounted / "metadata/general.architecture").read_text() == f"{ARCHITECTURE[2]}\n"
-        server.always = None
         assert read_at(mounted / "model.gguf", 300_000) == small[300_000:304_096]
         process.send_signal(signal.SIGINT)
         assert process.wait(TIMEOUT) == -signal.SIGINT
