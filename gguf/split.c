@@ -48,6 +48,13 @@ bool gguf_shard_name_parse(const char *path, struct gguf_shard_name *out)
     return found;
 }
 
+bool gguf_shard_name_fits(const char *path, const struct gguf_split *own,
+                          struct gguf_shard_name *out)
+{
+    return gguf_shard_name_parse(path, out) && out->index == own->index &&
+           out->n_shards == own->n_shards;
+}
+
 void gguf_shard_name_format(const struct gguf_shard_name *name, uint64_t index,
                             struct gguf_buf *path)
 {

@@ -33,6 +33,9 @@ struct gguf_shard_name {
     uint64_t n_shards;
 };
 bool gguf_shard_name_parse(const char *path, struct gguf_shard_name *out);
+/* The same, but only if it agrees with the file's header, and so leads to the rest of its set. */
+bool gguf_shard_name_fits(const char *path, const struct gguf_split *own,
+                          struct gguf_shard_name *out);
 /* Replace the content of `path` with that of another shard of the set. */
 void gguf_shard_name_format(const struct gguf_shard_name *name, uint64_t index,
                             struct gguf_buf *path);

@@ -4,6 +4,9 @@
 
 #include "gguf/base/bytes.h"
 
+/* Of the blocks' layouts, for general.quantization_version. */
+#define GGUF_QUANTIZATION_VERSION 2
+
 /* The ids that files use. Other tables are indexed by them; no code compares them. */
 enum gguf_type_id {
     GGUF_F32 = 0,

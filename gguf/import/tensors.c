@@ -11,7 +11,6 @@
 #include "gguf/import/conversion.h"
 
 #define MAX_NAME_BYTES 96
-#define QUANTIZATION_VERSION 2
 #define FILE_TYPE_F16 1
 #define FILE_TYPE_BF16 32
 
@@ -342,7 +341,7 @@ void gguf_convert_tensors(struct gguf_conversion *conversion, struct gguf_conver
         apply_rules(&planner);
     gguf_add_count(conversion, "general.file_type",
                    planner.matrix_type_id == GGUF_BF16 ? FILE_TYPE_BF16 : FILE_TYPE_F16);
-    gguf_add_count(conversion, "general.quantization_version", QUANTIZATION_VERSION);
+    gguf_add_count(conversion, "general.quantization_version", GGUF_QUANTIZATION_VERSION);
     if (conversion->rc == 0)
         write_header(&planner, plan);
     gguf_index_free(&planner.index);

@@ -83,8 +83,7 @@ bool gguf_remote_file_name_shard(const struct gguf_source *source, const struct 
                                  uint64_t index, struct gguf_buf *address)
 {
     struct gguf_shard_name name;
-    if (!gguf_shard_name_parse(source->address, &name) || name.index != own->index ||
-        name.n_shards != own->n_shards)
+    if (!gguf_shard_name_fits(source->address, own, &name))
         return false;
     gguf_shard_name_format(&name, index, address);
     return true;

@@ -34,6 +34,8 @@ struct local {
     struct extent *extents;    /* [source.n_pieces] */
 };
 
+static const struct gguf_source_kind local_kind;
+
 static int find_aliases(const char *path, struct aliases *out, struct gguf_error *err)
 {
     gguf_buf_puts(&out->paths[0], path);
@@ -101,7 +103,7 @@ static int open_local(const char *path, bool joins_pieces, struct gguf_source **
     struct local *local = calloc(1, sizeof *local);
     if (!local)
         return gguf_fail_memory(err);
-    local->source.kind = &gguf_local_kind;
+    local->source.kind = &local_kind;
     gguf_source_init(&local->source);
     int rc = find_aliases(path, &local->aliases, err);
     if (rc >= 0 && joins_pieces)
@@ -139,7 +141,7 @@ static void free_local(struct gguf_source *source)
 
 struct gguf_backing *gguf_local_backing(const struct gguf_source *source)
 {
-    assert(source->kind == &gguf_local_kind && !source->why_unwritable);
+    assert(source->kind == &local_kind && !source->why_unwritable);
     return ((const struct local *)source)->extents[0].backing;
 }
 
@@ -222,8 +224,7 @@ static bool find_shard(const struct gguf_source *source, const struct gguf_split
     struct gguf_shard_name name, first_name;
     bool has_name = false;
     for (size_t i = 0; i < aliases->n_paths; i++) {
-        if (!gguf_shard_name_parse(aliases->paths[i].bytes, &name) || name.index != own->index ||
-            name.n_shards != own->n_shards)
+        if (!gguf_shard_name_fits(aliases->paths[i].bytes, own, &name))
             continue;
         gguf_shard_name_format(&name, index, path);
         if (access(gguf_buf_str(path).bytes, F_OK) == 0 || errno != ENOENT)
@@ -266,7 +267,7 @@ static int explain_cut(const struct gguf_source *source, bool salvages, struct g
                      last);
 }
 
-const struct gguf_source_kind gguf_local_kind = {
+static const struct gguf_source_kind local_kind = {
     .free = free_local,
     .read = read_local,
     .find_shard = find_shard,

@@ -9,8 +9,6 @@
 #include "gguf/source.h"
 #include "gguf/source/backing.h"
 
-extern const struct gguf_source_kind gguf_local_kind;
-
 int gguf_local_open(const char *path, struct gguf_source **out, struct gguf_error *err);
 /* Just this file, even if it is named like a piece. */
 int gguf_local_open_file(const char *path, struct gguf_source **out, struct gguf_error *err);

@@ -10,7 +10,6 @@
 #define IMATRIX_PREFIX "quantize.imatrix."
 
 enum {
-    QUANTIZATION_VERSION = 2,
     MAX_NEW_KEYS = 6,
 };
 
@@ -62,7 +61,7 @@ static int list_keys(const struct gguf_snapshot *snapshot, const struct gguf_mix
             !(imatrix && gguf_str_starts(name, IMATRIX_PREFIX)))
             list->keys[list->n_keys++] = snapshot->keys[i];
     }
-    add_number(list, version, QUANTIZATION_VERSION);
+    add_number(list, version, GGUF_QUANTIZATION_VERSION);
     add_number(list, file_type, mix->file_type);
     if (imatrix)
         add_imatrix_keys(list, imatrix);

@@ -89,18 +89,24 @@ static void pack_task(void *context, size_t index, size_t thread)
                    matrix->panels + first * panel_bytes, gap_of(matrix));
 }
 
+static void expect_rows(const struct infer_matrix *matrix, size_t first, size_t n_rows)
+{
+    const struct infer_matrix_source *source = &matrix->source;
+    if (source->snapshot)
+        gguf_tensor_expect_values(source->tensor, (source->first_row + first) * matrix->width,
+                                  n_rows * matrix->width);
+}
+
 void infer_matrix_expect_row(const struct infer_matrix *matrix, size_t row)
 {
-    if (matrix && matrix->source.snapshot)
-        gguf_tensor_expect_values(matrix->source.tensor,
-                                  (matrix->source.first_row + row) * matrix->width, matrix->width);
+    if (matrix)
+        expect_rows(matrix, row, 1);
 }
 
 void infer_matrix_expect(const struct infer_matrix *matrix)
 {
-    if (matrix && matrix->source.snapshot)
-        gguf_tensor_expect_values(matrix->source.tensor, matrix->source.first_row * matrix->width,
-                                  matrix->source.n_rows * matrix->width);
+    if (matrix)
+        expect_rows(matrix, 0, matrix->source.n_rows);
 }
 
 void infer_matrix_pack(struct infer_compute *compute, struct infer_matrix *matrix)
