@@ -8,33 +8,57 @@
 
 #include "fs/commands/table.h"
 
+enum {
+    OWN_FLAG = 256,
+    MAX_LONG_FLAGS = 32
+};
+
 struct flags {
     bool help;
     bool version;
     bool foreground;
     struct gguf_buf options; /* every -o, with commas between */
     int n_words;             /* what is no flag, moved to the start of argv + 1 */
+    struct option long_flags[MAX_LONG_FLAGS];
+    const char *values[MAX_LONG_FLAGS]; /* of those that are a command's own and were given */
 };
+
+/* Flags may come before the command's name, so those of all commands are parsed. */
+static void list_long_flags(struct option *next)
+{
+    *next++ = (struct option){"help", no_argument, NULL, 'h'};
+    *next++ = (struct option){"version", no_argument, NULL, 'V'};
+    for (const struct fs_command *const *command = fs_commands; *command; command++)
+        for (size_t i = 0; i < FS_MAX_FLAGS && (*command)->flags[i].name; i++)
+            *next++ = (struct option){(*command)->flags[i].name,
+                                      (*command)->flags[i].value ? required_argument : no_argument,
+                                      NULL, OWN_FLAG};
+}
 
 static int parse_flags(int argc, char **argv, struct flags *flags, struct gguf_error *err)
 {
-    static const struct option long_flags[] = {
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
-    };
     /* A negative number is a value for put, and getopt sees it as a flag with an argument. */
     static const char short_flags[] = "-:fho:V.::0::1::2::3::4::5::6::7::8::9::";
     char **words = argv + 1;
-    for (int flag; (flag = getopt_long(argc, argv, short_flags, long_flags, NULL)) != -1;) {
+    list_long_flags(flags->long_flags);
+    for (int flag, nth;
+         (flag = getopt_long(argc, argv, short_flags, flags->long_flags, &nth)) != -1;) {
+        if (flag == OWN_FLAG) {
+            flags->values[nth] = optarg ? optarg : "";
+            continue;
+        }
         if (flag == 1 || flag == '.' || isdigit(flag))
             words[flags->n_words++] = argv[optind - 1];
+        if (flag == ':' && optopt == OWN_FLAG)
+            return gguf_fail(err, -EINVAL, "%s needs a value after it; see ggufs --help",
+                             argv[optind - 1]);
         if (flag == ':')
             return gguf_fail(err, -EINVAL, "-o needs options after it, as in -o ro");
         if (flag == '?')
             return gguf_fail(err, -EINVAL,
                              "there is no flag %s; see ggufs --help, or put -- before such a value",
-                             optopt ? (char[]){'-', (char)optopt, '\0'} : argv[optind - 1]);
+                             optopt && optopt != OWN_FLAG ? (char[]){'-', (char)optopt, '\0'}
+                                                          : argv[optind - 1]);
         if (flag == 'o')
             gguf_buf_printf(&flags->options, "%s,", optarg);
         flags->help |= flag == 'h';
@@ -71,6 +95,14 @@ static void print_help(const struct fs_command *command)
         if (command == &fs_mount_command || command == *row)
             printf("  %-32s%s\n", usage_of(*row).text, (*row)->summary);
     puts("\nEvery command takes -o OPTION,... as well as --help and --version.");
+    if (command->flags[0].name)
+        puts("\nIts flags:");
+    for (size_t i = 0; i < FS_MAX_FLAGS && command->flags[i].name; i++) {
+        const struct fs_command_option *own = &command->flags[i];
+        char usage[64];
+        snprintf(usage, sizeof usage, "--%s %s", own->name, own->value ? own->value : "");
+        fs_options_print_one(usage, NULL, own->help);
+    }
     if (command->options)
         puts("\nIts own options:");
     for (const struct fs_command_option *own = command->options; own && own->name; own++)
@@ -79,6 +111,25 @@ static void print_help(const struct fs_command *command)
     if (command == &fs_mount_command)
         puts("\nA mount also takes libfuse's options, such as allow_other, and -f to stay in the\n"
              "foreground. fusermount3 -u DIR ends it.");
+}
+
+static int pass_flags(const struct flags *flags, const struct fs_command *command,
+                      struct fs_call *call, struct gguf_error *err)
+{
+    for (size_t given = 0; given < MAX_LONG_FLAGS; given++) {
+        const char *name = flags->long_flags[given].name;
+        if (!flags->values[given])
+            continue;
+        size_t own = 0;
+        while (own < FS_MAX_FLAGS &&
+               (!command->flags[own].name || strcmp(command->flags[own].name, name) != 0))
+            own++;
+        if (own == FS_MAX_FLAGS)
+            return gguf_fail(err, -EINVAL, "there is no flag --%s here; expected %s", name,
+                             usage_of(command).text);
+        call->flags[own] = flags->values[given];
+    }
+    return 0;
 }
 
 static int check_call(const struct fs_command *command, const struct fs_call *call,
@@ -120,6 +171,8 @@ static int run(const struct flags *flags, char **words, struct gguf_error *err)
         .foreground = flags->foreground,
     };
     int rc = fs_options_parse(gguf_buf_str(&flags->options).bytes, &options, err);
+    if (rc == 0)
+        rc = pass_flags(flags, command, &call, err);
     if (rc == 0)
         rc = check_call(command, &call, err);
     options.read_only |= !command->edits_model;

@@ -9,18 +9,22 @@ enum {
     FS_EXIT_USAGE = 2
 };
 
+#define FS_MAX_FLAGS 4
+
 struct fs_call {
     const char *model_path;
     int n_arguments; /* after MODEL */
     char **arguments;
     const struct fs_options *options;
     bool foreground; /* -f */
+    /* In the order of the command's own flags: NULL if not given, else its value or "". */
+    const char *flags[FS_MAX_FLAGS];
 };
 
-/* An option that one command takes through -o; fs_options_find gives its value. */
+/* What one command takes through -o, where fs_options_find gives its value, or as --name. */
 struct fs_command_option {
     const char *name;
-    const char *value; /* for --help: "N" */
+    const char *value; /* for --help: "N"; NULL for a flag that takes none */
     const char *help;
 };
 
@@ -31,7 +35,8 @@ struct fs_command {
     int min_arguments;     /* after MODEL */
     int max_arguments;
     const struct fs_command_option *options; /* ended by {0}; may be NULL */
-    bool edits_model;                        /* otherwise options->read_only is set */
+    struct fs_command_option flags[FS_MAX_FLAGS];
+    bool edits_model; /* otherwise options->read_only is set */
     /* Returns an exit status, or a negative errno for status 1. main prints the message, if one
      * was set, and reports a failure to write standard output. */
     int (*run)(const struct fs_call *call, struct gguf_error *err);

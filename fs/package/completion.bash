@@ -22,7 +22,10 @@ _ggufs() {
             "$program" "${operands[@]:0:1}" --help | sed -nE 's/^  ([a-z_]+=?)(\S*  .*|\S*)$/\1/p'
         )
     elif [[ $word == -* ]]; then
-        _ggufs_offer "$word" < <(printf '%s\n' -f -o --help --version)
+        _ggufs_offer "$word" < <(
+            printf '%s\n' -f -o --help --version
+            "$program" "${operands[@]:0:1}" --help | sed -nE 's/^  (--[a-z]+) .*/\1/p'
+        )
     elif ((${#operands[@]} == 0)); then
         _ggufs_offer "$word" < <(
             "$program" --help | sed -nE 's/^.*ggufs ([a-z]+) .*(MODEL|FROM).*/\1/p'
