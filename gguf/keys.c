@@ -12,8 +12,7 @@
         GGUF_VALUE_##type, 1                                                                       \
     }
 
-/* The first match wins. */
-static const struct gguf_known_key known_keys[] = {
+const struct gguf_known_key gguf_known_keys[] = {
     {"general.architecture general.name tokenizer.ggml.model tokenizer.ggml.pre "
      "A.rope.scaling.type",
      ONE(STRING), .demand = GGUF_DEMAND_REFUSES},
@@ -102,7 +101,9 @@ static const struct gguf_known_key known_keys[] = {
      "A.hyper_connection.single_pass A.hrm.prefix_lm A.loop.varying A.kda.safe_gate "
      "prism.hadamard.tied_output prism.hadamard.gdn_v_grouped",
      ONE(BOOL), .demand = GGUF_DEMAND_IF_USED},
-    {"adapter.lora.alpha A.logit_scale A.embedding_scale A.residual_scale A.*_logit_softcapping "
+    {"adapter.lora.alpha A.logit_scale A.embedding_scale A.residual_scale "
+     "A.attn_logit_softcapping A.final_logit_softcapping A.*_logit_softcapping "
+     "A.attention.layer_norm_epsilon "
      "A.expert_weights_scale A.expert_group_scale A.post_norm_epsilon A.attention.*_epsilon "
      "A.attention.scale A.attention.output_scale A.attention.value_scale "
      "A.attention.temperature_scale A.attention.max_alibi_bias A.attention.clamp_kqv "
@@ -185,6 +186,7 @@ static const struct gguf_known_key known_keys[] = {
      "quantize.imatrix.dataset adapter.lora.task_name adapter.lora.prompt_prefix "
      "controlvector.model_hint A.decision.type A.tensor_data_layout",
      ONE(STRING), .demand = GGUF_DEMAND_NONE},
+    {0},
 };
 
 static bool glob_matches(struct gguf_str pattern, struct gguf_str name)
@@ -197,16 +199,30 @@ static bool glob_matches(struct gguf_str pattern, struct gguf_str name)
            memcmp(name.bytes + name.n_bytes - n_tail, star + 1, n_tail) == 0;
 }
 
+bool gguf_patterns_next(const char **patterns, struct gguf_str *pattern)
+{
+    *patterns += strspn(*patterns, " ");
+    *pattern = (struct gguf_str){*patterns, strcspn(*patterns, " ")};
+    *patterns += pattern->n_bytes;
+    return pattern->n_bytes > 0;
+}
+
+bool gguf_patterns_match(const char *patterns, struct gguf_str name)
+{
+    for (struct gguf_str pattern; gguf_patterns_next(&patterns, &pattern);)
+        if (glob_matches(pattern, name))
+            return true;
+    return false;
+}
+
 /* `field` is what follows an architecture's name, from the dot on. */
 static bool row_matches(const char *patterns, struct gguf_str name, struct gguf_str field)
 {
-    while (*patterns) {
-        size_t n_bytes = strcspn(patterns, " ");
-        bool is_field = patterns[0] == 'A';
-        if (glob_matches((struct gguf_str){patterns + is_field, n_bytes - is_field},
+    for (struct gguf_str pattern; gguf_patterns_next(&patterns, &pattern);) {
+        bool is_field = pattern.bytes[0] == 'A';
+        if (glob_matches((struct gguf_str){pattern.bytes + is_field, pattern.n_bytes - is_field},
                          is_field ? field : name))
             return true;
-        patterns += n_bytes + (patterns[n_bytes] == ' ');
     }
     return false;
 }
@@ -227,9 +243,9 @@ const struct gguf_known_key *gguf_key_find(struct gguf_str name)
 {
     size_t n_prefix = gguf_key_architecture(name).n_bytes;
     struct gguf_str field = {name.bytes + n_prefix, n_prefix ? name.n_bytes - n_prefix : 0};
-    for (size_t i = 0; i < GGUF_COUNT(known_keys); i++)
-        if (row_matches(known_keys[i].patterns, name, field))
-            return &known_keys[i];
+    for (const struct gguf_known_key *known = gguf_known_keys; known->patterns; known++)
+        if (row_matches(known->patterns, name, field))
+            return known;
     return NULL;
 }
 

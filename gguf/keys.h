@@ -27,6 +27,13 @@ struct gguf_known_key {
     struct gguf_form other;
 };
 
+/* Ends with a row that has no patterns. The first match wins. */
+extern const struct gguf_known_key gguf_known_keys[];
+
+/* For any list of names that is divided by blanks, where a '*' stands for any text. */
+bool gguf_patterns_next(const char **patterns, struct gguf_str *pattern);
+bool gguf_patterns_match(const char *patterns, struct gguf_str name);
+
 /* The first part of a name, or nothing if that is one such as "general". */
 struct gguf_str gguf_key_architecture(struct gguf_str name);
 

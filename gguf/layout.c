@@ -18,6 +18,18 @@ const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tenso
     return type;
 }
 
+size_t gguf_layer_of(struct gguf_str name, struct gguf_str *kind)
+{
+    size_t start = strlen("blk."), end = start, layer = 0;
+    while (end < GGUF_MIN(name.n_bytes, start + 9) && isdigit((unsigned char)name.bytes[end]))
+        layer = 10 * layer + (size_t)(name.bytes[end++] - '0');
+    bool is_layer = gguf_str_starts(name, "blk.") && end > start && end < name.n_bytes &&
+                    name.bytes[end] == '.';
+    if (kind)
+        *kind = is_layer ? (struct gguf_str){name.bytes + end, name.n_bytes - end} : name;
+    return is_layer ? layer : GGUF_NO_LAYER;
+}
+
 uint64_t gguf_layout_content_id(const struct gguf_tensor_info *tensor, uint64_t source_id)
 {
     uint64_t place[] = {source_id, tensor->offset, tensor->type_id};

@@ -16,6 +16,11 @@ static inline uint64_t gguf_layout_dim(const struct gguf_tensor_info *tensor, ui
     return index < tensor->n_dims ? tensor->dims[index] : 1;
 }
 
+#define GGUF_NO_LAYER SIZE_MAX
+/* N of a name that starts with "blk.N.", or GGUF_NO_LAYER. Unless `kind` is NULL it gets what
+ * follows the number, or else the whole name. */
+size_t gguf_layer_of(struct gguf_str name, struct gguf_str *kind);
+
 /* A hash of the tensor's place, type and shape in the source with this id. That identifies its
  * content, since tensor data is never overwritten: other bytes get another place. */
 uint64_t gguf_layout_content_id(const struct gguf_tensor_info *tensor, uint64_t source_id);

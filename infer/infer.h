@@ -193,8 +193,8 @@ struct infer_benchmark {
 int infer_benchmark(struct gguf_snapshot *snapshot, const struct infer_options *options,
                     struct infer_benchmark *result, struct gguf_error *err);
 
-/* Add what only inference can tell: a template that does not parse, a tokenizer that we lack,
- * missing or misshapen tensors of a known architecture. Reads no tensor data. */
+/* Add what only inference can tell: missing or misshapen tensors of a known architecture, and what
+ * a trial of the chat template shows. Reads no tensor data. */
 void infer_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings);
 
 #endif

@@ -7,7 +7,7 @@
 #include "fs/commands/command.h"
 #include "fs/commands/paths.h"
 #include "fs/signals.h"
-#include "fs/tree/info.h"
+#include "fs/tree/problems.h"
 #include "fs/tree/upload.h"
 #include "gguf/store/edit.h"
 #include "gguf/text/lines.h"
@@ -340,7 +340,7 @@ const struct fs_command fs_put_command = {
 const struct fs_command fs_ctl_command = {
     .name = "ctl",
     .arguments = "MODEL COMMAND",
-    .summary = "undo [N], redo [N], revert, compact, apply an overlay, or pull",
+    .summary = "undo [N], redo [N], revert, repair, compact, apply an overlay, or pull",
     .min_arguments = 1,
     .max_arguments = 2,
     .edits_model = true,

@@ -34,7 +34,7 @@ _ggufs() {
     elif ((${#operands[@]} >= 2)); then
         local folder=${word%"${word##*/}"} model=${operands[1]/#\~\//$HOME/}
         case ${operands[0]}:${#operands[@]} in
-        ctl:2) _ggufs_offer "$word" < <(printf '%s\n' undo redo revert compact apply pull) ;;
+        ctl:2) _ggufs_offer "$word" < <(printf '%s\n' undo redo revert repair compact apply pull) ;;
         ls:2 | put:2 | cp:2 | mv:[23] | cat:* | rm:*)
             compopt -o nospace 2>/dev/null
             _ggufs_offer "${word##*/}" "$folder" < <("$program" ls "$model" "$folder" 2>/dev/null)

@@ -1,15 +1,13 @@
-/* The directory info/, with its tables and its list of problems. */
+/* The directory info/, with its tables. */
 #include "fs/tree/info.h"
 
 #include <inttypes.h>
 
-#include "gguf/check/check.h"
+#include "fs/tree/problems.h"
 #include "gguf/layout.h"
 #include "gguf/source.h"
-#include "gguf/store/store.h"
 #include "gguf/text/lines.h"
 #include "gguf/text/scalar.h"
-#include "infer/infer.h"
 
 /* A cell that starts with a quote would run on, in spreadsheets and CSV readers, to the next. */
 static void put_cell(struct gguf_buf *text, struct gguf_str cell)
@@ -91,30 +89,6 @@ static int render_tokens(const struct fs_node *node, struct gguf_buf *text, stru
     return gguf_buf_check(text, err);
 }
 
-int fs_find_problems(struct fs_tree *tree, const struct gguf_snapshot *snapshot,
-                     struct gguf_findings *findings, struct gguf_error *err)
-{
-    struct gguf_store_status status;
-    gguf_store_status(tree->store, &status);
-    if (status.interruption.message[0])
-        gguf_findings_add(findings, GGUF_ERROR, "%s", status.interruption.message);
-    int rc = gguf_check(snapshot, findings, err);
-    if (rc == 0)
-        infer_check(snapshot, findings);
-    return rc;
-}
-
-static int render_problems(const struct fs_node *node, struct gguf_buf *text,
-                           struct gguf_error *err)
-{
-    struct gguf_findings findings = {0};
-    int rc = fs_find_problems(node->tree, node->snapshot, &findings, err);
-    if (rc == 0)
-        rc = gguf_findings_render(&findings, text, err);
-    gguf_findings_free(&findings);
-    return rc;
-}
-
 #define REPORT(function)                                                                           \
     {                                                                                              \
         FS_TEXT, .text = {.render = (function), .follows_snapshot = true }                         \
@@ -122,7 +96,6 @@ static int render_problems(const struct fs_node *node, struct gguf_buf *text,
 static const struct fs_kind data_offset_kind = REPORT(render_data_offset);
 static const struct fs_kind tensors_kind = REPORT(render_tensors);
 static const struct fs_kind tokens_kind = REPORT(render_tokens);
-const struct fs_kind fs_problems_kind = REPORT(render_problems);
 
 static const struct fs_row rows[] = {
     {"summary", &fs_summary_kind, NULL},   {"data_offset", &data_offset_kind, NULL},

@@ -3,16 +3,10 @@
 #define FS_TREE_INFO_H
 
 #include "fs/tree/tree.h"
-#include "gguf/check/findings.h"
 
 extern const struct fs_kind fs_info_kind;
 extern const struct fs_kind fs_summary_kind;
-extern const struct fs_kind fs_problems_kind;
 extern const struct fs_kind fs_changes_kind;
 extern const struct fs_kind fs_history_kind;
-
-/* Add all that info/problems lists. */
-int fs_find_problems(struct fs_tree *tree, const struct gguf_snapshot *snapshot,
-                     struct gguf_findings *findings, struct gguf_error *err);
 
 #endif

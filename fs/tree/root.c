@@ -8,6 +8,7 @@
 #include "fs/tree/info.h"
 #include "fs/tree/metadata.h"
 #include "fs/tree/origin.h"
+#include "fs/tree/problems.h"
 #include "fs/tree/tree.h"
 #include "fs/tree/views.h"
 #include "gguf/store/store.h"
@@ -61,6 +62,8 @@ static int run_command(const struct fs_node *node, struct gguf_str line, struct 
 {
     if (fs_is_pull(line))
         return fs_origin_pull(node->tree, err);
+    if (gguf_str_is_word(line, "repair"))
+        return fs_repair_and_report(node->tree, err);
     size_t n_letters = 0;
     while (n_letters < line.n_bytes && !isblank((unsigned char)line.bytes[n_letters]))
         n_letters++;
@@ -76,7 +79,7 @@ static int run_command(const struct fs_node *node, struct gguf_str line, struct 
     }
     return gguf_fail(
         err, -EINVAL,
-        "%s is not a command; write undo [N], redo [N], revert, compact, apply or pull",
+        "%s is not a command; write undo [N], redo [N], revert, repair, compact, apply or pull",
         gguf_quote(line).text);
 }
 

@@ -6,12 +6,22 @@
 #include "gguf/check/findings.h"
 #include "gguf/snapshot.h"
 
-/* Adapters, vision projectors and diffusion models are GGUF files too, and healthy with none of a
- * language model's keys and tensors. */
-bool gguf_is_language_model(const struct gguf_snapshot *snapshot);
+/* All of these are GGUF files, and all but the first are healthy without a language model's keys
+ * and tensors. */
+enum gguf_role {
+    GGUF_LANGUAGE_MODEL,
+    GGUF_DRAFT_HEAD, /* only the layers of a model that predict further tokens */
+    GGUF_ADAPTER,
+    GGUF_PROJECTOR,
+    GGUF_IMPORTANCE_MATRIX,
+    GGUF_OTHER_ROLE, /* such as a diffusion model */
+};
 
-/* Add what the headers show, whatever the architecture. Reads no tensor data, and fails only for
- * lack of memory. */
+enum gguf_role gguf_role_of(const struct gguf_snapshot *snapshot);
+/* Fail with -ENOTSUP, saying what it is and how to use it, if the file only serves a model. */
+int gguf_check_stands_alone(const struct gguf_snapshot *snapshot, struct gguf_error *err);
+
+/* Add what the headers show. Reads no tensor data, and fails only for lack of memory. */
 int gguf_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings,
                struct gguf_error *err);
 

@@ -45,11 +45,16 @@ static void check_layout_keys(const struct gguf_exam *exam, const struct gguf_sh
     const struct gguf_header *header = shard->stored ? shard->stored : shard->header;
     const struct gguf_value *alignment = gguf_header_find(shard->header, GGUF_KEY_ALIGNMENT);
     uint64_t number;
-    if (gguf_value_uint(alignment, &number) && (number == 0 || (number & (number - 1)) != 0))
+    if (gguf_value_uint(alignment, &number) && (number == 0 || (number & (number - 1)) != 0)) {
         gguf_exam_error(
             exam, "general.alignment is %" PRIu64 " in %s, and llama.cpp needs a power of two; %s",
             number, file_name(shard).text,
             number == 0 ? "write 32 to it" : "convert the model again");
+        if (number == 0 && shard == exam->snapshot->shards) {
+            gguf_findings_cure(exam->findings, "set general.alignment to 32");
+            gguf_findings_set_number(exam->findings, GGUF_KEY_ALIGNMENT, GGUF_VALUE_U32, 32);
+        }
+    }
     if (gguf_value_uint(gguf_header_find(header, GGUF_KEY_DATA_OFFSET), &number) &&
         number != header->data_offset)
         gguf_exam_warn(exam,

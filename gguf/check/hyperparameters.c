@@ -4,30 +4,17 @@
 #include <math.h>
 
 #include "gguf/keys.h"
+#include "gguf/text/likeness.h"
 
-static const char *const required_fields[] = {"context_length", "embedding_length", "block_count"};
-static const char *const rope_scalings[] = {"none", "linear", "yarn", "longrope"};
+static const char required_fields[] = "context_length embedding_length block_count";
+static const char rope_scalings[] = "none linear yarn longrope";
 /* The architectures that llama.cpp runs only if RoPE covers whole heads. */
-static const char *const fully_rotated[] = {"llama", "falcon"};
+static const char fully_rotated[] = "llama falcon";
 
-static bool is_among(struct gguf_str name, const char *const *names, size_t n_names)
-{
-    for (size_t i = 0; i < n_names; i++)
-        if (gguf_str_is(name, names[i]))
-            return true;
-    return false;
-}
-
-/* "'llama.block_count'" */
-static struct gguf_quoted field_name(const struct gguf_exam *exam, const char *field)
-{
-    struct gguf_buf name = {0};
-    gguf_buf_put(&name, exam->architecture);
-    gguf_buf_printf(&name, ".%s", field);
-    struct gguf_quoted quoted = gguf_quote(gguf_buf_str(&name));
-    gguf_buf_free(&name);
-    return quoted;
-}
+enum {
+    MAX_EXPERTS = 1024,
+    N_ROPE_SECTIONS = 4
+};
 
 /* The architecture that the keys were written for, or nothing. */
 static struct gguf_str architecture_of_keys(const struct gguf_snapshot *snapshot)
@@ -50,50 +37,88 @@ static bool check_architecture(const struct gguf_exam *exam)
     if (value && (value->type != GGUF_VALUE_STRING || gguf_exam_field(exam, "block_count")))
         return value->type == GGUF_VALUE_STRING;
     struct gguf_str likely = architecture_of_keys(exam->snapshot);
-    if (likely.n_bytes > 0 && (exam->is_language_model || !value)) {
+    if (likely.n_bytes > 0 && (exam->role == GGUF_LANGUAGE_MODEL || !value)) {
         gguf_exam_error(exam,
                         "general.architecture is %s but the other keys are those of %s, so "
                         "llama.cpp refuses the model; write that name to it, or rename those keys",
                         value ? gguf_quote(exam->architecture).text : "missing",
                         gguf_quote(likely).text);
+        if (!value || gguf_is_near(gguf_str_trim(exam->architecture), likely, 0))
+            gguf_exam_set_text(exam, GGUF_KEY_ARCHITECTURE, likely);
         return false;
     }
-    if (exam->architecture.n_bytes == 0 && exam->is_language_model)
+    if (exam->architecture.n_bytes == 0 && exam->role == GGUF_LANGUAGE_MODEL)
         gguf_exam_error(exam, "general.architecture is missing or empty, so llama.cpp refuses the "
                               "model; write the architecture's name to it, such as llama");
     return exam->architecture.n_bytes > 0;
 }
 
-static void check_required(const struct gguf_exam *exam)
+static void check_required(const struct gguf_exam *exam, const char *fields, bool may_be_zero)
 {
-    for (size_t i = 0; i < GGUF_COUNT(required_fields); i++) {
-        const struct gguf_value *value = gguf_exam_field(exam, required_fields[i]);
-        uint64_t number = 1;
-        if (!value || (gguf_value_uint(value, &number) && number == 0))
+    for (struct gguf_str field; gguf_patterns_next(&fields, &field);) {
+        struct gguf_field_name name = gguf_exam_name_of(exam, field);
+        const struct gguf_value *value = gguf_snapshot_value(exam->snapshot, name.text);
+        uint64_t number;
+        if (!value || (!may_be_zero && gguf_value_uint(value, &number) && number == 0))
             gguf_exam_error(exam,
-                            "key %s is %s, and llama.cpp cannot run the model without it; take the "
-                            "value from the model's config.json",
-                            field_name(exam, required_fields[i]).text, value ? "0" : "missing");
+                            "key %s is %s, and llama.cpp cannot run the model without "
+                            "it; " GGUF_FROM_CONFIG,
+                            gguf_quote(gguf_str_of(name.text)).text, value ? "0" : "missing");
     }
 }
 
-static void check_per_layer(const struct gguf_exam *exam, const char *field)
+static void check_limit(const struct gguf_exam *exam, const char *field, uint64_t limit)
 {
+    if (gguf_exam_count(exam, field) > limit)
+        gguf_exam_error(exam,
+                        "key %s is %" PRIu64 ", and llama.cpp aborts above %" PRIu64
+                        "; " GGUF_FROM_CONFIG,
+                        gguf_exam_quote(exam, field).text, gguf_exam_count(exam, field), limit);
+}
+
+static void check_per_layer(const struct gguf_exam *exam, struct gguf_str field)
+{
+    struct gguf_field_name name = gguf_exam_name_of(exam, field);
     struct gguf_array array;
-    uint64_t n_layers;
-    if (gguf_value_array(gguf_exam_field(exam, field), &array) &&
-        gguf_value_uint(gguf_exam_field(exam, "block_count"), &n_layers) &&
-        array.n_elements != n_layers)
+    uint64_t n_layers = gguf_exam_count(exam, "block_count");
+    if (!gguf_value_array(gguf_snapshot_value(exam->snapshot, name.text), &array) || n_layers == 0)
+        return;
+    if (array.n_elements != n_layers)
         gguf_exam_error(exam,
                         "key %s has %" PRIu64 " elements for %" PRIu64
                         " layers, which llama.cpp refuses; give it a line for each layer",
-                        field_name(exam, field).text, array.n_elements, n_layers);
+                        gguf_quote(gguf_str_of(name.text)).text, array.n_elements, n_layers);
+    else if (gguf_str_starts(field, "expert_"))
+        gguf_exam_warn(exam,
+                       "key %s has a value for each layer, which " GGUF_OLDER
+                       " refuses and the current one takes; update llama.cpp",
+                       gguf_quote(gguf_str_of(name.text)).text);
+}
+
+static void check_rope_sections(const struct gguf_exam *exam)
+{
+    const char *field = "rope.dimension_sections";
+    struct gguf_array array;
+    if (!gguf_value_array(gguf_exam_field(exam, field), &array) ||
+        array.n_elements == N_ROPE_SECTIONS ||
+        (exam->demands && !gguf_patterns_match(exam->demands->required_fields, gguf_str_of(field))))
+        return;
+    /* Time, height and width are all that a config.json has. */
+    bool lacks_last =
+        array.n_elements == N_ROPE_SECTIONS - 1 && array.element_type < GGUF_VALUE_F32;
+    gguf_exam_error(exam,
+                    "key %s has %" PRIu64 " elements, and llama.cpp refuses any number but 4; %s",
+                    gguf_exam_quote(exam, field).text, array.n_elements,
+                    lacks_last ? "append 0" : GGUF_FROM_CONFIG ", with a 0 behind its three");
+    if (!lacks_last)
+        return;
+    gguf_findings_cure(exam->findings, "appended 0 to %s", gguf_exam_quote(exam, field).text);
+    gguf_exam_resize(exam, gguf_exam_name(exam, field).text, array, N_ROPE_SECTIONS);
 }
 
 static void check_experts(const struct gguf_exam *exam)
 {
-    uint64_t n_experts = 0, n_used = 0;
-    gguf_value_uint(gguf_exam_field(exam, "expert_count"), &n_experts);
+    uint64_t n_experts = gguf_exam_count(exam, "expert_count"), n_used = 0;
     const struct gguf_value *used = gguf_exam_field(exam, "expert_used_count");
     struct gguf_array layers = {0};
     struct gguf_value element;
@@ -107,24 +132,35 @@ static void check_experts(const struct gguf_exam *exam)
             exam,
             "key %s asks for %" PRIu64 " of %" PRIu64
             " experts, on which llama.cpp aborts; take both counts from the model's config.json",
-            field_name(exam, "expert_used_count").text, n_used, n_experts);
+            gguf_exam_quote(exam, "expert_used_count").text, n_used, n_experts);
+    uint64_t n_groups = gguf_exam_count(exam, "expert_group_count");
+    uint64_t n_groups_used = gguf_exam_count(exam, "expert_group_used_count");
+    if (n_groups > 0 && (n_groups >= n_experts ||
+                         (n_groups > 1 && (n_experts % n_groups != 0 || n_groups_used == 0 ||
+                                           n_groups_used >= n_groups))))
+        gguf_exam_error(exam,
+                        "key %s makes %" PRIu64 " groups of %" PRIu64 " experts, to use %" PRIu64
+                        " of them, on which llama.cpp aborts; " GGUF_FROM_CONFIG,
+                        gguf_exam_quote(exam, "expert_group_count").text, n_groups, n_experts,
+                        n_groups_used);
 }
 
 static void check_rope_scaling(const struct gguf_exam *exam)
 {
     struct gguf_str scaling;
     if (!gguf_value_string(gguf_exam_field(exam, "rope.scaling.type"), &scaling) ||
-        is_among(scaling, rope_scalings, GGUF_COUNT(rope_scalings)))
+        gguf_patterns_match(rope_scalings, scaling) ||
+        !gguf_exam_spelling(exam, gguf_exam_name(exam, "rope.scaling.type").text, rope_scalings))
         return;
     gguf_exam_error(exam,
                     "key %s is %s, on which llama.cpp aborts; write none, linear, yarn or longrope",
-                    field_name(exam, "rope.scaling.type").text, gguf_quote(scaling).text);
+                    gguf_exam_quote(exam, "rope.scaling.type").text, gguf_quote(scaling).text);
 }
 
 static void check_rotation(const struct gguf_exam *exam)
 {
     uint64_t n_rotated, n_heads, width;
-    if (!is_among(exam->architecture, fully_rotated, GGUF_COUNT(fully_rotated)) ||
+    if (!gguf_patterns_match(fully_rotated, exam->architecture) ||
         !gguf_value_uint(gguf_exam_field(exam, "rope.dimension_count"), &n_rotated) ||
         !gguf_value_uint(gguf_exam_field(exam, "embedding_length"), &width) ||
         !gguf_value_uint(gguf_exam_field(exam, "attention.head_count"), &n_heads) || n_heads == 0)
@@ -136,7 +172,7 @@ static void check_rotation(const struct gguf_exam *exam)
                         "key %s is %" PRIu64 " but the other keys give heads of %" PRIu64
                         ", which llama.cpp refuses; take the head's size and count from the "
                         "model's config.json",
-                        field_name(exam, "rope.dimension_count").text, n_rotated, head_size);
+                        gguf_exam_quote(exam, "rope.dimension_count").text, n_rotated, head_size);
 }
 
 static void check_float(const struct gguf_exam *exam, const char *field, bool may_be_zero)
@@ -147,22 +183,25 @@ static void check_float(const struct gguf_exam *exam, const char *field, bool ma
         gguf_exam_error(exam,
                         "key %s is %g, so llama.cpp aborts or computes nonsense; take the value "
                         "from the model's config.json",
-                        field_name(exam, field).text, number);
+                        gguf_exam_quote(exam, field).text, number);
 }
 
-void gguf_check_hyperparameters(const struct gguf_exam *exam)
+bool gguf_check_hyperparameters(const struct gguf_exam *exam)
 {
-    if (!check_architecture(exam) || !exam->is_language_model)
-        return;
-    gguf_exam_spelling(exam, GGUF_KEY_ARCHITECTURE);
+    if (!check_architecture(exam) || exam->role != GGUF_LANGUAGE_MODEL)
+        return false;
+    gguf_exam_spelling(exam, GGUF_KEY_ARCHITECTURE, "");
     /* llama.cpp reads no more of a vocabulary that comes without tensors. */
     if (exam->snapshot->n_tensors == 0)
-        return;
-    check_required(exam);
-    check_per_layer(exam, "feed_forward_length");
-    check_per_layer(exam, "attention.head_count");
-    check_per_layer(exam, "attention.head_count_kv");
-    check_per_layer(exam, "expert_used_count");
+        return true;
+    check_required(exam, required_fields, false);
+    check_required(exam, exam->demands ? exam->demands->required_fields : "", true);
+    check_limit(exam, "block_count", GGUF_MAX_LAYERS);
+    check_limit(exam, "expert_count", MAX_EXPERTS);
+    const char *fields = GGUF_PER_LAYER_FIELDS;
+    for (struct gguf_str field; gguf_patterns_next(&fields, &field);)
+        check_per_layer(exam, field);
+    check_rope_sections(exam);
     check_experts(exam);
     check_rope_scaling(exam);
     check_rotation(exam);
@@ -170,4 +209,5 @@ void gguf_check_hyperparameters(const struct gguf_exam *exam)
     check_float(exam, "attention.layer_norm_epsilon", true);
     check_float(exam, "rope.freq_base", false);
     check_float(exam, "rope.scaling.factor", true);
+    return true;
 }

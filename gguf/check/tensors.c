@@ -35,20 +35,21 @@ static const struct {
     bool shows_type;
     const char *text;
 } faults[N_FAULTS] = {
-    [REPEATED] = {ANY_FILE, false,
-                  "is there twice, which llama.cpp refuses; mount with -o salvage and rename one "
-                  "of the two in tensors/"},
+    [REPEATED] =
+        {ANY_FILE, false,
+         "is there twice, which llama.cpp refuses; under -o salvage,overlay=FILE the second is "
+         "NAME#2, so rm the wrong one from tensors/, or mv it to the name of one that is missing"},
     [LONG_NAME] = {LANGUAGE_MODELS, false,
-                   "has too long a name for llama.cpp, which stops at 63 bytes; shorten it with mv "
-                   "in tensors/"},
+                   "has too long a name for llama.cpp, which stops at 63 bytes; give it its right "
+                   "name with mv, or rm it from tensors/ under -o overlay=FILE"},
     [BAD_UTF8] = {SOME_READERS, false,
                   "has a name that is not UTF-8, which gguf-py refuses; rename it in tensors/"},
     [MANY_DIMS] = {LANGUAGE_MODELS, false,
                    "has more than the 4 dimensions that llama.cpp reads; use the program that the "
                    "file was made for"},
-    [NO_ELEMENTS] =
-        {SOME_READERS, false,
-         "has a dimension of 0, on which llama.cpp can crash; remove it under -o overlay"},
+    [NO_ELEMENTS] = {SOME_READERS, false,
+                     "has a dimension of 0, on which llama.cpp can crash; rm it from tensors/ "
+                     "under -o overlay=FILE"},
     [RETIRED_TYPE] =
         {ANY_FILE, true,
          "which llama.cpp has dropped; download another quantisation, such as Q4_0, or "
@@ -99,7 +100,8 @@ static void report(const struct gguf_exam *exam, enum fault fault, struct gguf_t
 {
     const struct gguf_tensor_info *info = &exam->snapshot->tensors[tally.first].info;
     enum reach reach = faults[fault].reach;
-    bool is_error = reach == ANY_FILE || (reach == LANGUAGE_MODELS && exam->is_language_model);
+    bool is_error =
+        reach == ANY_FILE || (reach == LANGUAGE_MODELS && exam->role == GGUF_LANGUAGE_MODEL);
     struct gguf_buf type = {0};
     if (faults[fault].shows_type) {
         gguf_buf_puts(&type, "has type ");

@@ -74,17 +74,22 @@ static void check_length(const struct vocabulary *vocabulary, const char *key)
                       is_short ? "which llama.cpp refuses" : "so they may be out of step");
 }
 
+/* A few architectures have rows to spare, which they mask. */
 static void check_embedding(const struct vocabulary *vocabulary)
 {
+    const struct gguf_exam *exam = vocabulary->exam;
     const struct gguf_tensor *tensor =
-        gguf_snapshot_tensor(vocabulary->exam->snapshot, gguf_str_of(GGUF_TOKEN_EMBEDDING));
-    if (tensor && tensor->info.n_dims == 2 && tensor->info.dims[1] != vocabulary->n_tokens)
-        gguf_exam_error(
-            vocabulary->exam,
-            "tokenizer.ggml.tokens has %zu tokens but token_embd.weight has rows for %" PRIu64
-            ", which llama.cpp refuses; keep that number of tokens, and rename an unused one where "
-            "you would add one",
-            vocabulary->n_tokens, tensor->info.dims[1]);
+        gguf_snapshot_tensor(exam->snapshot, gguf_str_of(GGUF_TOKEN_EMBEDDING));
+    uint64_t n_rows = tensor ? gguf_layout_dim(&tensor->info, 1) : vocabulary->n_tokens;
+    bool may_be_padded = !exam->demands && n_rows > vocabulary->n_tokens;
+    if (n_rows == vocabulary->n_tokens ||
+        (may_be_padded && gguf_exam_field(exam, "vocab_size_unpadded")))
+        return;
+    gguf_findings_add(exam->findings, may_be_padded ? GGUF_WARNING : GGUF_ERROR,
+                      "tokenizer.ggml.tokens has %zu tokens but token_embd.weight has rows for "
+                      "%" PRIu64 ", which llama.cpp refuses%s; keep that number of tokens, and "
+                      "rename an unused one where you would add one",
+                      vocabulary->n_tokens, n_rows, may_be_padded ? " in most architectures" : "");
 }
 
 static void check_types(const struct vocabulary *vocabulary)
@@ -218,7 +223,7 @@ static void check_merges(const struct vocabulary *vocabulary, struct gguf_array 
         if (broken.n_found == 1)
             first = merge;
     }
-    vocabulary->exam->findings->lines[GGUF_WARNING].failed |= joined.failed;
+    vocabulary->exam->findings->failed |= joined.failed;
     gguf_buf_free(&joined);
     if (broken.n_found > 0)
         gguf_exam_warn(vocabulary->exam,
@@ -244,8 +249,9 @@ static void check_byte_pairs(const struct vocabulary *vocabulary)
                         : value ? "not a list of strings"
                                 : "missing",
                         is_list ? "splits all text into single bytes" : "refuses the model");
-    gguf_exam_spelling(exam, "tokenizer.ggml.pre");
-    if (!pre)
+    if (pre_name.n_bytes > 0)
+        gguf_check_pretokenizer_name(exam);
+    else if (!pre || pre->type == GGUF_VALUE_STRING)
         gguf_exam_warn(exam, "tokenizer.ggml.pre is missing, so llama.cpp guesses how to split "
                              "words and answers get worse; write the pre-tokenizer's name to it "
                              "(llama-bpe for Llama 3, qwen2 for Qwen)");
@@ -261,34 +267,20 @@ static const struct tokenizer {
 } tokenizers[] = {
     {"llama", true, check_sentencepiece},
     {"gpt2", true, check_byte_pairs},
-    {"bert", true, NULL},
-    {"t5", true, NULL},
-    {"rwkv", true, NULL},
-    {"plamo2", true, NULL},
-    {"plamo3", true, NULL},
-    {"gemma4", true, NULL},
-    {"hybriddna", true, NULL},
-    {"whitespace", true, NULL},
     {"none", false, NULL},
     {"no_vocab", false, NULL},
 };
 
 static const struct tokenizer *find_tokenizer(const struct gguf_exam *exam)
 {
-    static const struct tokenizer unknown = {"", true, NULL};
+    static const struct tokenizer other = {"", true, NULL};
     struct gguf_str name;
     if (!gguf_value_string(find(exam, "tokenizer.ggml.model"), &name))
-        return &unknown;
+        return &other;
     for (size_t i = 0; i < GGUF_COUNT(tokenizers); i++)
         if (gguf_str_is(name, tokenizers[i].name))
             return &tokenizers[i];
-    if (gguf_exam_spelling(exam, "tokenizer.ggml.model"))
-        gguf_exam_warn(exam,
-                       "tokenizer.ggml.model is %s, which is misspelt or newer than ggufs; if "
-                       "llama.cpp refuses it, update llama.cpp, or write llama for SentencePiece "
-                       "or gpt2 for byte-level BPE",
-                       gguf_quote(name).text);
-    return &unknown;
+    return &other;
 }
 
 static void check_vocabulary(const struct vocabulary *vocabulary)
@@ -305,6 +297,7 @@ int gguf_check_tokenizer(const struct gguf_exam *exam, struct gguf_error *err)
     const struct gguf_value *model = find(exam, "tokenizer.ggml.model"),
                             *tokens = find(exam, "tokenizer.ggml.tokens");
     const struct tokenizer *tokenizer = find_tokenizer(exam);
+    gguf_check_tokenizer_name(exam);
     if (!tokenizer->has_tokens)
         return 0;
     if (!model || !tokens)

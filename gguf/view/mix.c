@@ -193,8 +193,7 @@ static enum role role_of(const struct model *model, const struct gguf_tensor *te
 /* N of "blk.N.", or -1. */
 static long layer_of(const struct gguf_tensor *tensor)
 {
-    struct gguf_str name = tensor->info.name;
-    return gguf_str_starts(name, "blk.") ? strtol(name_of(name).text + 4, NULL, 10) : -1;
+    return (long)gguf_layer_of(tensor->info.name, NULL);
 }
 
 static int compare_places(const void *a, const void *b)

@@ -5,7 +5,6 @@
 #include "infer/chat/prompt.h"
 
 #include "infer/chat/transcript.h"
-#include "infer/jinja/template.h"
 
 /* The variables that transformers gives every template, and the keys that hold their ids. */
 static const struct {
@@ -24,18 +23,20 @@ static const char chatml[] =
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
-#define PUT_TEMPLATE "put the model's own Jinja template in metadata/"
-
 /* Read from the keys, so that the template of a tokenizer that we lack can still be rendered. */
-static int add_named_tokens(const struct gguf_snapshot *snapshot, json_t *variables,
-                            struct gguf_error *err)
+static int add_named_tokens(const struct gguf_snapshot *snapshot, const struct infer_vocab *vocab,
+                            json_t *variables, struct gguf_error *err)
 {
     uint64_t ids[GGUF_COUNT(named_tokens)];
+    memset(ids, 0xff, sizeof ids);
+    if (vocab) {
+        ids[0] = infer_vocab_info(vocab)->bos;
+        ids[1] = infer_vocab_info(vocab)->eos;
+    }
     uint64_t last_id = 0;
     for (size_t i = 0; i < GGUF_COUNT(ids); i++) {
-        ids[i] = UINT64_MAX;
-        if (gguf_value_uint(gguf_snapshot_value(snapshot, named_tokens[i].key), &ids[i]))
-            last_id = GGUF_MAX(last_id, ids[i]);
+        gguf_value_uint(gguf_snapshot_value(snapshot, named_tokens[i].key), &ids[i]);
+        last_id = ids[i] == UINT64_MAX ? last_id : GGUF_MAX(last_id, ids[i]);
     }
     struct gguf_array tokens;
     if (!gguf_value_array(gguf_snapshot_value(snapshot, "tokenizer.ggml.tokens"), &tokens))
@@ -51,45 +52,60 @@ static int add_named_tokens(const struct gguf_snapshot *snapshot, json_t *variab
     return 0;
 }
 
-/* The key of the template for this conversation, chosen as transformers does, or NULL. */
-static const char *find_template(const struct gguf_snapshot *snapshot, const json_t *transcript,
-                                 struct gguf_str *source)
+static struct gguf_str source_of(const struct gguf_snapshot *snapshot, const char *key)
+{
+    struct gguf_str source = {"", 0};
+    gguf_value_string(gguf_snapshot_value(snapshot, key), &source);
+    return source;
+}
+
+const char *infer_prompt_template_key(const struct gguf_snapshot *snapshot,
+                                      const json_t *transcript)
 {
     static const char *const keys[] = {INFER_KEY_TEMPLATE ".tool_use", INFER_KEY_TEMPLATE,
                                        INFER_KEY_TEMPLATE ".default"};
     bool has_tools = json_is_array(json_object_get(transcript, "tools"));
     for (size_t i = has_tools ? 0 : 1; i < GGUF_COUNT(keys); i++)
-        if (gguf_value_string(gguf_snapshot_value(snapshot, keys[i]), source) &&
-            source->n_bytes > 0)
+        if (source_of(snapshot, keys[i]).n_bytes > 0)
             return keys[i];
     return NULL;
+}
+
+static bool is_chatml_name(struct gguf_str source)
+{
+    return gguf_str_is(gguf_str_trim(source), CHATML_NAME);
+}
+
+int infer_prompt_render(const struct gguf_snapshot *snapshot, const char *key,
+                        const struct infer_vocab *vocab, const json_t *transcript,
+                        bool wants_answer, struct infer_rendering *out, struct gguf_error *err)
+{
+    struct gguf_str source = source_of(snapshot, key);
+    struct infer_template *template = NULL;
+    json_t *trusted = json_pack("{sb}", "add_generation_prompt", wants_answer);
+    int rc = trusted ? add_named_tokens(snapshot, vocab, trusted, err) : gguf_fail_memory(err);
+    if (rc == 0)
+        rc = infer_template_parse(is_chatml_name(source) ? gguf_str_of(chatml) : source, &template,
+                                  err);
+    if (rc == 0)
+        rc = infer_template_render(template, trusted, transcript, out, err);
+    infer_template_free(template);
+    json_decref(trusted);
+    return rc;
 }
 
 /* Fails with -ENOKEY if the model has no template. */
 static int render(const struct gguf_snapshot *snapshot, const json_t *transcript, bool wants_answer,
                   struct infer_rendering *out, struct gguf_error *err)
 {
-    struct gguf_str source;
-    const char *key = find_template(snapshot, transcript, &source);
+    const char *key = infer_prompt_template_key(snapshot, transcript);
     if (!key)
         return gguf_fail(err, -ENOKEY,
                          "the model has no chat template; put one in metadata/" INFER_KEY_TEMPLATE);
-    if (gguf_str_is(gguf_str_trim(source), CHATML_NAME))
-        source = gguf_str_of(chatml);
-    struct infer_template *template = NULL;
-    json_t *trusted = json_pack("{sb}", "add_generation_prompt", wants_answer);
-    int rc = trusted ? add_named_tokens(snapshot, trusted, err) : gguf_fail_memory(err);
-    if (rc < 0)
-        goto out;
-    rc = infer_template_parse(source, &template, err);
-    if (rc == 0)
-        rc = infer_template_render(template, trusted, transcript, out, err);
-    if (rc < 0)
+    int rc = infer_prompt_render(snapshot, key, NULL, transcript, wants_answer, out, err);
+    if (rc < 0 && rc != -ENOMEM)
         gguf_error_set(err, "%s, %s; mend the %s", key, err->message,
-                       template ? "messages or the template" : "template");
-out:
-    infer_template_free(template);
-    json_decref(trusted);
+                       rc == -EBADMSG ? "template" : "messages or the template");
     return rc;
 }
 
@@ -108,43 +124,41 @@ static bool drops(const struct gguf_snapshot *snapshot, json_t *content)
 
 static int check_shows_text(const struct gguf_snapshot *snapshot, struct gguf_error *err)
 {
-    struct gguf_str source;
-    const char *key = find_template(snapshot, NULL, &source);
+    const char *key = infer_prompt_template_key(snapshot, NULL);
     if (!key || !drops(snapshot, json_string("Hello")))
         return 0;
+    struct gguf_str source = source_of(snapshot, key);
     if (!memchr(source.bytes, '{', source.n_bytes))
-        return gguf_fail(
-            err, -EBADMSG,
-            "the template '%s' is only the text %s, so the user's message is dropped; " PUT_TEMPLATE
-            "%s",
-            key, gguf_quote(source).text, key);
+        return gguf_fail(err, -EBADMSG,
+                         "the template '%s' is only the text %s, so the user's message is "
+                         "dropped; " INFER_PUT_TEMPLATE "%s",
+                         key, gguf_quote(source).text, key);
     /* llama.cpp gives such a template what it wants. */
     if (!drops(snapshot, json_pack("[{ssss}]", "type", "text", "text", "Hello")))
         return gguf_fail(err, -ENOTSUP,
                          "the template '%s' drops a message that is plain text and not a list of "
                          "parts; make it show both, or set the option raw",
                          key);
-    return gguf_fail(err, -EBADMSG,
-                     "the user's message is not in the output of the template '%s'; " PUT_TEMPLATE
-                     "%s",
-                     key, key);
+    return gguf_fail(
+        err, -EBADMSG,
+        "the user's message is not in the output of the template '%s'; " INFER_PUT_TEMPLATE "%s",
+        key, key);
 }
 
-void infer_prompt_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
+bool infer_prompt_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
 {
     struct gguf_error err;
     int rc = check_shows_text(snapshot, &err);
     if (rc < 0)
         gguf_findings_add(findings, rc == -EBADMSG ? GGUF_ERROR : GGUF_WARNING, "%s", err.message);
-    struct gguf_str source;
-    const char *key = find_template(snapshot, NULL, &source);
-    if (key && gguf_str_is(gguf_str_trim(source), CHATML_NAME))
-        gguf_findings_add(
-            findings, GGUF_WARNING,
-            "the template '%s' is only the name " CHATML_NAME ", which ggufs and "
-            "llama.cpp know, but with which other programs drop the user's message; " PUT_TEMPLATE
-            "%s",
-            key, key);
+    const char *key = infer_prompt_template_key(snapshot, NULL);
+    if (key && is_chatml_name(source_of(snapshot, key)))
+        gguf_findings_add(findings, GGUF_WARNING,
+                          "the template '%s' is only the name " CHATML_NAME ", which ggufs and "
+                          "llama.cpp know, but with which other programs drop the user's "
+                          "message; " INFER_PUT_TEMPLATE "%s",
+                          key, key);
+    return rc == 0;
 }
 
 /* With no template there is no format, and we guess none: the text simply goes on. */
@@ -206,8 +220,7 @@ int infer_prompt_build(const struct gguf_snapshot *snapshot, const struct infer_
     int rc = info->add_bos ? infer_tokens_add(tokens, info->bos, err) : 0;
     if (rc < 0)
         return rc;
-    struct gguf_str source;
-    if (!settings->raw && find_template(snapshot, transcript, &source))
+    if (!settings->raw && infer_prompt_template_key(snapshot, transcript))
         rc = tokenize_chat(snapshot, vocab, settings, transcript, tokens, err);
     else
         rc = tokenize_plain(vocab, settings, transcript, tokens, err);

@@ -17,7 +17,7 @@ struct name {
 static struct name name_of(const struct infer_binder *binder, const char *stem, const char *suffix)
 {
     struct name name;
-    if (binder->layer == INFER_NO_LAYER)
+    if (binder->layer == GGUF_NO_LAYER)
         (void)snprintf(name.text, sizeof name.text, "%s%s", stem, suffix);
     else
         (void)snprintf(name.text, sizeof name.text, "blk.%zu.%s%s", binder->layer, stem, suffix);
@@ -172,17 +172,6 @@ struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
     return has_terms ? new_adapted(binder, source) : new_matrix(binder, source);
 }
 
-/* N of "blk.N.", or INFER_NO_LAYER. */
-static size_t layer_of(struct gguf_str name)
-{
-    char start[16] = {0}, *end;
-    if (!gguf_str_starts(name, "blk."))
-        return INFER_NO_LAYER;
-    memcpy(start, name.bytes + 4, GGUF_MIN(name.n_bytes - 4, sizeof start - 1));
-    size_t layer = strtoul(start, &end, 10);
-    return end > start && *end == '.' ? layer : INFER_NO_LAYER;
-}
-
 /* Tensors that llama.cpp has a use for and we do not: scales beside FP4 weights, the heads of
  * rerankers and embedders, shared experts where we expect none, and norms that adapt to a
  * delay in sound. */
@@ -198,21 +187,21 @@ void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_
 {
     for (size_t i = 0; i < binder->snapshot->n_tensors && binder->rc == 0; i++) {
         struct gguf_str name = binder->snapshot->tensors[i].info.name;
-        size_t layer = layer_of(name);
+        size_t layer = gguf_layer_of(name, NULL);
         if (binder->is_taken[i] || (layer >= n_layers && layer < n_blocks))
             continue;
         if (is_foreign(name))
             refuse(binder, -ENOTSUP,
                    "ggufs cannot run a model that has tensor %s; " INFER_USE_ANOTHER,
                    gguf_quote(name).text);
-        else if (layer >= n_blocks && layer != INFER_NO_LAYER)
+        else if (layer >= n_blocks && layer != GGUF_NO_LAYER)
             refuse(binder, -EBADMSG,
                    "tensor %s lies past the %zu layers that block_count gives; correct that key",
                    gguf_quote(name).text, n_blocks);
         else
-            refuse(binder, -ENOEXEC,
-                   "tensor %s has no use in this architecture, unless it is newer than ggufs; if "
-                   "llama.cpp refuses it too, correct its name or rm it under the option overlay",
+            refuse(binder, -EBADMSG,
+                   "tensor %s has no use in a model with these keys; correct its name with mv, or "
+                   "rm it from tensors/ under -o overlay=FILE",
                    gguf_quote(name).text);
     }
     if (binder->rc == 0)

@@ -3,9 +3,8 @@
 #ifndef INFER_MODEL_BINDER_H
 #define INFER_MODEL_BINDER_H
 
+#include "gguf/layout.h"
 #include "infer/compute/matrix.h"
-
-#define INFER_NO_LAYER SIZE_MAX
 
 struct infer_binder {
     struct gguf_snapshot *snapshot;

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "gguf/check/check.h"
 #include "gguf/keys.h"
 #include "infer/compute/kv.h"
 
@@ -222,6 +223,8 @@ int infer_hparams_read(const struct gguf_snapshot *snapshot, struct infer_hparam
                        struct gguf_error *err)
 {
     struct gguf_str name;
+    if (gguf_check_stands_alone(snapshot, err) < 0)
+        return -ENOTSUP;
     if (!gguf_value_string(gguf_snapshot_value(snapshot, GGUF_KEY_ARCHITECTURE), &name))
         return gguf_fail(err, -ENOTSUP,
                          "the file names no architecture, so it cannot be run; if it is a language "

@@ -44,11 +44,11 @@ int infer_model_probe(const struct gguf_snapshot *snapshot, struct infer_model_f
 void infer_model_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
 {
     struct gguf_error err;
-    if (snapshot->n_missing_shards > 0 || !gguf_is_language_model(snapshot))
+    if (snapshot->n_missing_shards > 0 || gguf_role_of(snapshot) != GGUF_LANGUAGE_MODEL)
         return;
     int rc = infer_model_probe(snapshot, NULL, &err);
-    if (rc == -EBADMSG || rc == -ENOEXEC)
-        gguf_findings_add(findings, rc == -EBADMSG ? GGUF_ERROR : GGUF_WARNING, "%s", err.message);
+    if (rc == -EBADMSG)
+        gguf_findings_add(findings, GGUF_ERROR, "%s", err.message);
 }
 
 /* Take over `hp`, which fits the weights. */

@@ -22,8 +22,8 @@ struct infer_model_facts {
 };
 
 /* Say whether we can run the model, reading no tensor data. Fails with -ENOTSUP, naming it, for an
- * architecture or mechanism that we lack, with -EBADMSG for a model that is broken, and with
- * -ENOEXEC for a tensor that may be either. `facts` may be NULL. */
+ * architecture or mechanism that we lack, and with -EBADMSG for a model that is broken.
+ * `facts` may be NULL. */
 int infer_model_probe(const struct gguf_snapshot *snapshot, struct infer_model_facts *facts,
                       struct gguf_error *err);
 /* The same for info/problems: what is broken in a model of an architecture that we know. Nothing

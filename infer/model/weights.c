@@ -293,7 +293,7 @@ static int bind(struct infer_binder *binder, const struct infer_hparams *hp,
 {
     binder->allocations = &weights->allocations;
     binder->recipe = &weights->recipe;
-    binder->layer = INFER_NO_LAYER;
+    binder->layer = GGUF_NO_LAYER;
     binder->is_taken = infer_binder_allocate(binder, binder->snapshot->n_tensors, sizeof(bool));
     bind_model(binder, hp, weights);
     return binder->rc;

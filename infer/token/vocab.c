@@ -34,8 +34,9 @@ static int read_name(const struct gguf_snapshot *snapshot, const char *key, stru
     return 0;
 }
 
-static int choose(const struct gguf_snapshot *snapshot, const struct tokenizer **tokenizer,
-                  const struct infer_pretokenizer **pre, struct gguf_error *err)
+static int choose(const struct gguf_snapshot *snapshot, bool merges,
+                  const struct tokenizer **tokenizer, const struct infer_pretokenizer **pre,
+                  struct gguf_error *err)
 {
     struct gguf_str name = gguf_str_of("none");
     int rc = read_name(snapshot, TOKENIZER_KEY("model"), &name, err);
@@ -59,18 +60,13 @@ static int choose(const struct gguf_snapshot *snapshot, const struct tokenizer *
     name = gguf_str_of(tokenizers[row].pre ? tokenizers[row].pre : "");
     if (!tokenizers[row].pre && (rc = read_name(snapshot, TOKENIZER_KEY("pre"), &name, err)) < 0)
         return rc;
-    *pre = infer_pretokenizer_find(name.n_bytes ? name : gguf_str_of("default"));
+    *pre = infer_pretokenizer_find(name);
+    if (!*pre && (name.n_bytes == 0 || !merges))
+        *pre = infer_pretokenizer_find(gguf_str_of("default"));
     if (!*pre)
         return gguf_fail(err, -ENOTSUP, "the pre-tokenizer %s is not supported" USE_OTHER_TOOL,
                          gguf_quote(name).text);
     return 0;
-}
-
-int infer_vocab_supported(const struct gguf_snapshot *snapshot, struct gguf_error *err)
-{
-    const struct tokenizer *tokenizer;
-    const struct infer_pretokenizer *pre;
-    return choose(snapshot, &tokenizer, &pre, err);
 }
 
 /* Copy an array of strings into `copy`, and make an empty index with room for them. */
@@ -172,7 +168,7 @@ static int read_merges(struct infer_vocab *vocab, const struct gguf_snapshot *sn
     struct gguf_str text;
     for (uint32_t rank = 0; next_string(&array, &text); rank++)
         gguf_index_add(&vocab->merge_ranks, text, rank);
-    return infer_splitter_init(&vocab->splitter, vocab->pre, err);
+    return 0;
 }
 
 /* SentencePiece goes by add_space_prefix instead. */
@@ -187,17 +183,18 @@ static int check_no_prefix(const struct gguf_snapshot *snapshot, struct gguf_err
                      key, gguf_quote(scheme).text);
 }
 
-static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
+static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot, bool merges,
                 struct gguf_error *err)
 {
     const struct tokenizer *tokenizer;
-    int rc = choose(snapshot, &tokenizer, &vocab->pre, err);
+    int rc = choose(snapshot, merges, &tokenizer, &vocab->pre, err);
     if (rc < 0 || (rc = read_tokens(vocab, snapshot, err)) < 0 ||
         (rc = read_column(vocab, snapshot, TOKENIZER_KEY("token_type"), set_type, err)) < 0)
         return rc;
     if (vocab->pre) {
         vocab->byte_level = !(vocab->pre->flags & PRE_UTF8);
-        if ((rc = check_no_prefix(snapshot, err)) == 0)
+        rc = infer_splitter_init(&vocab->splitter, vocab->pre, err);
+        if (rc == 0 && merges && (rc = check_no_prefix(snapshot, err)) == 0)
             rc = read_merges(vocab, snapshot, err);
     } else {
         vocab->add_space_prefix = true;
@@ -214,15 +211,27 @@ static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
     return infer_specials_init(&vocab->specials, vocab, err);
 }
 
-int infer_vocab_new(const struct gguf_snapshot *snapshot, struct infer_vocab **out,
-                    struct gguf_error *err)
+static int new_vocab(const struct gguf_snapshot *snapshot, bool merges, struct infer_vocab **out,
+                     struct gguf_error *err)
 {
     struct infer_vocab *vocab = calloc(1, sizeof *vocab);
-    int rc = vocab ? load(vocab, snapshot, err) : gguf_fail_memory(err);
+    int rc = vocab ? load(vocab, snapshot, merges, err) : gguf_fail_memory(err);
     if (rc < 0)
         infer_vocab_free(vocab);
     *out = rc < 0 ? NULL : vocab;
     return rc;
+}
+
+int infer_vocab_new(const struct gguf_snapshot *snapshot, struct infer_vocab **out,
+                    struct gguf_error *err)
+{
+    return new_vocab(snapshot, true, out, err);
+}
+
+int infer_vocab_new_unmerged(const struct gguf_snapshot *snapshot, struct infer_vocab **out,
+                             struct gguf_error *err)
+{
+    return new_vocab(snapshot, false, out, err);
 }
 
 void infer_vocab_free(struct infer_vocab *vocab)
@@ -252,6 +261,16 @@ static bool has_id(const struct infer_vocab *vocab, int32_t id)
 bool infer_vocab_is_end(const struct infer_vocab *vocab, int32_t id)
 {
     return has_id(vocab, id) && vocab->tokens[id].flags & TOKEN_ENDS;
+}
+
+bool infer_vocab_is_special(const struct infer_vocab *vocab, int32_t id)
+{
+    return has_id(vocab, id) && vocab->tokens[id].flags & TOKEN_SPECIAL;
+}
+
+int32_t infer_vocab_id_of(const struct infer_vocab *vocab, struct gguf_str spelling)
+{
+    return infer_vocab_find(vocab, spelling);
 }
 
 struct gguf_str infer_vocab_spelling(const struct infer_vocab *vocab, int32_t id)

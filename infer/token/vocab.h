@@ -22,24 +22,27 @@ struct infer_vocab_info {
     bool add_bos, add_eos;     /* what the model asks for; never true without the id */
 };
 
-/* Whether we implement the snapshot's tokenizer and pre-tokenizer. Reads two keys and nothing
- * more. Fails with -ENOKEY if the model has no tokenizer, and with -ENOTSUP, naming it, if it has
- * one that we lack. */
-int infer_vocab_supported(const struct gguf_snapshot *snapshot, struct gguf_error *err);
-
-/* Fails as infer_vocab_supported does, or with -EBADMSG if the keys are broken. The vocabulary
- * copies what it needs, so it may outlive the snapshot. It depends on the keys tokenizer.ggml.*
- * and general.name alone. */
+/* Fails with -ENOKEY if the model has no tokenizer, with -ENOTSUP, naming it, if it has one that we
+ * lack, and with -EBADMSG if the keys are broken. The vocabulary copies what it needs, so it may
+ * outlive the snapshot. It depends on the keys tokenizer.ggml.* and general.name alone. */
 int infer_vocab_new(const struct gguf_snapshot *snapshot, struct infer_vocab **out,
                     struct gguf_error *err);
+/* The same for any pre-tokenizer and without BPE's merges: only its special tokens are right. */
+int infer_vocab_new_unmerged(const struct gguf_snapshot *snapshot, struct infer_vocab **out,
+                             struct gguf_error *err);
 void infer_vocab_free(struct infer_vocab *vocab);
 
 const struct infer_vocab_info *infer_vocab_info(const struct infer_vocab *vocab);
+
+/* The token of that spelling, or INFER_NO_TOKEN. */
+int32_t infer_vocab_id_of(const struct infer_vocab *vocab, struct gguf_str spelling);
 
 /* The functions that take an id accept any: one outside the vocabulary has no text. */
 
 /* Whether generation ends at this token. */
 bool infer_vocab_is_end(const struct infer_vocab *vocab, int32_t id);
+/* Whether it is cut out of a text whole, before the rest is tokenized. */
+bool infer_vocab_is_special(const struct infer_vocab *vocab, int32_t id);
 /* The token as the file spells it, which is what a template's bos_token and eos_token hold. */
 struct gguf_str infer_vocab_spelling(const struct infer_vocab *vocab, int32_t id);
 /* Append the bytes that the token stands for, which may end within a character. Control, unknown

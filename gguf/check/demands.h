@@ -1,0 +1,23 @@
+/* What llama.cpp demands of each architecture that ggufs runs. Shapes, and the tensors without
+ * which there is no forward pass, are left to the engine's own loader. These are the facts that it
+ * cannot supply, since it takes more than llama.cpp does. Lists are patterns, as in gguf/keys.h. */
+#ifndef GGUF_CHECK_DEMANDS_H
+#define GGUF_CHECK_DEMANDS_H
+
+#include "gguf/base/bytes.h"
+
+struct gguf_demands {
+    const char *architecture;
+    /* Keys, without the architecture's name. */
+    const char *required_fields;
+    const char *optional_fields; /* that it reads, among those that only some architectures do */
+    /* Tensors. Those of a layer start with the dot after its number. */
+    const char *tensors;
+    const char *required_tensors; /* among those, where the engine can do without */
+    const char *newer_tensors;    /* beyond those, what only the current llama.cpp takes */
+};
+
+/* NULL for one that we know only in general. */
+const struct gguf_demands *gguf_demands_find(struct gguf_str architecture);
+
+#endif
