@@ -118,7 +118,8 @@ const struct gguf_known_key gguf_known_keys[] = {
      ONE(F32), GGUF_DEMAND_IF_USED, .per_layer = LIST(F32)},
     {"A.activation_sparsity_scale A.final_logit_sigmoid_capping", LIST(F32),
      .demand = GGUF_DEMAND_IF_USED},
-    {"A.rope.dimension_sections A.deepstack_mapping A.target_layers A.attention.compress_ratios "
+    {"A.rope.dimension_sections", LIST(I32), .demand = GGUF_DEMAND_IF_USED, .other = ONE(I32)},
+    {"A.deepstack_mapping A.target_layers A.attention.compress_ratios "
      "A.attention.kv_source_map A.adapters.token_ids_* A.engram.token_map A.mudd.tap_indices "
      "A.ple.layers prism.hadamard.sign_widths prism.hadamard.sign_values",
      LIST(I32), .demand = GGUF_DEMAND_IF_USED},
@@ -266,7 +267,7 @@ bool gguf_key_accepts(const struct gguf_known_key *known, const struct gguf_valu
     bool (*is_same)(struct gguf_form, struct gguf_form) =
         known->demand == GGUF_DEMAND_EXACT ? gguf_form_equal : reads_as;
     return known->demand == GGUF_DEMAND_NONE || is_same(form, known->form) ||
-           (known->other.depth > 0 && is_same(form, known->other)) ||
+           (known->other.leaf != GGUF_VALUE_U8 && is_same(form, known->other)) ||
            (known->per_layer.depth > 0 &&
             (reads_as(form, known->per_layer) || is_int32_list(form)));
 }

@@ -23,7 +23,7 @@ struct gguf_known_key {
     enum gguf_key_demand demand;
     /* The form that the key may have instead, with an element for each layer; else depth 0. */
     struct gguf_form per_layer;
-    /* A list that it reads as well, though a new key never gets that form; else depth 0. */
+    /* A form that it reads as well, though a new key never gets it; else {0}. */
     struct gguf_form other;
 };
 

@@ -6,7 +6,7 @@
 void infer_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findings)
 {
     /* After an error the loader would only tell of the same fault again. */
-    if (findings->n_found[GGUF_ERROR] == 0)
+    if (findings->n_found[GGUF_ERROR] == 0 && !findings->explains_loader)
         infer_model_check(snapshot, findings);
     infer_try_templates(snapshot, findings);
 }

@@ -75,6 +75,8 @@ int gguf_check(const struct gguf_snapshot *snapshot, struct gguf_findings *findi
         findings->n_found[GGUF_ERROR] == n_errors && snapshot->n_missing_shards == 0;
     gguf_check_keys(&exam);
     bool has_architecture = gguf_check_hyperparameters(&exam);
+    if (has_architecture && snapshot->n_tensors > 0 && findings->n_found[GGUF_ERROR] == n_errors)
+        gguf_check_sizes(&exam);
     if (has_sound_tensors && has_architecture && snapshot->n_tensors > 0)
         gguf_check_inventory(&exam, gguf_check_layers(&exam));
     if (has_sound_tensors)

@@ -1,6 +1,8 @@
 /* The table of llama.cpp's demands. */
 #include "gguf/check/demands.h"
 
+#include "gguf/keys.h"
+
 #define RMS "attention.layer_norm_rms_epsilon "
 #define WINDOW "attention.sliding_window attention.sliding_window_pattern rope.freq_base_swa "
 #define DELTA_NET_FIELDS                                                                           \
@@ -34,29 +36,31 @@
     ".ffn_down_exps.bias "
 
 static const struct gguf_demands table[] = {
-    {"llama", RMS, "vocab_size", LLAMA, "", ""},
-    {"mistral3", RMS,
+    {"llama", GGUF_ROTATES_WHOLE_HEADS, RMS, "vocab_size", LLAMA, "", ""},
+    {"mistral3", GGUF_ROTATES_WHOLE_HEADS, RMS,
      "attention.temperature_scale rope.scaling.yarn_beta_* rope.scaling.yarn_log_multiplier", LLAMA,
      "", ".ffn_norm_ada_*"},
-    {"granite", RMS "logit_scale",
+    {"granite", GGUF_ROTATES_WHOLE_HEADS, RMS "logit_scale",
      "residual_scale embedding_scale attention.scale expert_shared_feed_forward_length",
      LLAMA SHARED_EXPERT, "", ""},
-    {"smollm3", RMS, "", DECODER FFN_NORM FFN, "", ""},
-    {"qwen2", RMS, "", DECODER FFN_NORM FFN "output.bias", "", ""},
-    {"qwen3", RMS, "", DECODER QK_NORMS FFN_NORM FFN "cls.output.weight", "", "dense_2.*"},
-    {"qwen3moe", RMS "expert_count", "expert_feed_forward_length",
-     DECODER QK_NORMS FFN_NORM EXPERTS, "", ""},
-    {"qwen35", DELTA_NET_FIELDS, "full_attention_interval nextn_predict_layers",
+    {"smollm3", GGUF_ROTATES_WHOLE_HEADS, RMS, "", DECODER FFN_NORM FFN, "", ""},
+    {"qwen2", GGUF_ROTATES_WHOLE_HEADS | GGUF_HEADS_FILL_WIDTH, RMS, "",
+     DECODER FFN_NORM FFN "output.bias", "", ""},
+    {"qwen3", GGUF_ROTATES_WHOLE_HEADS, RMS, "", DECODER QK_NORMS FFN_NORM FFN "cls.output.weight",
+     "", "dense_2.*"},
+    {"qwen3moe", GGUF_ROTATES_WHOLE_HEADS | GGUF_EXPERTS_SHARE_FFN, RMS "expert_count",
+     "expert_feed_forward_length", DECODER QK_NORMS FFN_NORM EXPERTS, "", ""},
+    {"qwen35", 0, DELTA_NET_FIELDS, "full_attention_interval nextn_predict_layers",
      QWEN35 FFN ".attn_qkv_gate.weight .ssm_beta_alpha.weight", "", "cls.output.*"},
-    {"qwen35moe", DELTA_NET_FIELDS,
+    {"qwen35moe", GGUF_EXPERTS_SHARE_FFN, DELTA_NET_FIELDS,
      "full_attention_interval nextn_predict_layers expert_*feed_forward_length "
      "expert_feed_forward_length",
      QWEN35 EXPERTS SHARED_EXPERT ".ffn_gate_up_exps.weight .ffn_gate_inp_shexp.weight", "", ""},
-    {"gemma2", RMS, WINDOW "*_logit_softcapping", TIED QKV QKV_BIASES FFN_NORM POST_NORMS FFN, "",
-     ""},
-    {"gemma3", RMS, WINDOW "final_logit_softcapping",
+    {"gemma2", 0, RMS, WINDOW "*_logit_softcapping", TIED QKV QKV_BIASES FFN_NORM POST_NORMS FFN,
+     "", ""},
+    {"gemma3", 0, RMS, WINDOW "final_logit_softcapping",
      DECODER QK_NORMS FFN_NORM POST_NORMS FFN "dense_2.weight dense_3.weight", "", ""},
-    {"gemma4",
+    {"gemma4", 0,
      RMS "attention.sliding_window attention.sliding_window_pattern attention.key_length_swa "
          "attention.value_length_swa embedding_length_per_layer_input",
      WINDOW "attention.shared_kv_layers expert_feed_forward_length final_logit_softcapping",
@@ -68,14 +72,14 @@ static const struct gguf_demands table[] = {
      ".post_ffw_norm_2.weight .layer_output_scale.weight .inp_gate.weight .proj.weight "
      ".post_norm.weight",
      "rope_freqs.weight", ".attn_qkv.weight"},
-    {"phi3", RMS, "attention.sliding_window",
+    {"phi3", GGUF_HEADS_FILL_WIDTH, RMS, "attention.sliding_window",
      DECODER FFN_NORM LONG_ROPE ".ffn_up.weight .ffn_down.weight", "", ""},
-    {"gpt2", "attention.layer_norm_epsilon", "",
+    {"gpt2", GGUF_NO_ROPE | GGUF_HEADS_FILL_WIDTH, "attention.layer_norm_epsilon", "",
      TIED FFN_NORM GPT2_BIASES
      "output.weight position_embd.weight .attn_qkv.weight .ffn_up.weight .ffn_down.weight",
      GPT2_BIASES, "output.bias"},
-    {"gpt-oss", RMS "expert_feed_forward_length attention.sliding_window", WINDOW,
-     DECODER EXPERTS GPT_OSS_BIASES ".post_attention_norm.weight .attn_sinks.weight",
+    {"gpt-oss", GGUF_ROTATES_WHOLE_HEADS, RMS "expert_feed_forward_length attention.sliding_window",
+     WINDOW, DECODER EXPERTS GPT_OSS_BIASES ".post_attention_norm.weight .attn_sinks.weight",
      GPT_OSS_BIASES "output.weight", ""},
 };
 
@@ -85,4 +89,10 @@ const struct gguf_demands *gguf_demands_find(struct gguf_str architecture)
         if (gguf_str_is(architecture, table[i].architecture))
             return &table[i];
     return NULL;
+}
+
+bool gguf_demands_read(const struct gguf_demands *demands, struct gguf_str field)
+{
+    return demands && (gguf_patterns_match(demands->required_fields, field) ||
+                       gguf_patterns_match(demands->optional_fields, field));
 }

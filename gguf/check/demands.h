@@ -6,8 +6,16 @@
 
 #include "gguf/base/bytes.h"
 
+enum gguf_rule {
+    GGUF_ROTATES_WHOLE_HEADS = 1 << 0,
+    GGUF_NO_ROPE = 1 << 1,
+    GGUF_HEADS_FILL_WIDTH = 1 << 2,  /* together they are as wide as the embedding */
+    GGUF_EXPERTS_SHARE_FFN = 1 << 3, /* without their key, the chosen ones are as wide as an FFN */
+};
+
 struct gguf_demands {
     const char *architecture;
+    unsigned rules;
     /* Keys, without the architecture's name. */
     const char *required_fields;
     const char *optional_fields; /* that it reads, among those that only some architectures do */
@@ -19,5 +27,7 @@ struct gguf_demands {
 
 /* NULL for one that we know only in general. */
 const struct gguf_demands *gguf_demands_find(struct gguf_str architecture);
+/* Whether the field is among its required and optional ones. `demands` may be NULL. */
+bool gguf_demands_read(const struct gguf_demands *demands, struct gguf_str field);
 
 #endif

@@ -72,6 +72,8 @@ void gguf_check_tensors(const struct gguf_exam *exam);
 void gguf_check_keys(const struct gguf_exam *exam);
 /* Returns whether it is a language model whose keys are those of its architecture. */
 bool gguf_check_hyperparameters(const struct gguf_exam *exam);
+/* Only once the keys are there, with their types and within their limits. */
+void gguf_check_sizes(const struct gguf_exam *exam);
 /* Returns whether each layer that block_count promises has tensors, and no other. */
 bool gguf_check_layers(const struct gguf_exam *exam);
 void gguf_check_inventory(const struct gguf_exam *exam, bool has_all_layers);

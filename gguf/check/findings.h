@@ -39,7 +39,8 @@ struct gguf_findings {
     struct gguf_finding *first[2], *last[2]; /* by severity */
     size_t n_found[2];
     struct gguf_finding *latest; /* NULL if it was only counted */
-    bool failed;                 /* for lack of memory */
+    bool explains_loader; /* the engine would refuse what some llama.cpp takes, or what is found */
+    bool failed;          /* for lack of memory */
 };
 
 /* Add one sentence in the manner of a gguf_error: the cause, a semicolon, the remedy. Pass text

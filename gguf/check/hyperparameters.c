@@ -6,10 +6,8 @@
 #include "gguf/keys.h"
 #include "gguf/text/likeness.h"
 
-static const char required_fields[] = "context_length embedding_length block_count";
+static const char required_fields[] = "embedding_length block_count";
 static const char rope_scalings[] = "none linear yarn longrope";
-/* The architectures that llama.cpp runs only if RoPE covers whole heads. */
-static const char fully_rotated[] = "llama falcon";
 
 enum {
     MAX_EXPERTS = 1024,
@@ -67,6 +65,19 @@ static void check_required(const struct gguf_exam *exam, const char *fields, boo
     }
 }
 
+static void check_context(const struct gguf_exam *exam)
+{
+    uint64_t length;
+    check_required(exam, "context_length", true);
+    if (!gguf_value_uint(gguf_exam_field(exam, "context_length"), &length) || length > 0)
+        return;
+    gguf_exam_warn(
+        exam,
+        "key %s is 0, so llama.cpp runs the model only if it is told a context; " GGUF_FROM_CONFIG,
+        gguf_exam_quote(exam, "context_length").text);
+    exam->findings->explains_loader |= !exam->demands || !(exam->demands->rules & GGUF_NO_ROPE);
+}
+
 static void check_limit(const struct gguf_exam *exam, const char *field, uint64_t limit)
 {
     if (gguf_exam_count(exam, field) > limit)
@@ -81,7 +92,10 @@ static void check_per_layer(const struct gguf_exam *exam, struct gguf_str field)
     struct gguf_field_name name = gguf_exam_name_of(exam, field);
     struct gguf_array array;
     uint64_t n_layers = gguf_exam_count(exam, "block_count");
-    if (!gguf_value_array(gguf_snapshot_value(exam->snapshot, name.text), &array) || n_layers == 0)
+    if (!gguf_value_array(gguf_snapshot_value(exam->snapshot, name.text), &array) ||
+        n_layers == 0 ||
+        (exam->demands && gguf_str_is(field, "expert_feed_forward_length") &&
+         !gguf_demands_read(exam->demands, field)))
         return;
     if (array.n_elements != n_layers)
         gguf_exam_error(exam,
@@ -101,7 +115,7 @@ static void check_rope_sections(const struct gguf_exam *exam)
     struct gguf_array array;
     if (!gguf_value_array(gguf_exam_field(exam, field), &array) ||
         array.n_elements == N_ROPE_SECTIONS ||
-        (exam->demands && !gguf_patterns_match(exam->demands->required_fields, gguf_str_of(field))))
+        (exam->demands && !gguf_demands_read(exam->demands, gguf_str_of(field))))
         return;
     /* Time, height and width are all that a config.json has. */
     bool lacks_last =
@@ -157,24 +171,6 @@ static void check_rope_scaling(const struct gguf_exam *exam)
                     gguf_exam_quote(exam, "rope.scaling.type").text, gguf_quote(scaling).text);
 }
 
-static void check_rotation(const struct gguf_exam *exam)
-{
-    uint64_t n_rotated, n_heads, width;
-    if (!gguf_patterns_match(fully_rotated, exam->architecture) ||
-        !gguf_value_uint(gguf_exam_field(exam, "rope.dimension_count"), &n_rotated) ||
-        !gguf_value_uint(gguf_exam_field(exam, "embedding_length"), &width) ||
-        !gguf_value_uint(gguf_exam_field(exam, "attention.head_count"), &n_heads) || n_heads == 0)
-        return;
-    uint64_t head_size = width / n_heads;
-    gguf_value_uint(gguf_exam_field(exam, "attention.key_length"), &head_size);
-    if (n_rotated != head_size)
-        gguf_exam_error(exam,
-                        "key %s is %" PRIu64 " but the other keys give heads of %" PRIu64
-                        ", which llama.cpp refuses; take the head's size and count from the "
-                        "model's config.json",
-                        gguf_exam_quote(exam, "rope.dimension_count").text, n_rotated, head_size);
-}
-
 static void check_float(const struct gguf_exam *exam, const char *field, bool may_be_zero)
 {
     double number;
@@ -186,6 +182,19 @@ static void check_float(const struct gguf_exam *exam, const char *field, bool ma
                         gguf_exam_quote(exam, field).text, number);
 }
 
+static void check_floats(const struct gguf_exam *exam)
+{
+    static const char *const epsilons[] = {"attention.layer_norm_rms_epsilon",
+                                           "attention.layer_norm_epsilon"};
+    for (size_t i = 0; i < GGUF_COUNT(epsilons); i++)
+        if (!exam->demands || gguf_demands_read(exam->demands, gguf_str_of(epsilons[i])))
+            check_float(exam, epsilons[i], true);
+    if (exam->demands && exam->demands->rules & GGUF_NO_ROPE)
+        return;
+    check_float(exam, "rope.freq_base", false);
+    check_float(exam, "rope.scaling.factor", true);
+}
+
 bool gguf_check_hyperparameters(const struct gguf_exam *exam)
 {
     if (!check_architecture(exam) || exam->role != GGUF_LANGUAGE_MODEL)
@@ -194,6 +203,7 @@ bool gguf_check_hyperparameters(const struct gguf_exam *exam)
     /* llama.cpp reads no more of a vocabulary that comes without tensors. */
     if (exam->snapshot->n_tensors == 0)
         return true;
+    check_context(exam);
     check_required(exam, required_fields, false);
     check_required(exam, exam->demands ? exam->demands->required_fields : "", true);
     check_limit(exam, "block_count", GGUF_MAX_LAYERS);
@@ -204,10 +214,6 @@ bool gguf_check_hyperparameters(const struct gguf_exam *exam)
     check_rope_sections(exam);
     check_experts(exam);
     check_rope_scaling(exam);
-    check_rotation(exam);
-    check_float(exam, "attention.layer_norm_rms_epsilon", true);
-    check_float(exam, "attention.layer_norm_epsilon", true);
-    check_float(exam, "rope.freq_base", false);
-    check_float(exam, "rope.scaling.factor", true);
+    check_floats(exam);
     return true;
 }

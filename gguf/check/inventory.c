@@ -20,6 +20,7 @@ static const char scalable[] = "output .attn_q .attn_k .attn_v .attn_qkv .attn_g
 
 /* ggml stores these, and multiplies by none of them. */
 static const char inert_types[] = "I8 I16 I32 I64 F64 Q8_1 Q8_K";
+static const char newer_types[] = "Q2_0 F8_E4M3";
 
 enum fault {
     BUNDLED,
@@ -66,6 +67,16 @@ static bool is_idle(const struct gguf_exam *exam, const struct gguf_tensor *tens
              gguf_patterns_match(".attn_k* .attn_v*", kind_of(tensor))));
 }
 
+/* b9222 has fewer types, and takes scales for the output only beside NVFP4. */
+static bool is_newer(const struct gguf_exam *exam, const struct gguf_tensor *tensor)
+{
+    const struct gguf_tensor *output =
+        gguf_snapshot_tensor(exam->snapshot, gguf_str_of("output.weight"));
+    return (tensor->type && gguf_patterns_match(newer_types, gguf_str_of(tensor->type->name))) ||
+           (gguf_patterns_match("output.*scale output.scale", tensor->info.name) && output &&
+            output->info.type_id != GGUF_NVFP4);
+}
+
 static enum fault find_fault(const struct gguf_exam *exam, const struct gguf_tensor *tensor)
 {
     const struct gguf_demands *demands = exam->demands;
@@ -85,7 +96,7 @@ static enum fault find_fault(const struct gguf_exam *exam, const struct gguf_ten
     if (demands && type && gguf_patterns_match(inert_types, gguf_str_of(type->name)) &&
         !is_idle(exam, tensor))
         return INERT;
-    return is_listed ? N_FAULTS : NEWER;
+    return is_listed && !is_newer(exam, tensor) ? N_FAULTS : NEWER;
 }
 
 static void change_all(const struct gguf_exam *exam, enum fault fault, enum gguf_action action)

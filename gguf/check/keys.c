@@ -69,9 +69,7 @@ static bool is_read(const struct gguf_exam *exam, struct gguf_str name)
     struct gguf_str field = {name.bytes + n_prefix + 1, name.n_bytes - n_prefix - 1};
     if (exam->role != GGUF_LANGUAGE_MODEL)
         return gguf_patterns_match("adapter.* general.type clip.*", name);
-    return exam->demands && n_prefix > 0 &&
-           (gguf_patterns_match(exam->demands->required_fields, field) ||
-            gguf_patterns_match(exam->demands->optional_fields, field));
+    return n_prefix > 0 && gguf_demands_read(exam->demands, field);
 }
 
 /* The value stays what it is, so there is nothing to choose, unless it does not fit the type. */

@@ -3,10 +3,11 @@
 
 #include "gguf/keys.h"
 
-static void set_block_count(const struct gguf_exam *exam, size_t n_layers)
+static void remove_field(const struct gguf_exam *exam, const char *field)
 {
-    gguf_findings_set_number(exam->findings, gguf_exam_name(exam, "block_count").text,
-                             GGUF_VALUE_U32, n_layers);
+    struct gguf_field_name name = gguf_exam_name(exam, field);
+    gguf_findings_change(exam->findings,
+                         (struct gguf_change){GGUF_REMOVE_KEY, .name = gguf_str_of(name.text)});
 }
 
 static void report_lost_draft(const struct gguf_exam *exam, size_t n_blocks, size_t n_layers)
@@ -21,11 +22,9 @@ static void report_lost_draft(const struct gguf_exam *exam, size_t n_blocks, siz
     gguf_findings_cure(exam->findings, "lowered %s to %zu and removed %s",
                        gguf_exam_quote(exam, "block_count").text, n_layers,
                        gguf_exam_quote(exam, field).text);
-    set_block_count(exam, n_layers);
-    gguf_findings_change(
-        exam->findings,
-        (struct gguf_change){GGUF_REMOVE_KEY,
-                             .name = gguf_str_of(gguf_exam_name(exam, field).text)});
+    gguf_findings_set_number(exam->findings, gguf_exam_name(exam, "block_count").text,
+                             GGUF_VALUE_U32, n_layers);
+    remove_field(exam, field);
     const char *fields = GGUF_PER_LAYER_FIELDS;
     for (struct gguf_str each; gguf_patterns_next(&fields, &each);) {
         struct gguf_field_name name = gguf_exam_name_of(exam, each);
@@ -47,6 +46,25 @@ static void mark_pruned(const struct gguf_exam *exam, bool *is_present, size_t n
         is_present[layer] |= gguf_value_uint(&element, &length) && length == 0;
 }
 
+/* b9222 reads the key only for architectures that have such layers, and the current one for all. */
+static void check_draft(const struct gguf_exam *exam, bool has_draft)
+{
+    const char *field = "nextn_predict_layers";
+    const struct gguf_value *value = gguf_exam_field(exam, field);
+    bool is_read = gguf_demands_read(exam->demands, gguf_str_of(field));
+    if (!exam->demands || !value || has_draft ||
+        (value->type == GGUF_VALUE_U32 ? gguf_value_bits(value) == 0 : is_read))
+        return;
+    gguf_findings_add(
+        exam->findings, is_read ? GGUF_ERROR : GGUF_WARNING,
+        "key %s counts layers for prediction but no tensor is named blk.*.nextn.*, so "
+        "llama.cpp refuses the model or leaves layers out%s; remove the key",
+        gguf_exam_quote(exam, field).text, is_read ? "" : ", though b9222 does not");
+    gguf_findings_cure(exam->findings, "removed %s", gguf_exam_quote(exam, field).text);
+    remove_field(exam, field);
+    exam->findings->explains_loader = true;
+}
+
 bool gguf_check_layers(const struct gguf_exam *exam)
 {
     size_t n_blocks = gguf_exam_count(exam, "block_count");
@@ -54,8 +72,11 @@ bool gguf_check_layers(const struct gguf_exam *exam)
         return false;
     bool is_present[GGUF_MAX_LAYERS] = {0};
     size_t n_layers = 0;
+    bool has_draft = false;
     for (size_t i = 0; i < exam->snapshot->n_tensors; i++) {
-        size_t layer = gguf_layer_of(exam->snapshot->tensors[i].info.name, NULL);
+        struct gguf_str kind;
+        size_t layer = gguf_layer_of(exam->snapshot->tensors[i].info.name, &kind);
+        has_draft |= gguf_str_starts(kind, ".nextn.");
         if (layer < n_blocks)
             is_present[layer] = true;
         if (layer != GGUF_NO_LAYER)
@@ -91,5 +112,7 @@ bool gguf_check_layers(const struct gguf_exam *exam)
                         "model; if the others were left out on purpose write %zu to it, else "
                         "convert the model again",
                         key.text, n_blocks, n_layers, n_layers);
+    else
+        check_draft(exam, has_draft);
     return missing.n_found == 0 && n_layers <= n_blocks;
 }

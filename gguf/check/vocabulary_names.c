@@ -46,6 +46,11 @@ static void check_name(const struct gguf_exam *exam, const struct names *names)
                        names->key, gguf_quote(name).text);
         return;
     }
+    if (name.n_bytes == 0) {
+        gguf_exam_error(exam, "%s is empty, which llama.cpp refuses; write %s", names->key,
+                        names->examples);
+        return;
+    }
     if (!gguf_exam_spelling(exam, names->key, names->known))
         return;
     struct gguf_quoted guess = {""};

@@ -78,11 +78,12 @@ size_t infer_field_of_layer(struct infer_fields *fields, const char *field, size
 size_t infer_field_of_all(struct infer_fields *fields, const char *field, size_t n_layers,
                           size_t fallback, struct infer_range range)
 {
-    size_t first = infer_field_of_layer(fields, field, 0, fallback, range);
+    struct infer_range any = {0, UINT32_MAX};
+    size_t first = infer_field_of_layer(fields, field, 0, fallback, any);
     for (size_t i = 1; i < n_layers; i++)
-        if (infer_field_of_layer(fields, field, i, fallback, range) != first)
+        if (infer_field_of_layer(fields, field, i, fallback, any) != first)
             infer_field_decline(fields, field, "layers that differ");
-    return first;
+    return infer_field_of_layer(fields, field, 0, fallback, range);
 }
 
 float infer_field_float(struct infer_fields *fields, const char *field, float fallback)

@@ -59,7 +59,10 @@ static void read_experts(struct infer_fields *fields, struct infer_hparams *hp)
         infer_field_decline(fields, "expert_group_count", "experts that are chosen by groups");
     if (hp->arch->has_shared_expert)
         hp->d_shared_expert =
-            infer_field_count(fields, "expert_shared_feed_forward_length", INFER_REQUIRED, width);
+            infer_field_count(fields, "expert_shared_feed_forward_length", 0, width_or_none);
+    if (hp->arch->has_shared_expert && hp->d_shared_expert == 0)
+        hp->d_shared_expert =
+            infer_field_of_all(fields, "feed_forward_length", hp->n_layers, INFER_REQUIRED, width);
 }
 
 static void read_delta_net(struct infer_fields *fields, struct infer_delta_shape *delta)

@@ -1,4 +1,4 @@
-"""Seeded single changes to healthy models: a key or a tensor is dropped, retyped, resized or added."""
+"""Seeded single changes to healthy models: to drop, retype, resize or add a key or a tensor."""
 
 import copy
 import functools
@@ -32,6 +32,8 @@ NEW_KEYS = {
     "attention.shared_kv_layers": ("u32", 0),
     "attention.key_length_swa": ("u32", 16),
     "attention.layer_norm_epsilon": ("f32", 1e-5),
+    "attention.key_length": ("u32", 16),
+    "attention.value_length": ("u32", 16),
     "rope.dimension_count": ("u32", 16),
     "rope.dimension_sections": ("i32[]", [4, 2, 2, 0]),
     "rope.freq_base_swa": ("f32", 10000.0),
@@ -77,7 +79,11 @@ class Model:
 
 @functools.cache
 def healthy(variant, vocabulary="spm"):
+    """With byte pairs it has sizes that llama.cpp's defaults also give, or nearly."""
     architecture, sizes = VARIANTS[variant]
+    if vocabulary == "bpe" and architecture != "gemma4":
+        lengths = {"attention.key_length": None, "attention.value_length": None}
+        sizes = sizes | {"head_size": 16, "ffn": 64, "keys": lengths}
     return Model(models.blueprint(architecture, vocabulary=vocabulary, **sizes))
 
 

@@ -1,0 +1,164 @@
+/* Diagnoses keys that must agree with each other. Where llama.cpp and the engine fill in a missing
+ * one differently, the engine's loader cannot tell. */
+#include "gguf/check/exam.h"
+
+#include "gguf/keys.h"
+
+static bool reads(const struct gguf_exam *exam, const char *field)
+{
+    return gguf_demands_read(exam->demands, gguf_str_of(field));
+}
+
+static uint64_t count_or(const struct gguf_exam *exam, const char *field, uint64_t fallback)
+{
+    const struct gguf_value *value = gguf_exam_field(exam, field);
+    struct gguf_array layers;
+    struct gguf_value first;
+    if (gguf_value_array(value, &layers) && gguf_array_next(&layers, &first))
+        value = &first;
+    gguf_value_uint(value, &fallback);
+    return fallback;
+}
+
+/* Returns whether llama.cpp has `right` for the key, where it takes `fallback` for a missing one.
+ * A value that is there may be the true one, and the others wrong. */
+static bool check_size(const struct gguf_exam *exam, const char *field, uint64_t fallback,
+                       uint64_t right, const char *source)
+{
+    uint64_t size = count_or(exam, field, fallback);
+    if (size == right)
+        return true;
+    struct gguf_quoted name = gguf_exam_quote(exam, field);
+    if (gguf_exam_field(exam, field) || right > UINT32_MAX) {
+        gguf_exam_error(exam,
+                        "key %s is %" PRIu64 " but %s %" PRIu64
+                        ", which llama.cpp refuses; take these sizes from the model's config.json",
+                        name.text, size, source, right);
+        return false;
+    }
+    gguf_exam_error(exam,
+                    "key %s is missing, so llama.cpp takes %" PRIu64 " for it and fails, since "
+                    "%s %" PRIu64 "; write that to it",
+                    name.text, size, source, right);
+    gguf_findings_cure(exam->findings, "set %s to %" PRIu64, name.text, right);
+    gguf_findings_set_number(exam->findings, gguf_exam_name(exam, field).text, GGUF_VALUE_U32,
+                             right);
+    return false;
+}
+
+static void check_heads(const struct gguf_exam *exam)
+{
+    const char *heads = "the other keys give heads of";
+    uint64_t n_heads = count_or(exam, "attention.head_count", 0);
+    if (n_heads == 0)
+        return;
+    uint64_t usual = gguf_exam_count(exam, "embedding_length") / n_heads;
+    uint64_t size = count_or(exam, "attention.key_length", usual);
+    unsigned rules = exam->demands ? exam->demands->rules
+                     : gguf_patterns_match("falcon deci llama-embed", exam->architecture)
+                         ? GGUF_ROTATES_WHOLE_HEADS
+                         : 0;
+    if (rules & GGUF_HEADS_FILL_WIDTH &&
+        !check_size(exam, "attention.key_length", usual, usual, heads))
+        return;
+    if (exam->demands && gguf_exam_field(exam, "attention.key_length") &&
+        !check_size(exam, "attention.value_length", usual, size, heads))
+        return;
+    uint64_t n_rotated = count_or(exam, "rope.dimension_count", size);
+    if (rules & GGUF_ROTATES_WHOLE_HEADS ||
+        (exam->demands && n_rotated == 0 && !(rules & GGUF_NO_ROPE)))
+        check_size(exam, "rope.dimension_count", size, size, heads);
+    uint64_t local_size = count_or(exam, "attention.key_length_swa", size);
+    if (reads(exam, "attention.key_length_swa") &&
+        count_or(exam, "rope.dimension_count_swa", n_rotated) > local_size)
+        check_size(exam, "rope.dimension_count_swa", n_rotated, local_size, heads);
+}
+
+static void check_expert_width(const struct gguf_exam *exam)
+{
+    const char *field = "expert_feed_forward_length", *source = "the experts have a width of";
+    const struct gguf_tensor *down =
+        gguf_snapshot_tensor(exam->snapshot, gguf_str_of("blk.0.ffn_down_exps.weight"));
+    uint64_t n_used = count_or(exam, "expert_used_count", 0);
+    if (!down || n_used == 0)
+        return;
+    uint64_t width = gguf_layout_dim(&down->info, 0);
+    uint64_t share = count_or(exam, "feed_forward_length", 0) / n_used;
+    if (!reads(exam, field) && gguf_exam_field(exam, field))
+        exam->findings->explains_loader |=
+            check_size(exam, "feed_forward_length", 0, width, source) &&
+            count_or(exam, field, width) != width;
+    else if (reads(exam, field) && count_or(exam, field, 0) == 0) {
+        share = exam->demands->rules & GGUF_EXPERTS_SHARE_FFN ? share : 0;
+        exam->findings->explains_loader |=
+            share == width || check_size(exam, field, share, width, source);
+    }
+}
+
+/* Whether it has an element for each layer. */
+static bool read_windows(const struct gguf_exam *exam, bool *is_windowed, size_t n_layers)
+{
+    const char *field = "attention.sliding_window_pattern";
+    struct gguf_array flags = {0};
+    struct gguf_value element;
+    bool is_array = gguf_value_array(gguf_exam_field(exam, field), &flags);
+    if (is_array && flags.n_elements == n_layers) {
+        for (size_t layer = 0; gguf_array_next(&flags, &element); layer++)
+            is_windowed[layer] = gguf_value_bits(&element) != 0;
+        return true;
+    }
+    gguf_findings_add(exam->findings, is_array && flags.n_elements > 0 ? GGUF_WARNING : GGUF_ERROR,
+                      "key %s has %" PRIu64 " elements for %zu layers, which " GGUF_OLDER
+                      " refuses, and the current one refuses or may misread; give it a line for "
+                      "each layer",
+                      gguf_exam_quote(exam, field).text, is_array ? flags.n_elements : 1, n_layers);
+    exam->findings->explains_loader |= flags.n_elements < n_layers;
+    return false;
+}
+
+/* The layers without a cache take that of the last windowed and the last global layer before them,
+ * and llama.cpp expects those two to come last, in that order. */
+static void check_shared_caches(const struct gguf_exam *exam)
+{
+    bool is_windowed[GGUF_MAX_LAYERS];
+    size_t n_layers = gguf_exam_count(exam, "block_count");
+    uint64_t n_shared = gguf_exam_count(exam, "attention.shared_kv_layers");
+    if (!read_windows(exam, is_windowed, n_layers))
+        return;
+    size_t n_own = n_layers - GGUF_MIN(n_shared, n_layers);
+    bool is_sound = n_own >= 2;
+    for (size_t layer = n_own; is_sound && layer < n_layers; layer++)
+        is_sound = is_windowed[n_own - 1 - is_windowed[layer]] == is_windowed[layer];
+    if (!is_sound)
+        gguf_exam_error(exam,
+                        "key %s is %" PRIu64 ", which leaves a layer no cache of its own kind to "
+                        "share, so llama.cpp aborts or computes nonsense; " GGUF_FROM_CONFIG,
+                        gguf_exam_quote(exam, "attention.shared_kv_layers").text, n_shared);
+}
+
+static void check_window_period(const struct gguf_exam *exam)
+{
+    const char *field = "attention.sliding_window_pattern";
+    if (gguf_exam_count(exam, field) == 1 && count_or(exam, "attention.sliding_window", 1) > 0)
+        gguf_exam_error(exam,
+                        "key %s is 1, which leaves no layer for the window, so llama.cpp "
+                        "aborts; " GGUF_FROM_CONFIG,
+                        gguf_exam_quote(exam, field).text);
+}
+
+void gguf_check_sizes(const struct gguf_exam *exam)
+{
+    check_heads(exam);
+    if (!exam->demands)
+        return;
+    check_expert_width(exam);
+    if (reads(exam, "ssm.inner_size"))
+        check_size(exam, "ssm.inner_size", 0,
+                   gguf_exam_count(exam, "ssm.state_size") *
+                       gguf_exam_count(exam, "ssm.time_step_rank"),
+                   "ssm.state_size times ssm.time_step_rank is");
+    if (reads(exam, "attention.shared_kv_layers"))
+        check_shared_caches(exam);
+    else if (reads(exam, "attention.sliding_window_pattern"))
+        check_window_period(exam);
+}
