@@ -4,9 +4,11 @@
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "fs/commands/table.h"
+#include "gguf/text/likeness.h"
 
 enum {
     OWN_FLAG = 256,
@@ -77,6 +79,35 @@ static const struct fs_command *find_command(const char *name)
         if (strcmp((*command)->name, name) == 0)
             return *command;
     return &fs_mount_command;
+}
+
+static const char *nearest_command(struct gguf_str word)
+{
+    for (unsigned max_typos = 0; max_typos <= GGUF_MIN(word.n_bytes / 3, 2); max_typos++)
+        for (const struct fs_command *const *command = fs_commands; *command; command++)
+            if ((*command)->name[0] && gguf_is_near(word, gguf_str_of((*command)->name), max_typos))
+                return (*command)->name;
+    return NULL;
+}
+
+/* The first word of a mount is a model. If there is no such file, and it looks like no path or
+ * address, it was probably meant as a command. */
+static int check_first_word(char **words, struct gguf_error *err)
+{
+    struct stat status;
+    if (!words[0] || !words[0][0] || strpbrk(words[0], "./:") || lstat(words[0], &status) == 0)
+        return 0;
+    struct gguf_str word = gguf_str_of(words[0]);
+    const char *nearest = nearest_command(word);
+    if (nearest)
+        return gguf_fail(err, -EINVAL, "there is no command or model %s; did you mean ggufs %s?",
+                         gguf_quote(word).text, nearest);
+    if (words[1] && !words[2] && stat(words[1], &status) == 0 && S_ISDIR(status.st_mode))
+        return 0;
+    return gguf_fail(err, -EINVAL,
+                     "there is no command or model %s; ggufs cat MODEL info/summary describes a "
+                     "model, ggufs MODEL DIR mounts it, and ggufs --help lists the commands",
+                     gguf_quote(word).text);
 }
 
 /* For messages. */
@@ -162,6 +193,8 @@ static int run(const struct flags *flags, char **words, struct gguf_error *err)
         return 0;
     }
     int n_named = command != &fs_mount_command;
+    if (!n_named && check_first_word(words, err) < 0)
+        return FS_EXIT_USAGE;
     struct fs_options options;
     struct fs_call call = {
         .model_path = words[n_named],
@@ -175,7 +208,8 @@ static int run(const struct flags *flags, char **words, struct gguf_error *err)
         rc = pass_flags(flags, command, &call, err);
     if (rc == 0)
         rc = check_call(command, &call, err);
-    options.read_only |= !command->edits_model;
+    options.implies_read_only = !options.read_only && !command->edits_model;
+    options.read_only |= options.implies_read_only;
     rc = rc < 0 ? FS_EXIT_USAGE : command->run(&call, err);
     fs_options_free(&options);
     return rc;

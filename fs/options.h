@@ -38,6 +38,7 @@ struct fs_fetching {
 
 struct fs_options {
     bool read_only;
+    bool implies_read_only; /* the command set that, and the user did not */
     bool in_place;
     bool salvage;
     bool direct_io;

@@ -14,6 +14,43 @@ struct comparison {
     void *context;
 };
 
+static struct gguf_str name_at(struct gguf_named list, size_t index)
+{
+    return *(const struct gguf_str *)((const char *)list.items + index * list.item_bytes);
+}
+
+int gguf_pair_names(struct gguf_named old, struct gguf_named new, gguf_pair_fn *report,
+                    void *context, struct gguf_error *err)
+{
+    struct gguf_index names = {0};
+    /* Namesakes form a list, by positions from 1, whose head is kept where the index points. */
+    struct {
+        size_t head, next;
+        bool is_paired;
+    } *links = calloc(old.count + 1, sizeof *links);
+    int rc = links ? gguf_index_init(&names, old.count, err) : gguf_fail_memory(err);
+    for (size_t i = old.count; rc >= 0 && i-- > 0;) {
+        size_t *head = &links[gguf_index_add(&names, name_at(old, i), i)].head;
+        links[i].next = *head;
+        *head = i + 1;
+    }
+    for (size_t j = 0; rc >= 0 && j < new.count; j++) {
+        int64_t found = gguf_index_find(&names, name_at(new, j));
+        size_t i = found < 0 ? GGUF_UNPAIRED : links[found].head - 1;
+        if (i != GGUF_UNPAIRED) {
+            links[found].head = links[i].next;
+            links[i].is_paired = true;
+        }
+        report(context, i, j);
+    }
+    for (size_t i = 0; rc >= 0 && i < old.count; i++)
+        if (!links[i].is_paired)
+            report(context, i, GGUF_UNPAIRED);
+    gguf_index_free(&names);
+    free(links);
+    return rc;
+}
+
 static void report_key(const struct comparison *comparison, const char *what, struct gguf_str name,
                        const struct gguf_value *old, const struct gguf_value *new)
 {
@@ -22,35 +59,24 @@ static void report_key(const struct comparison *comparison, const char *what, st
                            &(struct gguf_difference){what, name, .old = old, .new = new});
 }
 
-static int compare_keys(const struct comparison *comparison, struct gguf_error *err)
+static void compare_key(void *context, size_t i, size_t j)
 {
-    const struct gguf_header_fields *old = comparison->old, *new = comparison->new;
-    struct gguf_index names = {0};
-    /* How often each name, by its first place among the old keys, is among the new ones. */
-    size_t *n_kept = calloc(old->n_keys + 1, sizeof *n_kept);
-    int rc = n_kept ? gguf_index_init(&names, old->n_keys, err) : gguf_fail_memory(err);
-    if (rc < 0)
-        goto out;
-    for (size_t i = 0; i < old->n_keys; i++)
-        gguf_index_add(&names, old->keys[i].name, i);
-    for (const struct gguf_key *key = new->keys; key < new->keys + new->n_keys; key++) {
-        int64_t was = gguf_index_find(&names, key->name);
-        if (was < 0)
-            report_key(comparison, "added", key->name, NULL, &key->value);
-        else if (n_kept[was]++ == 0 && !gguf_value_equal(&old->keys[was].value, &key->value))
-            report_key(comparison, "changed", key->name, &old->keys[was].value, &key->value);
-    }
-    for (const struct gguf_key *key = old->keys; key < old->keys + old->n_keys; key++) {
-        size_t *n_left = &n_kept[gguf_index_find(&names, key->name)];
-        if (*n_left > 0)
-            --*n_left;
-        else
-            report_key(comparison, "removed", key->name, &key->value, NULL);
-    }
-out:
-    gguf_index_free(&names);
-    free(n_kept);
-    return rc;
+    const struct comparison *comparison = context;
+    const struct gguf_key *old = comparison->old->keys, *new = comparison->new->keys;
+    if (i == GGUF_UNPAIRED)
+        report_key(comparison, "added", new[j].name, NULL, &new[j].value);
+    else if (j == GGUF_UNPAIRED)
+        report_key(comparison, "removed", old[i].name, &old[i].value, NULL);
+    else if (!gguf_value_equal(&old[i].value, &new[j].value))
+        report_key(comparison, "changed", new[j].name, &old[i].value, &new[j].value);
+}
+
+int gguf_diff_keys(const struct gguf_header_fields *old, const struct gguf_header_fields *new,
+                   gguf_difference_fn *report, void *context, struct gguf_error *err)
+{
+    return gguf_pair_names((struct gguf_named){old->keys, old->n_keys, sizeof *old->keys},
+                           (struct gguf_named){new->keys, new->n_keys, sizeof *new->keys},
+                           compare_key, &(struct comparison){old, new, report, context}, err);
 }
 
 /* Give each old tensor its successor, and note which new ones are that. Edits keep the tensors in
@@ -122,7 +148,7 @@ int gguf_diff(const struct gguf_header *old, const struct gguf_header *new,
     if (old == new)
         return 0;
     struct comparison comparison = {&old->fields, &new->fields, report, context};
-    int rc = compare_keys(&comparison, err);
+    int rc = gguf_diff_keys(&old->fields, &new->fields, report, context, err);
     return rc < 0 ? rc : compare_tensors(&comparison, err);
 }
 

@@ -165,18 +165,30 @@ int infer_put_token_ids(const struct gguf_snapshot *snapshot, struct gguf_str te
 int infer_put_rendering(const struct gguf_snapshot *snapshot, const struct infer_options *options,
                         struct gguf_str json, struct gguf_buf *out, struct gguf_error *err);
 
-struct infer_perplexity {
-    size_t max_chunks;                                          /* in: 0 for all */
-    void (*after_chunk)(const struct infer_perplexity *so_far); /* in: may be NULL */
-    size_t chunk_tokens;                                        /* the option `context`, or 512 */
-    size_t n_chunks;
-    size_t n_done;
-    double value;
-    double uncertainty;
+/* A mean, with its standard error. */
+struct infer_estimate {
+    double value, uncertainty;
 };
-/* Cut the text into chunks and score the second half of each, as llama-perplexity does. */
-int infer_perplexity(struct gguf_snapshot *snapshot, const struct infer_options *options,
-                     struct gguf_str text, struct infer_perplexity *result, struct gguf_error *err);
+
+/* Start from {0} and what goes in. */
+struct infer_perplexity {
+    struct gguf_snapshot *models[2]; /* in: A, and B or NULL. They must have the same tokens */
+    size_t max_chunks;               /* in: 0 for all */
+    size_t chunk_tokens;             /* the option `context`, or 512 */
+    size_t n_chunks;
+    bool is_loaded;
+    size_t n_read; /* tokens */
+    size_t n_done; /* chunks, which the rest is about */
+    struct infer_estimate perplexities[2];
+    struct infer_estimate divergence; /* Kullback-Leibler, of B from A, in nats */
+    struct infer_estimate agreement;  /* the share of places where one token is the best of both */
+};
+typedef void infer_perplexity_fn(void *context, const struct infer_perplexity *so_far);
+/* Cut the text into chunks of A's tokens and score the second half of each, as llama-perplexity
+ * does. `progressed` is called before loading and before each step. */
+int infer_perplexity(const struct infer_options *options, struct gguf_str text,
+                     infer_perplexity_fn *progressed, void *context,
+                     struct infer_perplexity *result, struct gguf_error *err);
 
 struct infer_benchmark {
     size_t depth; /* in: tokens that are in the cache before either phase */

@@ -2,29 +2,19 @@
  * info/history the steps that undo would take back. Both are lines of cells divided by tabs. */
 #include "fs/tree/info.h"
 
-#include <inttypes.h>
 #include <time.h>
 
 #include "gguf/diff.h"
-#include "gguf/form.h"
 #include "gguf/layout.h"
 #include "gguf/store/store.h"
-#include "gguf/text/scalar.h"
+#include "gguf/text/brief.h"
 
-static void put_brief(struct gguf_buf *text, const struct gguf_value *value)
+static void put_value(struct gguf_buf *text, const struct gguf_value *value,
+                      const struct gguf_value *other)
 {
-    struct gguf_str string;
-    struct gguf_array array;
     gguf_buf_putc(text, '\t');
-    if (!value)
-        return;
-    gguf_buf_printf(text, "%s ", gguf_form_name(gguf_form_of(value)).text);
-    if (gguf_value_string(value, &string))
-        gguf_buf_puts(text, gguf_quote(string).text);
-    else if (gguf_value_array(value, &array))
-        gguf_buf_printf(text, "of %" PRIu64, array.n_elements);
-    else
-        gguf_buf_puts(text, gguf_scalar_render(value->type, gguf_value_bits(value)).text);
+    if (value)
+        gguf_put_brief(text, value, other);
 }
 
 static void put_layout(struct gguf_buf *text, const struct gguf_tensor_info *tensor)
@@ -48,8 +38,8 @@ static void put_difference(void *text, const struct gguf_difference *difference)
         put_layout(text, difference->old_tensor);
         put_layout(text, difference->new_tensor);
     } else {
-        put_brief(text, difference->old);
-        put_brief(text, difference->new);
+        put_value(text, difference->old, difference->new);
+        put_value(text, difference->new, difference->old);
     }
     gguf_buf_putc(text, '\n');
 }

@@ -112,7 +112,8 @@ static void put_edits(struct gguf_buf *text, const struct fs_node *node)
                     has_key ? " (" GGUF_KEY_SPARE ")" : "");
     if (status.overlay)
         put_line(text, "overlay", gguf_str_of(status.overlay));
-    if (status.read_only_reason.message[0])
+    if (status.read_only_reason.message[0] &&
+        !(status.only_by_option && node->tree->options->implies_read_only))
         gguf_buf_printf(text, "read-only: %s\n", status.read_only_reason.message);
     put_progress(text, &status.progress);
 }

@@ -40,14 +40,24 @@ static int check_shard(const struct gguf_store *store, const struct gguf_shard *
     return gguf_commit_check_access(source, remedy, err);
 }
 
+/* It replaces the advice to leave out -o ro, which would not help. */
+static bool find_obstacle(struct gguf_store *store, const char *remedy)
+{
+    const struct gguf_snapshot *snapshot = store->snapshot;
+    for (size_t i = 0; i < snapshot->n_shards; i++) {
+        if (check_shard(store, &snapshot->shards[i], remedy, &store->status.read_only_reason) < 0) {
+            store->status.only_by_option = false;
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A model that cannot be locked or recovered can still be read. */
-static int lock_model(struct gguf_store *store, const char *remedy, struct gguf_error *err)
+static int lock_model(struct gguf_store *store, struct gguf_error *err)
 {
     const struct gguf_snapshot *snapshot = store->snapshot;
     struct gguf_error *reason = &store->status.read_only_reason, cause;
-    for (size_t i = 0; i < snapshot->n_shards; i++)
-        if (check_shard(store, &snapshot->shards[i], remedy, reason) < 0)
-            return 0;
     bool is_interrupted = store->status.interruption.message[0];
     store->locked = gguf_local_backing(snapshot->shards[0].source);
     int rc = gguf_backing_lock(store->locked, &cause);
@@ -88,7 +98,8 @@ static void open_history(struct gguf_store *store)
 
 int gguf_file_claim(struct gguf_store *store, const char *remedy, struct gguf_error *err)
 {
-    int rc = gguf_store_is_writable(store) ? lock_model(store, remedy, err) : 0;
+    bool may_write = !find_obstacle(store, remedy) && gguf_store_is_writable(store);
+    int rc = may_write ? lock_model(store, err) : 0;
     if (rc == 0)
         open_history(store);
     return rc;

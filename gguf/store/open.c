@@ -41,6 +41,7 @@ static int attempt(struct gguf_store *store, const char *path, struct gguf_error
     struct gguf_opening opening = {.store = store};
     struct gguf_load_options load = {store->options.source, store->options.salvage, load_header,
                                      store};
+    store->status.only_by_option = store->options.read_only;
     if (store->options.read_only)
         gguf_error_set(&store->status.read_only_reason,
                        "the model was opened read-only; leave out -o ro to edit it");

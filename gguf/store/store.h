@@ -53,6 +53,7 @@ struct gguf_store_options {
 struct gguf_store_status {
     /* One sentence with the remedy; empty while edits are possible. */
     struct gguf_error read_only_reason;
+    bool only_by_option; /* `read_only` is that reason, and no other is known */
     /* One sentence if the file on disk holds an interrupted edit, which was finished only in
      * memory, so that other programs refuse the file; else empty. */
     struct gguf_error interruption;

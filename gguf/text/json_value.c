@@ -58,12 +58,10 @@ void gguf_json_put_string(struct gguf_buf *text, struct gguf_str bytes)
     gguf_buf_free(&escaped);
 }
 
-void gguf_json_put_name(struct gguf_buf *text, struct gguf_str name)
+void gguf_json_put_harmless(struct gguf_buf *text, struct gguf_buf *json)
 {
-    struct gguf_buf json = {0};
-    gguf_json_put_string(&json, name);
     int32_t code_point;
-    struct gguf_str rest = gguf_buf_str(&json);
+    struct gguf_str rest = gguf_buf_str(json);
     for (size_t n_bytes; (n_bytes = gguf_first_character(rest, &code_point)) > 0;) {
         if (gguf_is_control(code_point))
             gguf_buf_printf(text, "\\u%04X", (unsigned)code_point);
@@ -71,8 +69,15 @@ void gguf_json_put_name(struct gguf_buf *text, struct gguf_str name)
             gguf_buf_append(text, rest.bytes, n_bytes);
         rest = (struct gguf_str){rest.bytes + n_bytes, rest.n_bytes - n_bytes};
     }
-    text->failed |= json.failed;
-    gguf_buf_free(&json);
+    text->failed |= json->failed;
+    gguf_buf_free(json);
+}
+
+void gguf_json_put_name(struct gguf_buf *text, struct gguf_str name)
+{
+    struct gguf_buf json = {0};
+    gguf_json_put_string(&json, name);
+    gguf_json_put_harmless(text, &json);
 }
 
 static bool is_plain_json(const struct gguf_value *value, const char *text)

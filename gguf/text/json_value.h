@@ -9,6 +9,8 @@
 void gguf_json_put_string(struct gguf_buf *text, struct gguf_str bytes);
 /* The same, with \uXXXX for every control character. */
 void gguf_json_put_name(struct gguf_buf *text, struct gguf_str name);
+/* Append one line of any JSON in that way, and free it. */
+void gguf_json_put_harmless(struct gguf_buf *text, struct gguf_buf *json);
 
 /* Append a value that is known to have `form`. If `indent` is not NULL, each element of an array
  * goes on a line of its own, two blanks further in. */
