@@ -67,25 +67,45 @@ static ptrdiff_t search(struct side a, struct side b, ptrdiff_t *reach)
     return -1;
 }
 
-static int mark_shortest(struct side a, struct side b, struct gguf_error *err)
+/* Returns the count of edits. */
+static ptrdiff_t mark_by_place(struct side a, struct side b)
 {
+    ptrdiff_t n_edits = 0;
+    for (ptrdiff_t x = 0; x < a.count; x++)
+        n_edits += a.lines[x].is_changed = !match(a, x, b, x);
+    for (ptrdiff_t y = 0; y < b.count; y++)
+        n_edits += b.lines[y].is_changed = !match(a, y, b, y);
+    return n_edits;
+}
+
+static void mark_only(struct side whole, struct side part, bool is_changed)
+{
+    for (struct line *line = whole.lines; line < whole.lines + whole.count; line++)
+        line->is_changed = is_changed && line >= part.lines && line < part.lines + part.count;
+}
+
+/* Replace the marks if fewer than n_marked will do. */
+static int mark_fewer(struct side whole_a, struct side whole_b, ptrdiff_t n_marked,
+                      struct gguf_error *err)
+{
+    struct side a = whole_a, b = whole_b;
     for (; match(a, 0, b, 0); a.count--, b.count--)
         a.lines++, b.lines++;
     while (a.count > 0 && b.count > 0 && match(a, a.count - 1, b, b.count - 1))
         a.count--, b.count--;
-    ptrdiff_t *reach = calloc((MAX_EDITS + 1) * (MAX_EDITS + 1), sizeof *reach);
+    ptrdiff_t *reach = calloc((size_t)(MAX_EDITS + 1) * (MAX_EDITS + 1), sizeof *reach);
     if (!reach)
         return gguf_fail_memory(err);
     ptrdiff_t n_edits = search(a, b, reach);
-    for (ptrdiff_t x = 0; x < a.count; x++)
-        a.lines[x].is_changed = n_edits < 0;
-    for (ptrdiff_t y = 0; y < b.count; y++)
-        b.lines[y].is_changed = n_edits < 0;
-    for (ptrdiff_t d = n_edits, k = a.count - b.count; d > 0; d--) {
-        bool adds = ends_by_adding(reach, d, k);
-        k += adds ? 1 : -1;
-        ptrdiff_t x = row_of(reach, d - 1)[k];
-        (adds ? &b.lines[x - k] : &a.lines[x])->is_changed = true;
+    if ((n_edits < 0 ? a.count + b.count : n_edits) < n_marked) {
+        mark_only(whole_a, a, n_edits < 0);
+        mark_only(whole_b, b, n_edits < 0);
+        for (ptrdiff_t d = n_edits, k = a.count - b.count; d > 0; d--) {
+            bool adds = ends_by_adding(reach, d, k);
+            k += adds ? 1 : -1;
+            ptrdiff_t x = row_of(reach, d - 1)[k];
+            (adds ? &b.lines[x - k] : &a.lines[x])->is_changed = true;
+        }
     }
     free(reach);
     return 0;
@@ -109,12 +129,9 @@ int gguf_script_make(struct gguf_str a_text, struct gguf_str b_text, bool keeps_
     struct side a = split(a_text), b = split(b_text);
     out->lines = calloc(a.count + b.count + 1, sizeof *out->lines);
     int rc = a.lines && b.lines && out->lines ? 0 : gguf_fail_memory(err);
-    if (rc == 0 && keeps_places && a.count == b.count) {
-        for (ptrdiff_t i = 0; i < a.count; i++)
-            a.lines[i].is_changed = b.lines[i].is_changed = !match(a, i, b, i);
-    } else if (rc == 0) {
-        rc = mark_shortest(a, b, err);
-    }
+    ptrdiff_t n_marked = rc == 0 ? mark_by_place(a, b) : 0;
+    if (n_marked > 0 && !(keeps_places && a.count == b.count))
+        rc = mark_fewer(a, b, n_marked, err);
     if (rc == 0)
         merge(a, b, out);
     free(a.lines);

@@ -17,8 +17,8 @@ struct gguf_script {
 };
 
 /* Each line of the texts ends in a line feed. The script is a shortest one, unless that has over a
- * thousand changes: then all from the first to the last is replaced. With `keeps_places`, texts of
- * equally many lines are compared place by place. */
+ * thousand changes. Of equally short ones, it prefers to compare line n with line n; with
+ * `keeps_places` it does so whenever the texts have equally many. */
 int gguf_script_make(struct gguf_str a_text, struct gguf_str b_text, bool keeps_places,
                      struct gguf_script *out, struct gguf_error *err);
 

@@ -141,11 +141,11 @@ static void fill_cells(struct gguf_buf cells[N_COLUMNS], const struct row *row)
     if (row->lowest == row->highest)
         number = UINT64_MAX;
     else
-        gguf_buf_printf(&cells[COUNT], " in %" PRIu64 "-%" PRIu64, row->lowest, row->highest);
+        gguf_buf_printf(&cells[COUNT], " (*=%" PRIu64 "..%" PRIu64 ")", row->lowest, row->highest);
     if (pair->error > 0)
         gguf_buf_printf(&cells[WORST], "%.3g", pair->error);
     if (pair->error > 0 && number != UINT64_MAX)
-        gguf_buf_printf(&cells[WORST], " in %" PRIu64, number);
+        gguf_buf_printf(&cells[WORST], " (*=%" PRIu64 ")", number);
 }
 
 /* Columns with nothing under their heading are left out. */

@@ -104,6 +104,12 @@ def test_a_closed_standard_error_is_not_the_model(model):
         ("ctl m.gguf revert 2", 2, "is not a command"),
         ("ctl m.gguf redo", 1, "nothing to redo"),
         ("lost.gguf mnt", 1, "lost.gguf"),
+        ("lost mnt", 1, "lost does not exist"),
+        ("chekc m.gguf", 2, "no command or model 'chekc'; did you mean ggufs check?"),
+        ("dif --json mnt mnt", 2, "did you mean ggufs diff?"),
+        ("LS mnt", 2, "did you mean ggufs ls?"),
+        ("info m.gguf", 2, "no command or model 'info'; ggufs cat MODEL info/summary"),
+        ("ls --json m.gguf", 2, "no flag --json here; expected ggufs ls"),
         ("notes.txt mnt", 1, "notes.txt"),
         ("m-00001-of-00002.gguf mnt", 1, "m-00002-of-00002.gguf"),
         ("m.gguf lost", 1, "no directory lost to mount on"),
@@ -130,6 +136,11 @@ def test_a_mistake_gets_one_sentence(ggufs, model, tmp_path, call, status, words
     assert model.read_bytes() == original
 
 
+def test_a_model_may_be_named_like_a_mistyped_command(mount, model, tmp_path):
+    model.rename(tmp_path / "chekc")
+    assert (mount("chekc", cwd=tmp_path) / "metadata/general.small").read_text() == "7\n"
+
+
 def test_without_dev_fuse_it_says_what_still_works(model, tmp_path):
     if run("unshare", "-Urm", "true", check=False).returncode != 0:
         pytest.skip("this user may not make namespaces")
@@ -140,7 +151,7 @@ def test_without_dev_fuse_it_says_what_still_works(model, tmp_path):
 
 def test_help_names_every_command(ggufs):
     text = ggufs("--help").stdout.decode()
-    commands = "ls cat put rm mv ctl check run tokenize render perplexity bench"
+    commands = "ls cat put rm mv ctl check diff run tokenize render perplexity bench"
     for command in commands.split():
         assert f"ggufs {command} MODEL" in text
         assert f"ggufs {command} MODEL" in ggufs(command, "--help").stdout.decode()

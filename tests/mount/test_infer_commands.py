@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import resource
 
@@ -9,7 +10,7 @@ import pytest
 
 from tools import models
 from tools.paths import GGUFS
-from tools.running import run
+from tools.running import on_terminal, run
 from tools.talking import reciting
 
 TEMPLATE = (
@@ -100,6 +101,21 @@ def test_perplexity_scores_the_second_half_of_whole_chunks(ggufs, model, tmp_pat
     assert b" over 1 x 8 " in ggufs("perplexity", "-o", "context=8,chunks=1", model, text).stdout
     assert "19 tokens but a chunk takes 512" in failure(ggufs, "perplexity", model, text)
     assert "absent" in failure(ggufs, "perplexity", model, tmp_path / "absent")
+
+
+def test_perplexity_shows_progress_from_the_start(model, tmp_path):
+    (text := tmp_path / "text").write_text("????xOKx" * 2)
+    shown = on_terminal("perplexity", "-o", "context=8", model, text).decode()
+    lines = re.findall(r"\r(.*?)\033\[K", shown)
+    assert lines[:2] == ["tokenizing the text", "loading the weights"]
+    assert lines[2:4] == ["chunk 1 of 2, 0%", "chunk 1 of 2, 25%"] and lines[-1] == ""
+    assert re.fullmatch(r"chunk 2 of 2, 75%, \d+ s left: perplexity [\d.]+", lines[-2])
+
+
+def test_after_two_seconds_perplexity_tells_a_log_too(model, tmp_path):
+    os.mkfifo(text := tmp_path / "text")
+    script = '(sleep 2; echo "????xOKx") >"$2" & "$0" perplexity -o context=8 "$1" "$2"'
+    assert run("sh", "-c", script, GGUFS, model, text).stderr == b"ggufs: loading the weights\n"
 
 
 def test_bench_reports_both_phases_even_without_a_tokenizer(ggufs, tmp_path):

@@ -104,6 +104,34 @@ def test_changes_are_listed_until_they_are_reverted(tmp_path, mount):
     assert (mounted / "info/changes").read_text() == ""
 
 
+def test_changes_show_the_part_that_differs(tmp_path, ggufs):
+    start, end = "{{ a }}" * 40 + "é" * 20, "{{ b }}" * 40
+    keys = [("late", "string", f"{start}_old{end}"), ("early", "string", "old"), ARCHITECTURE]
+    model = write(tmp_path / "m.gguf", [*keys, ("list", "i32[]", [1, 2, 3])])
+    for name, text in ("late", f"{start}_new{end}"), ("early", "odd"), ("list", "1\n5\n6\n"):
+        ggufs("put", model, f"metadata/{name}", input=text)
+    late, *others = ggufs("cat", model, "info/changes").stdout.decode().splitlines()
+    for cell, word in zip(late.split("\t")[2:], ("old", "new"), strict=True):
+        assert cell.startswith(f"string '...{'é' * 11}_{word}{end[:70]}") and cell.endswith("...'")
+    assert others == [
+        "changed\tearly\tstring 'old'\tstring 'odd'",
+        "changed\tlist\ti32[] of 3, [1] 2\ti32[] of 3, [1] 5",
+    ]
+
+
+def test_the_summary_gives_the_true_reason_against_edits(tmp_path, ggufs):
+    def reasons(model, *options):
+        lines = ggufs("cat", *options, model, "info/summary").stdout.decode().splitlines()
+        return "".join(line for line in lines if line.startswith("read-only: "))
+
+    model, old = (write(tmp_path / f"v{n}.gguf", [ARCHITECTURE], version=n) for n in (3, 1))
+    overlay = "-o", f"overlay={tmp_path}/edits"
+    ggufs("put", *overlay, old, "metadata/general.name", "x")
+    assert reasons(model) == reasons(old, *overlay) == ""
+    assert "leave out -o ro" in reasons(model, "-o", "ro")
+    assert "is GGUF version 1" in reasons(old) == reasons(old, "-o", "ro")
+
+
 def test_an_overlay_is_what_is_described(tmp_path, mount):
     model = write(tmp_path / "m.gguf", [ARCHITECTURE], [A, B])
     mounted = mount(model, f"overlay={tmp_path}/edits")

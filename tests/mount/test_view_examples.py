@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 
 import numpy as np
@@ -37,9 +38,12 @@ def test_diff_shows_only_real_differences(tmp_path, script):
     new = write(tmp_path / "new.gguf", keys("New"), [Tensor("a", A.data, [4, 2]), Tensor("b", [0])])
     done = script("diff_models.sh", old, new)
     assert done.returncode == 1
-    assert b"\n-Old\n+New\n" in done.stdout and b"+a\tF32\t4,2\n" in done.stdout
-    assert b"tensors/b differ" in done.stdout and b"tensors/a" not in done.stdout
+    assert b"general.name: string 'Old' -> string 'New'\n" in done.stdout
+    assert re.search(rb"\na .* F32 8 -> F32 4,2 +0\nb .* F32 8 -> F32 1\n", done.stdout)
     assert script("diff_models.sh", old, tmp_path / "absent").returncode == 2
+
+    typed = [write(tmp_path / kind, [("n", kind, 1)]) for kind in ("u32", "i32")]
+    assert script("diff_models.sh", *typed).returncode == 1
 
 
 def test_program_gets_a_shard_set_as_one_file(tmp_path, script):

@@ -6,11 +6,15 @@ import subprocess
 
 import gguf
 import numpy as np
+import pytest
 
 from tools import folders, models, servers
+from tools.comparing import diff, diff_json, errors_in, expected_errors
+from tools.craft import Tensor, craft
+from tools.editing import put
 from tools.paths import GGUFS
 from tools.running import TIMEOUT
-from tools.specimens import refusal
+from tools.specimens import ARCHITECTURE, refusal
 
 MODEL = "hf:owner/repo"
 GREEDY = "temperature=0,max_tokens=8,ignore_eos"
@@ -72,6 +76,23 @@ def test_only_the_experts_that_are_used_are_fetched(server, ggufs, tmp_path):
         middles = [stack.data_offset + stack.n_bytes * (2 * i + 1) // 24 for i in range(12)]
         fetched = {i for i in range(12) if any(middles[i] in r.span for r in server.requests)}
         assert fetched and fetched <= {3, 8}
+
+
+def test_diff_fetches_each_byte_once_and_only_if_it_must(hub, server, small, other, tmp_path):
+    hub.push({"m.gguf": small})
+    url, (a, b) = server.put("m.gguf", other), (tmp_path / name for name in "ab")
+    a.write_bytes(small)
+    b.write_bytes(other)
+    errors = errors_in(diff_json("-o", "cache=none", MODEL, url))
+    assert errors == pytest.approx(expected_errors(a, b), rel=1e-7)
+    assert server.n_sent() == len(other) + 1  # the first byte also tells the size
+
+    large = server.put("large.gguf", craft([ARCHITECTURE], [Tensor("w", bytes(20_000_000))]))
+    options = f"cache=none,overlay={tmp_path}/edits"
+    put(large, "metadata/general.name", "Edited", options)
+    server.requests.clear()
+    assert diff("-o", options, large, large).endswith("'Edited'\ntensors: 1 equal\n")
+    assert server.n_sent() < 5_000_000
 
 
 def test_loading_shows_progress(server, mount, tmp_path):

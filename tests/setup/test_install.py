@@ -138,6 +138,8 @@ def test_completion(tmp_path):
     assert complete("r", cwd=tmp_path) == ["rm", "run", "render"]
     assert complete("m", cwd=tmp_path) == ["mv", "m.gguf"]
     assert complete("c", cwd=tmp_path) == ["cat", "cp", "ctl", "check"]
+    assert complete("d", cwd=tmp_path) == ["diff"]
+    assert complete("diff", "--", cwd=tmp_path) == ["--help", "--version", "--json", "--text"]
     assert complete("ctl", "m.gguf", "re", cwd=tmp_path) == ["redo", "revert"]
     assert complete("mv", "m.gguf", "a", "tensors/tok", cwd=tmp_path) == [
         "tensors/token_embd.weight"

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import os
+import pty
 import subprocess
 
 from tools.paths import BUILD, GGUFS, ROOT
@@ -28,6 +29,20 @@ def run(*command, input=b"", check=True, timeout=TIMEOUT, **options):
 
 def ggufs(*arguments, **options):
     return run(GGUFS, *arguments, **options)
+
+
+def on_terminal(*arguments):
+    """What ggufs writes to standard error if that is a terminal, up to a few KB."""
+    ours, theirs = pty.openpty()
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal:
+        with open(theirs, "wb") as screen:
+            command = [GGUFS, *map(str, arguments)]
+            subprocess.run(command, stdout=subprocess.DEVNULL, stderr=screen, timeout=TIMEOUT)
+        with contextlib.suppress(OSError):  # how a terminal ends
+            while more := terminal.read(4096):
+                shown += more
+    return shown
 
 
 @contextlib.contextmanager
