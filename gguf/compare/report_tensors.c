@@ -220,7 +220,7 @@ int gguf_report_tensors(const struct gguf_comparison *comparison, struct gguf_bu
     if (n_rows > MAX_ROWS)
         gguf_buf_printf(text, "... and %zu more rows; --json has every tensor\n",
                         n_rows - MAX_ROWS);
-    if (!gguf_comparison_is_equal(comparison))
+    if (comparison->n_tensors > 0 && !gguf_comparison_is_equal(comparison))
         put_totals(text, comparison);
     for (size_t i = 0; i <= n_rows; i++)
         gguf_buf_free(&rows[i].likeness);

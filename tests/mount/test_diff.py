@@ -66,7 +66,6 @@ def test_keys_differ_by_type_too(with_keys):
         "changed s: string '1' -> u8 1",
         "added   new: string of 3 bytes",
         "removed gone: f32 0.5",
-        "tensors: 0 equal",
     ]
     report = diff_json(*pair)
     assert report["equal"] is False
@@ -94,7 +93,7 @@ def test_hunks_are_those_of_gnu_diff(with_keys, tmp_path):
         (tmp_path / name).write_text(text + "\n")
     expected = run("diff", "-u", tmp_path / "a", tmp_path / "b", check=False).stdout.decode()
     shown = diff(*with_keys(*([(TEMPLATE, "string", text)] for text in texts)))
-    assert shown.splitlines()[3:-1] == expected.splitlines()[2:]
+    assert shown.splitlines()[3:] == expected.splitlines()[2:]
 
 
 def test_patch_turns_a_into_b_with_the_fewest_changes(with_keys, tmp_path, mount):
@@ -130,7 +129,7 @@ def test_a_long_line_gets_its_difference_pointed_out(with_keys):
 
 def test_arrays_show_their_changed_elements_by_index(with_keys):
     def shown(a, b, kind="string[]"):
-        return diff(*with_keys([("v", kind, a)], [("v", kind, b)])).splitlines()[1:-1]
+        return diff(*with_keys([("v", kind, a)], [("v", kind, b)])).splitlines()[1:]
 
     tokens = [f"t{i}" for i in range(5000)]
     assert shown(tokens, [*tokens[:7], "a\nb", *tokens[7:]]) == [r"  +[7] a\nb"]
@@ -299,8 +298,9 @@ def test_a_text_needs_one_vocabulary_and_sound_weights(tmp_path):
     tokens = cat(model, "metadata/tokenizer.ggml.tokens").splitlines(keepends=True)
     larger = models.tiny(tmp_path / "larger.gguf", n_vocab=len(tokens) + 32)
     assert f"A has {len(tokens)} tokens and B has {len(tokens) + 32}" in refusal(larger)
-    renamed, damaged = (f"overlay={tmp_path}/{name}" for name in ("renamed", "damaged"))
+    renamed = f"overlay={tmp_path}/renamed"
     put(model, "metadata/tokenizer.ggml.tokens", b"".join([*tokens[:-1], b"<new>\n"]), renamed)
     assert f"token {len(tokens) - 1} is " in refusal(model, renamed)
-    put(model, "tensors/output_norm.weight", b"\xff" * 256, damaged)
-    assert "with B: the model computes NaN" in refusal(model, damaged)
+    content, at = model.read_bytes(), tensors_of(model)["output_norm.weight"].data_offset
+    (tmp_path / "nan.gguf").write_bytes(content[:at] + b"\xff" * 4 + content[at + 4 :])
+    assert "with B: the model computes NaN" in refusal(tmp_path / "nan.gguf")
