@@ -225,10 +225,16 @@ static int load_models(struct scoring *scoring, const struct infer_settings *set
                        struct gguf_error *err)
 {
     scoring->progressed(scoring->context, scoring->result);
-    int rc = 0;
+    struct infer_compute *compute;
+    int rc = infer_compute_new((size_t)settings->threads, settings->isa, &compute, err);
+    if (rc < 0)
+        return rc;
+    scoring->runtimes[0].compute = scoring->runtimes[1].compute = compute;
+    /* Our own rounding would add more divergence than Q8_0 does. */
+    if (scoring->n_models == 2)
+        infer_compute_make_precise(compute);
     for (size_t model = 0; rc == 0 && model < scoring->n_models; model++) {
         bool has_packed;
-        scoring->runtimes[model].compute = scoring->runtimes[0].compute;
         rc = infer_runtime_bind(&scoring->runtimes[model], scoring->result->models[model], settings,
                                 &has_packed, err);
         rc = blame(scoring, model, rc, err);

@@ -145,6 +145,11 @@ void infer_compute_watch(struct infer_compute *compute, const atomic_bool *stop)
     compute->stop = stop;
 }
 
+void infer_compute_make_precise(struct infer_compute *compute)
+{
+    compute->is_precise = true;
+}
+
 bool infer_compute_is_halted(struct infer_compute *compute)
 {
     static const struct gguf_error cancelled = {"the work was cancelled"};

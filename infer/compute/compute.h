@@ -44,6 +44,10 @@ int infer_compute_check(struct infer_compute *compute, struct gguf_error *err);
  * may set it. It must outlive the compute; NULL watches nothing. */
 void infer_compute_watch(struct infer_compute *compute, const atomic_bool *stop);
 
+/* From now on every integer product is done twice, the second time with what rounding the
+ * activations left over. Results are then nearly those of the decoded weights. */
+void infer_compute_make_precise(struct infer_compute *compute);
+
 /* `thread` is below infer_compute_threads, and no two running tasks share it. */
 typedef void infer_task(void *context, size_t index, size_t thread);
 

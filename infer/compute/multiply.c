@@ -181,8 +181,8 @@ static const struct infer_operand *find_operand(struct job *job, const struct in
                                                 bool uses_blas)
 {
     const struct infer_q8_format *format = job->compute->kernels->types[matrix->type_id].format;
-    bool corrects =
-        job->products->corrects_rounding && format && format->offset == INFER_BYTE_OFFSET;
+    bool corrects = format && (job->compute->is_precise || (job->products->corrects_rounding &&
+                                                            format->offset == INFER_BYTE_OFFSET));
     struct infer_operand *wanted = &job->operands[job->n_operands], *found = job->operands;
     *wanted = (struct infer_operand){
         .kind = format                         ? INFER_SPANS

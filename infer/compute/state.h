@@ -30,6 +30,7 @@ struct infer_compute {
     struct infer_pool *pool;
     size_t n_threads;
     const atomic_bool *stop;
+    bool is_precise;
     atomic_int failure;                               /* 0 or a negative errno */
     struct gguf_error error;                          /* written by the thread that set `failure` */
     struct infer_buffer scratch[][INFER_N_SCRATCHES]; /* [n_threads] */

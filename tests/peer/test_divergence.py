@@ -7,9 +7,12 @@ import pytest
 
 from tools import models
 from tools.comparing import diff, diff_json
+from tools.editing import cat
+from tools.models import blocks
 from tools.weights import decoded, noise, tensors_of
 
 CONTEXT, N_CHUNKS = 150, 4
+OPTIONS = "-o", f"threads=1,context={CONTEXT},chunks={N_CHUNKS}", "--text"
 
 
 @pytest.fixture
@@ -50,7 +53,7 @@ def llamas_figures(llama, a, b, text):
 def test_the_figures_are_llamas(llama, tmp_path, text):
     a = models.tiny(tmp_path / "a.gguf")
     b = disturbed(a, tmp_path / "b.gguf")
-    options = "-o", f"threads=1,context={CONTEXT},chunks={N_CHUNKS}", "--text", text
+    options = *OPTIONS, text
     ours = diff_json(*options, a, b)["text"]
     assert (ours.pop("chunks"), ours.pop("context")) == (N_CHUNKS, CONTEXT)
     ours = {name: (entry["value"], entry["uncertainty"]) for name, entry in ours.items()}
@@ -73,3 +76,21 @@ def test_the_figures_are_llamas(llama, tmp_path, text):
     assert diff(*options, a, a, status=0).startswith(
         "KL divergence: 0.000000 +/- 0.000000 over 4 x 150 tokens\nsame top token: 100.00% "
     )
+
+
+def test_so_is_the_small_divergence_of_a_quantisation(llama, tmp_path, text):
+    a = models.tiny(tmp_path / "a.gguf")
+    (b := tmp_path / "b.gguf").write_bytes(cat(a, "export/quantized/Q8_0.gguf"))
+    ours = diff_json(*OPTIONS, text, a, b)["text"]["kl_divergence"]["value"]
+    assert ours == pytest.approx(llamas_figures(llama, a, b, text)["kl_divergence"][0], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "weights", [name for name, kind in blocks.TYPES.items() if kind.n_elements > 1]
+)
+def test_our_rounding_is_not_counted(tmp_path, text, weights):
+    """llama-perplexity multiplies in floats, and so finds none between a model and its values."""
+    model = models.tiny(tmp_path / "m.gguf", "llama", weights, n_layers=1)
+    (exact := tmp_path / "exact.gguf").write_bytes(cat(model, "export/quantized/F32.gguf"))
+    scores = diff_json("-o", "threads=1,context=32,chunks=1", "--text", text, exact, model)["text"]
+    assert scores["kl_divergence"]["value"] < 1e-6
