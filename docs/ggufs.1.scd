@@ -73,6 +73,12 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Take back the last saves, repeat them, restore the original file, remove
 	spare room, write an overlay into the model, or fetch the rest of it.
 
+*diff* [*--json*] [*--text* _file_] _a_ _b_
+	Show the keys and tensors in which model _b_ differs from _a_, with each
+	tensor's relative error. *--text* adds the KL divergence on that text, of
+	which *-o chunks*=_n_ scores only the start. *overlay* and *lora* apply to _b_.
+	It exits with 0 if the models are equal, 1 if not, and 2 on any trouble.
+
 *pull* _model_ [_file_]
 	Fetch all of a remote model into the cache, or as one GGUF into the new
 	_file_, and check the publisher's SHA-256. It resumes when it is run again.

@@ -1,4 +1,5 @@
-/* How one header differs from another of the same file, by keys and tensors. */
+/* How one header differs from another of the same file, by keys and tensors. gguf/compare/ does
+ * that for any two models. */
 #ifndef GGUF_DIFF_H
 #define GGUF_DIFF_H
 
