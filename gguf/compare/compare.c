@@ -88,7 +88,7 @@ void gguf_comparison_free(struct gguf_comparison *comparison)
     free(comparison->tensors);
 }
 
-enum gguf_change gguf_pair_change(const struct gguf_tensor_pair *pair)
+enum gguf_tensor_change gguf_pair_change(const struct gguf_tensor_pair *pair)
 {
     if (!pair->a || !pair->b)
         return pair->a ? GGUF_REMOVED : GGUF_ADDED;

@@ -48,7 +48,7 @@ void gguf_comparison_free(struct gguf_comparison *comparison);
 
 bool gguf_comparison_is_equal(const struct gguf_comparison *comparison);
 
-enum gguf_change {
+enum gguf_tensor_change {
     GGUF_EQUAL,
     GGUF_CHANGED,
     GGUF_RETYPED,
@@ -58,7 +58,7 @@ enum gguf_change {
     GGUF_NOT_COMPARED, /* its type and shape are the same */
     GGUF_N_CHANGES,
 };
-enum gguf_change gguf_pair_change(const struct gguf_tensor_pair *pair);
+enum gguf_tensor_change gguf_pair_change(const struct gguf_tensor_pair *pair);
 
 static inline struct gguf_str gguf_pair_name(const struct gguf_tensor_pair *pair)
 {

@@ -31,7 +31,7 @@ struct measuring {
 
 static void advance(struct gguf_meter *meter, uint64_t n_bytes)
 {
-    uint64_t n_done = meter->n_bytes_done += n_bytes;
+    uint64_t n_done = atomic_fetch_add(&meter->n_bytes_done, n_bytes) + n_bytes;
     if (meter->on_progress && n_done / PROGRESS_BYTES != (n_done - n_bytes) / PROGRESS_BYTES)
         meter->on_progress(n_done, meter->n_bytes_total);
 }

@@ -16,7 +16,7 @@ void gguf_report_json(const struct gguf_comparison *comparison, struct gguf_buf 
 void gguf_report_number(struct gguf_buf *text, double number);
 
 /* "retyped" */
-const char *gguf_change_name(enum gguf_change change);
+const char *gguf_change_name(enum gguf_tensor_change change);
 /* Append what the error does not tell, if anything, as words of ASCII without quotes. */
 void gguf_pair_put_note(struct gguf_buf *text, const struct gguf_tensor_pair *pair);
 

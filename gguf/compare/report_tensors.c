@@ -34,7 +34,7 @@ struct row {
     uint64_t lowest, highest; /* of the first number in their names */
 };
 
-const char *gguf_change_name(enum gguf_change change)
+const char *gguf_change_name(enum gguf_tensor_change change)
 {
     static const char *const names[GGUF_N_CHANGES] = {
         [GGUF_EQUAL] = "equal",
@@ -86,7 +86,7 @@ static uint64_t put_pattern(struct gguf_buf *text, struct gguf_str name)
 
 static void put_layouts(struct gguf_buf *text, const struct gguf_tensor_pair *pair)
 {
-    enum gguf_change change = gguf_pair_change(pair);
+    enum gguf_tensor_change change = gguf_pair_change(pair);
     bool shows_both = change == GGUF_RETYPED || change == GGUF_RESHAPED;
     const struct gguf_tensor *shown[] = {pair->a ? pair->a : pair->b, pair->b};
     for (int i = 0; i <= shows_both; i++) {
@@ -192,7 +192,7 @@ static void put_totals(struct gguf_buf *text, const struct gguf_comparison *comp
         worst = pair->error > worst->error ? pair : worst;
     }
     gguf_buf_printf(text, "tensors: %zu equal", counts[GGUF_EQUAL]);
-    for (enum gguf_change change = GGUF_EQUAL + 1; change < GGUF_N_CHANGES; change++)
+    for (enum gguf_tensor_change change = GGUF_EQUAL + 1; change < GGUF_N_CHANGES; change++)
         if (counts[change] > 0)
             gguf_buf_printf(text, ", %zu %s", counts[change], gguf_change_name(change));
     if (worst->error > 0)
