@@ -16,7 +16,7 @@ static int act_on_path(const struct fs_node *root, const char *text, action_fn *
     struct fs_path path;
     int rc = fs_path_open(root, text, &path, err);
     if (rc == 0)
-        rc = path.node.kind ? action(&path.node, err) : fs_path_fail_missing(err);
+        rc = path.node.kind ? action(&path.node, err) : fs_path_fail_missing(&path, err);
     fs_path_close(&path);
     return fs_path_blame(text, rc, err);
 }

@@ -7,10 +7,25 @@
 
 #include "fs/tree/metadata.h"
 #include "gguf/store/edit.h"
+#include "gguf/text/likeness.h"
 
-int fs_path_fail_missing(struct gguf_error *err)
+int fs_path_fail_missing(const struct fs_path *path, struct gguf_error *err)
 {
-    return gguf_fail(err, -ENOENT, "no such file in the model's tree; ggufs ls lists them");
+    struct fs_listing listing = {0};
+    if (!path->node.kind)
+        fs_node_list(&path->dir, &listing, err);
+    gguf_error_set(err, "no such file in the model's tree; ggufs ls lists them");
+    const char *name = listing.names.bytes;
+    for (size_t i = 0; i < listing.forms.n_bytes && !listing.names.failed;
+         i++, name += strlen(name) + 1) {
+        if (gguf_is_near(gguf_str_of(path->name), gguf_str_of(name), 1)) {
+            gguf_error_set(err, "%s (did you mean %s?)", err->message,
+                           gguf_quote(gguf_str_of(name)).text);
+            break;
+        }
+    }
+    fs_listing_free(&listing);
+    return -ENOENT;
 }
 
 int fs_path_blame(const char *text, int rc, struct gguf_error *err)
@@ -28,7 +43,7 @@ int fs_path_open(const struct fs_node *root, const char *text, struct fs_path *o
         if (!name[0] || strcmp(name, ".") == 0)
             continue;
         if (!out->node.kind || out->node.kind->form != FS_DIRECTORY)
-            return fs_path_fail_missing(err);
+            return fs_path_fail_missing(out, err);
         fs_node_release(&out->dir);
         out->dir = fs_node_copy(&out->node);
         out->name = name;
@@ -81,7 +96,7 @@ static int add_matches(struct fs_matches *matches, const struct fs_path *pattern
         fs_node_release(&node);
     }
     fs_listing_free(&listing);
-    return rc == 0 && matches->count == n_before ? fs_path_fail_missing(err) : rc;
+    return rc == 0 && matches->count == n_before ? fs_path_fail_missing(pattern, err) : rc;
 }
 
 static int compare_matches(const void *left, const void *right)

@@ -15,7 +15,8 @@ struct fs_path {
 int fs_path_open(const struct fs_node *root, const char *text, struct fs_path *out,
                  struct gguf_error *err);
 void fs_path_close(struct fs_path *path);
-int fs_path_fail_missing(struct gguf_error *err);
+/* It suggests a name that is one typo away. */
+int fs_path_fail_missing(const struct fs_path *path, struct gguf_error *err);
 /* Put the path before the message, if `rc` is a failure. Returns `rc`. */
 int fs_path_blame(const char *text, int rc, struct gguf_error *err);
 

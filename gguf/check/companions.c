@@ -7,22 +7,10 @@
 
 #define CONVERT_AGAIN "convert it again"
 
-/* The tensor whose name has `other` in place of this one's `suffix`. */
-static const struct gguf_tensor *twin_of(const struct gguf_exam *exam,
-                                         const struct gguf_tensor *tensor, const char *suffix,
-                                         const char *other)
-{
-    struct gguf_str stem = {tensor->info.name.bytes, tensor->info.name.n_bytes - strlen(suffix)};
-    const struct gguf_tensor *twin = NULL;
-    exam->findings->failed |=
-        gguf_snapshot_find_suffixed(exam->snapshot, stem, other, &twin, NULL) < 0;
-    return twin;
-}
-
 static bool lacks_twin(const struct gguf_exam *exam, const struct gguf_tensor *tensor,
                        const char *suffix, const char *other)
 {
-    return gguf_str_ends(tensor->info.name, suffix) && !twin_of(exam, tensor, suffix, other);
+    return gguf_str_ends(tensor->info.name, suffix) && !gguf_exam_twin(exam, tensor, suffix, other);
 }
 
 typedef bool fault_fn(const struct gguf_exam *exam, const struct gguf_tensor *tensor);
@@ -57,8 +45,9 @@ static bool is_unpaired(const struct gguf_exam *exam, const struct gguf_tensor *
 
 static bool has_other_rank(const struct gguf_exam *exam, const struct gguf_tensor *a)
 {
-    const struct gguf_tensor *b =
-        gguf_str_ends(a->info.name, ".lora_a") ? twin_of(exam, a, ".lora_a", ".lora_b") : NULL;
+    const struct gguf_tensor *b = gguf_str_ends(a->info.name, ".lora_a")
+                                      ? gguf_exam_twin(exam, a, ".lora_a", ".lora_b")
+                                      : NULL;
     bool is_turned = gguf_str_is(a->info.name, GGUF_TOKEN_EMBEDDING ".lora_a");
     return b && gguf_layout_dim(&a->info, !is_turned) != gguf_layout_dim(&b->info, 0);
 }

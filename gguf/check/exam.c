@@ -37,6 +37,17 @@ uint64_t gguf_exam_count(const struct gguf_exam *exam, const char *field)
     return count;
 }
 
+const struct gguf_tensor *gguf_exam_twin(const struct gguf_exam *exam,
+                                         const struct gguf_tensor *tensor, const char *suffix,
+                                         const char *other)
+{
+    struct gguf_str stem = {tensor->info.name.bytes, tensor->info.name.n_bytes - strlen(suffix)};
+    const struct gguf_tensor *twin = NULL;
+    exam->findings->failed |=
+        gguf_snapshot_find_suffixed(exam->snapshot, stem, other, &twin, NULL) < 0;
+    return twin;
+}
+
 void gguf_exam_set_text(const struct gguf_exam *exam, const char *key, struct gguf_str text)
 {
     struct gguf_buf payload = {0};

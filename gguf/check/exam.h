@@ -40,6 +40,11 @@ struct gguf_quoted gguf_exam_quote(const struct gguf_exam *exam, const char *fie
 const struct gguf_value *gguf_exam_field(const struct gguf_exam *exam, const char *field);
 uint64_t gguf_exam_count(const struct gguf_exam *exam, const char *field);
 
+/* The tensor whose name has `other` in place of this one's `suffix`, or NULL. */
+const struct gguf_tensor *gguf_exam_twin(const struct gguf_exam *exam,
+                                         const struct gguf_tensor *tensor, const char *suffix,
+                                         const char *other);
+
 /* Add a change to the latest finding. The first frees `payload`. The second cuts an array of
  * numbers, or fills it up with zeros. The third also says the cure. */
 void gguf_exam_set(const struct gguf_exam *exam, const char *key, enum gguf_value_type type,

@@ -84,6 +84,16 @@ void gguf_findings_set_number(struct gguf_findings *findings, const char *name,
                          (struct gguf_change){GGUF_SET_KEY, key.name, .value = key.value});
 }
 
+bool gguf_findings_warn_of(const struct gguf_findings *findings, const char *message)
+{
+    const char *end = gguf_str_starts(gguf_str_of(message), "key '") ? strstr(message, "' ") : NULL;
+    for (const struct gguf_finding *one = findings->first[GGUF_WARNING]; end && one;
+         one = one->next)
+        if (strncmp(one->line.message, message, (size_t)(end + 1 - message)) == 0)
+            return true;
+    return false;
+}
+
 bool gguf_finding_needs_overlay(const struct gguf_finding *finding)
 {
     return finding->changes && finding->changes->action >= GGUF_REMOVE_TENSOR;

@@ -55,6 +55,9 @@ void gguf_findings_change(struct gguf_findings *findings, struct gguf_change cha
 void gguf_findings_set_number(struct gguf_findings *findings, const char *name,
                               enum gguf_value_type type, uint64_t number);
 
+/* Whether a warning is about the key that `message` is about: both start with "key 'NAME'". */
+bool gguf_findings_warn_of(const struct gguf_findings *findings, const char *message);
+
 bool gguf_finding_needs_overlay(const struct gguf_finding *finding);
 
 /* Append lines that start with "error: ", then lines that start with "warning: ". */

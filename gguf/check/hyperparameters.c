@@ -75,7 +75,6 @@ static void check_context(const struct gguf_exam *exam)
         exam,
         "key %s is 0, so llama.cpp runs the model only if it is told a context; " GGUF_FROM_CONFIG,
         gguf_exam_quote(exam, "context_length").text);
-    exam->findings->explains_loader |= !exam->demands || !(exam->demands->rules & GGUF_NO_ROPE);
 }
 
 static void check_limit(const struct gguf_exam *exam, const char *field, uint64_t limit)

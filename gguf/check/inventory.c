@@ -39,21 +39,36 @@ static struct gguf_str kind_of(const struct gguf_tensor *tensor)
     return kind;
 }
 
+/* The weight that a tensor with this suffix belongs to, if it is of one of those kinds. */
+static const struct gguf_tensor *weight_of(const struct gguf_exam *exam,
+                                           const struct gguf_tensor *tensor, const char *suffix,
+                                           const char *kinds)
+{
+    struct gguf_str kind = kind_of(tensor);
+    if (!gguf_str_ends(kind, suffix))
+        return NULL;
+    kind.n_bytes -= strlen(suffix);
+    return gguf_patterns_match(kinds, kind) ? gguf_exam_twin(exam, tensor, suffix, ".weight")
+                                            : NULL;
+}
+
 /* One number for a weight, or one for each of its experts. */
 static bool is_scale(const struct gguf_exam *exam, const struct gguf_tensor *tensor)
 {
-    struct gguf_str stem = tensor->info.name, kind = kind_of(tensor);
-    size_t n_suffix = gguf_str_ends(kind, ".scale")         ? strlen(".scale")
-                      : gguf_str_ends(kind, ".input_scale") ? strlen(".input_scale")
-                                                            : 0;
-    stem.n_bytes -= n_suffix;
-    kind.n_bytes -= n_suffix;
-    const struct gguf_tensor *weight = NULL;
-    if (n_suffix > 0 && gguf_patterns_match(scalable, kind))
-        exam->findings->failed |=
-            gguf_snapshot_find_suffixed(exam->snapshot, stem, ".weight", &weight, NULL) < 0;
+    const struct gguf_tensor *weight = weight_of(exam, tensor, ".scale", scalable);
+    if (!weight)
+        weight = weight_of(exam, tensor, ".input_scale", scalable);
     return weight && weight->info.n_dims > 1 &&
            tensor->n_elements == gguf_layout_dim(&weight->info, 2);
+}
+
+static bool is_listed(const struct gguf_exam *exam, const struct gguf_tensor *tensor)
+{
+    struct gguf_str kind = kind_of(tensor);
+    if (gguf_patterns_match(".ffn_gate.bias .ffn_up.bias .ffn_down.bias", kind) &&
+        gguf_exam_count(exam, "expert_count") > 0)
+        return false;
+    return gguf_patterns_match(exam->demands->tensors, kind) || is_scale(exam, tensor);
 }
 
 /* Draft layers, and the keys and values of layers that share a cache, are loaded and not run. */
@@ -83,9 +98,8 @@ static enum fault find_fault(const struct gguf_exam *exam, const struct gguf_ten
     struct gguf_str kind = kind_of(tensor);
     if (gguf_patterns_match("v.* a.* mm.*", kind))
         return BUNDLED;
-    bool is_listed =
-        !demands || gguf_patterns_match(demands->tensors, kind) || is_scale(exam, tensor);
-    if (!is_listed && !gguf_patterns_match(demands->newer_tensors, kind) &&
+    bool is_usual = !demands || is_listed(exam, tensor);
+    if (!is_usual && !gguf_patterns_match(demands->newer_tensors, kind) &&
         !gguf_patterns_match(".attn_k.k_scale .attn_v.v_scale", kind))
         return UNUSED;
     const struct gguf_type *type = tensor->type;
@@ -96,7 +110,7 @@ static enum fault find_fault(const struct gguf_exam *exam, const struct gguf_ten
     if (demands && type && gguf_patterns_match(inert_types, gguf_str_of(type->name)) &&
         !is_idle(exam, tensor))
         return INERT;
-    return is_listed && !is_newer(exam, tensor) ? N_FAULTS : NEWER;
+    return is_usual && !is_newer(exam, tensor) ? N_FAULTS : NEWER;
 }
 
 static void change_all(const struct gguf_exam *exam, enum fault fault, enum gguf_action action)

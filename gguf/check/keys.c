@@ -63,12 +63,16 @@ static void check_name(const struct gguf_exam *exam, const struct gguf_key *key)
 }
 
 /* Whether llama.cpp reads, of this very file, a key that only some architectures have. */
-static bool is_read(const struct gguf_exam *exam, struct gguf_str name)
+static bool is_read(const struct gguf_exam *exam, const struct gguf_key *key)
 {
+    struct gguf_str name = key->name;
     size_t n_prefix = gguf_key_architecture(name).n_bytes;
     struct gguf_str field = {name.bytes + n_prefix + 1, name.n_bytes - n_prefix - 1};
     if (exam->role != GGUF_LANGUAGE_MODEL)
-        return gguf_patterns_match("adapter.* general.type clip.*", name);
+        return gguf_patterns_match("adapter.* general.type clip.* imatrix.chunk_*", name);
+    /* b9222 passes over an array here, unless the architecture needs one. */
+    if (exam->demands && key->value.type == GGUF_VALUE_ARRAY && gguf_str_ends(name, "_pattern"))
+        return gguf_patterns_match(exam->demands->required_fields, field);
     return n_prefix > 0 && gguf_demands_read(exam->demands, field);
 }
 
@@ -102,9 +106,10 @@ static void check_type(const struct gguf_exam *exam, const struct gguf_key *key,
             return;
         outcome = "misreads it in b9222, though the current one takes it";
     } else if (known->demand == GGUF_DEMAND_EXACT && form.depth == 1 &&
-               needed.leaf == GGUF_VALUE_I32 && form.leaf == GGUF_VALUE_U32) {
-        outcome = "refuses the model, though b9222 still takes it";
-    } else if (known->demand == GGUF_DEMAND_IF_USED && !is_read(exam, key->name)) {
+               (form.leaf == GGUF_VALUE_U32 ||
+                (needed.leaf == GGUF_VALUE_F32 && form.leaf != GGUF_VALUE_STRING))) {
+        outcome = "refuses the model, though b9222 still loads it";
+    } else if (known->demand == GGUF_DEMAND_IF_USED && !is_read(exam, key)) {
         outcome = "refuses the model if it reads this key";
     } else {
         severity = GGUF_ERROR;
@@ -144,7 +149,8 @@ static void check_key(const struct gguf_exam *exam, const struct gguf_key *key)
     }
     /* llama.cpp never looks at another architecture's keys. */
     struct gguf_str architecture = gguf_key_architecture(key->name);
-    if (architecture.n_bytes > 0 && !gguf_str_equal(architecture, exam->architecture))
+    if (architecture.n_bytes > 0 && !gguf_str_equal(architecture, exam->architecture) &&
+        exam->role != GGUF_IMPORTANCE_MATRIX)
         return;
     const struct gguf_known_key *known = gguf_key_find(key->name);
     if (!known)

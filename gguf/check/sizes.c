@@ -46,6 +46,14 @@ static bool check_size(const struct gguf_exam *exam, const char *field, uint64_t
     return false;
 }
 
+/* Only some architectures have other heads in their windowed layers, but all read the keys. */
+static void check_windowed_heads(const struct gguf_exam *exam, uint64_t size)
+{
+    const char *source = "the architecture has only heads of";
+    if (check_size(exam, "attention.key_length_swa", size, size, source))
+        check_size(exam, "attention.value_length_swa", size, size, source);
+}
+
 static void check_heads(const struct gguf_exam *exam)
 {
     const char *heads = "the other keys give heads of";
@@ -72,6 +80,8 @@ static void check_heads(const struct gguf_exam *exam)
     if (reads(exam, "attention.key_length_swa") &&
         count_or(exam, "rope.dimension_count_swa", n_rotated) > local_size)
         check_size(exam, "rope.dimension_count_swa", n_rotated, local_size, heads);
+    if (reads(exam, "attention.sliding_window_pattern") && !reads(exam, "attention.key_length_swa"))
+        check_windowed_heads(exam, size);
 }
 
 static void check_expert_width(const struct gguf_exam *exam)
@@ -112,7 +122,6 @@ static bool read_windows(const struct gguf_exam *exam, bool *is_windowed, size_t
                       " refuses, and the current one refuses or may misread; give it a line for "
                       "each layer",
                       gguf_exam_quote(exam, field).text, is_array ? flags.n_elements : 1, n_layers);
-    exam->findings->explains_loader |= flags.n_elements < n_layers;
     return false;
 }
 
@@ -146,12 +155,26 @@ static void check_window_period(const struct gguf_exam *exam)
                         gguf_exam_quote(exam, field).text);
 }
 
+static void check_temperature(const struct gguf_exam *exam)
+{
+    const char *field = "rope.scaling.original_context_length";
+    double scale = 0;
+    gguf_value_float(gguf_exam_field(exam, "attention.temperature_scale"), &scale);
+    if (scale != 0 && count_or(exam, field, count_or(exam, "context_length", 1)) == 0)
+        gguf_exam_error(exam,
+                        "key %s is 0 or missing, so llama.cpp cannot scale attention by position "
+                        "and refuses the model; " GGUF_FROM_CONFIG,
+                        gguf_exam_quote(exam, field).text);
+}
+
 void gguf_check_sizes(const struct gguf_exam *exam)
 {
     check_heads(exam);
     if (!exam->demands)
         return;
     check_expert_width(exam);
+    if (reads(exam, "attention.temperature_scale"))
+        check_temperature(exam);
     if (reads(exam, "ssm.inner_size"))
         check_size(exam, "ssm.inner_size", 0,
                    gguf_exam_count(exam, "ssm.state_size") *

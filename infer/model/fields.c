@@ -93,6 +93,8 @@ float infer_field_float(struct infer_fields *fields, const char *field, float fa
     gguf_value_float(value, &number);
     if (number >= 0 && number <= FLT_MAX)
         return (float)number;
+    if (number < 0 && number >= -FLT_MAX)
+        infer_field_decline(fields, field, "a negative number");
     infer_field_refuse(fields, field, value ? "must be a finite number from 0 up" : "is missing");
     return 1;
 }

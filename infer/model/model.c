@@ -47,7 +47,7 @@ void infer_model_check(const struct gguf_snapshot *snapshot, struct gguf_finding
     if (snapshot->n_missing_shards > 0 || gguf_role_of(snapshot) != GGUF_LANGUAGE_MODEL)
         return;
     int rc = infer_model_probe(snapshot, NULL, &err);
-    if (rc == -EBADMSG)
+    if (rc == -EBADMSG && !gguf_findings_warn_of(findings, err.message))
         gguf_findings_add(findings, GGUF_ERROR, "%s", err.message);
 }
 

@@ -99,7 +99,7 @@ def test_a_closed_standard_error_is_not_the_model(model):
         ("-o byteorder=odd m.gguf mnt", 2, "host, file, little or big"),
         ("-o readonly m.gguf mnt", 2, "readonly"),
         ("ls -o allow_other m.gguf", 2, "no option 'allow_other'"),
-        ("ctl m.gguf again", 2, "undo [N], redo [N], revert, compact, apply or pull"),
+        ("ctl m.gguf again", 2, "undo [N], redo [N], revert, repair, compact, apply or pull"),
         ("ctl m.gguf undo 0", 2, "not a number of steps"),
         ("ctl m.gguf revert 2", 2, "is not a command"),
         ("ctl m.gguf redo", 1, "nothing to redo"),

@@ -254,7 +254,7 @@ def test_rm_rf_is_reverted_after_a_remount(mounted, original, mount):
         (f"mv metadata/{NUMBER} tensors/", "new keys go in metadata/"),
         ("mv tensors/output.weight metadata/", "cannot move between directories"),
         ("echo 64 > metadata/general.alignment", "alignment"),
-        ("echo again > ctl", "write undo [N], redo [N], revert, compact, apply or pull"),
+        ("echo again > ctl", "write undo [N], redo [N], revert, repair, compact, apply or pull"),
         ("echo undo all > ctl", "is not a number of steps"),
         ("echo apply > ctl", "no overlay to apply"),
     ],

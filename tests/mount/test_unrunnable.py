@@ -58,13 +58,16 @@ SOUND = {
 
 
 @pytest.mark.parametrize("key", SOUND)
-def test_arithmetic_that_we_lack_is_refused_by_its_key_and_is_no_finding(ggufs, tmp_path, key):
+def test_arithmetic_that_we_lack_is_refused_by_its_key_and_is_no_fault(ggufs, tmp_path, key):
     architecture, value = SOUND[key]
     plan = models.blueprint(architecture)
     plan.keys[key] = value
+    plan.set({"expert_group_used_count": 1})
     model = models.write(tmp_path / "m.gguf", plan)
     assert f"key '{key}' asks for" in complaint("run", model, "a b")
-    assert ggufs("check", model).stdout == b""
+    lines = ggufs("check", model).stdout.decode().splitlines()
+    assert len(lines) == (value[0] == "i32[]" and ".expert_" in key)
+    assert all("b9222 refuses and the current one takes" in line for line in lines)
 
 
 def test_rotated_weights_are_refused_also_once_they_are_loaded(mount, tmp_path):

@@ -140,7 +140,8 @@ def test_newer_forms_that_change_nothing(llama, ggufs, tmp_path, architecture, c
     change(plan)
     model = models.write(tmp_path / "m.gguf", plan)
     assert_like_llama(llama, model, tmp_path, twin=twin)
-    assert ggufs("check", model).stdout == b""
+    lines = ggufs("check", model).stdout.decode().splitlines()
+    assert all("b9222" in line for line in lines) and llama.loads(model) == (not lines)
 
 
 NEWER_THAN_THE_ORACLE = {"Q2_0": 0.02, "F8_E4M3": CLOSE}  # and the distance that each may have

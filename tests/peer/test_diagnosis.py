@@ -2,185 +2,31 @@
 
 import json
 import re
-import resource
 import shutil
 
 import pytest
 
-from tools import models
+from tools import models, mutations
 from tools.craft import Tensor
+from tools.faults import (
+    HARMLESS,
+    LOADED,
+    PRE,
+    REFUSED,
+    RUN_WRONGLY,
+    add_tensors,
+    alter,
+    assert_only,
+    bpe,
+    drop,
+    drop_tensors,
+    put,
+    twins,
+)
 from tools.paths import ROOT
-from tools.patient import MERGES, SCORES, TOKENS, TYPES, Patient, byte_pair_keys
-from tools.running import run
+from tools.patient import SCORES, TOKENS, Patient
 from tools.specimens import write_shards
 from tools.vocabularies import random_text, vocabulary_for
-
-EOS = "tokenizer.ggml.eos_token_id"
-PRE = "tokenizer.ggml.pre"
-SUPPRESSED = "tokenizer.ggml.suppress_tokens"
-PROMPT = "a abc 's 12345,,"
-
-
-@pytest.fixture
-def findings(ggufs):
-    def check(model):
-        done = ggufs("check", model, check=False)
-        lines = done.stdout.decode().splitlines()
-        assert all(re.fullmatch("(error|warning): .+; .+", line) for line in lines), lines
-        assert done.returncode == any(line.startswith("error") for line in lines)
-        assert done.stderr == b""
-        return lines
-
-    return check
-
-
-@pytest.fixture
-def behaviour(llama):
-    """What llama.cpp makes of a model: its tokens and its answer, or None if it fails."""
-
-    def no_core():
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-    def observe(model):
-        done = llama.continued(model, PROMPT, 8, check=False, preexec_fn=no_core)
-        return (llama.tokenize(model, PROMPT), done.stdout) if done.returncode == 0 else None
-
-    return observe
-
-
-def put(name, type_name, value):
-    return lambda patient: patient.keys.update({name: (type_name, value)})
-
-
-def drop(name):
-    return lambda patient: patient.keys.pop(name)
-
-
-def edit(name, change, type_name=None):
-    return lambda p: put(name, type_name or p.keys[name][0], change(p[name]))(p)
-
-
-def replace(name, old, new):
-    return edit(name, lambda elements: [new if e == old else e for e in elements])
-
-
-def add(tensor):
-    return lambda patient: patient.tensors.update(extra=tensor)
-
-
-def alter(name, **fields):
-    return lambda patient: vars(patient.tensors[name]).update(fields)
-
-
-def store(**options):
-    return lambda patient: patient.options.update(options)
-
-
-def bpe(spoil):
-    spoil.tokenizer = byte_pair_keys
-    return spoil
-
-
-def append_token(patient):
-    for name, element in (TOKENS, "new"), (SCORES, 0), (TYPES, 1):
-        patient[name].append(element)
-
-
-REFUSED = {
-    "error: the file is GGUF version 1": store(version=1),
-    "warning: the file is GGUF version 4": store(version=4),
-    "error: the file starts with 'FUGG'": store(order=">", magic=b"FUGG"),
-    "warning: the file is big-endian": store(order=">"),
-    "error: general.alignment is 24": put("general.alignment", "u32", 24),
-    "error: general.alignment is 0": put("general.alignment", "u32", 0),
-    "error: key 'general.name' is there twice": lambda p: p.more_keys.append(
-        ("general.name", "string", "x")
-    ),
-    "error: key 'general.alignment' is u64": put("general.alignment", "u64", 64),
-    "error: a key has an empty name": put("", "u32", 1),
-    "error: key 'x' is an array of arrays": put("x", "array[]", [("u8[]", [1])]),
-    "error: general.architecture is missing": drop("general.architecture"),
-    "error: general.architecture is 'qwen2' but": put("general.architecture", "string", "qwen2"),
-    "error: general.architecture is 'llama ' but": put("general.architecture", "string", "llama "),
-    "error: key 'llama.context_length' is missing": drop("llama.context_length"),
-    "error: key 'llama.embedding_length' is 0": put("llama.embedding_length", "u32", 0),
-    "error: key 'llama.block_count' is missing": drop("llama.block_count"),
-    "error: .* has 2 elements for 1 layers": put("llama.attention.head_count", "i32[]", [2, 2]),
-    "error: .* asks for 2 of 0 experts": put("llama.expert_used_count", "u32", 2),
-    "error: .* is 'dynamic', on which": put("llama.rope.scaling.type", "string", "dynamic"),
-    "error: .*rms_epsilon' is -1": put("llama.attention.layer_norm_rms_epsilon", "f32", -1),
-    "error: .* is 8 but .* heads of 16": put("llama.rope.dimension_count", "u32", 8),
-    "warning: .*tensor 'extra.weight'": add(Tensor("extra.weight", [1])),
-    "warning: key 'llama.vocab_size' is u64": put("llama.vocab_size", "u64", 262),
-    "error: tensor 'output_norm.weight' is there twice": add(Tensor("output_norm.weight", [1])),
-    "error: tensor 'n+' has too long a name": add(Tensor("n" * 64, [1])),
-    "error: .* more than the 4 dimensions": alter("output_norm", dims=[32, 1, 1, 1, 1]),
-    "error: .* has type Q4_0_4_4, which llama.cpp has dropped": alter("output_norm", type_id=31),
-    "warning: .* has type 153, which is newer": alter("output_norm", type_id=153),
-    "error: .* has type Q4_K, but its rows": alter("output_norm", type_id=12),
-    "error: .* does not start where": alter("blk.0.ffn_down", offset=1 << 16),
-    "error: tokenizer.ggml.model is missing": drop("tokenizer.ggml.model"),
-    "error: tokenizer.ggml.model is 'Llama'": put("tokenizer.ggml.model", "string", "Llama"),
-    "warning: tokenizer.ggml.model is 'spm'": put("tokenizer.ggml.model", "string", "spm"),
-    "error: tokenizer.ggml.tokens is missing": drop(TOKENS),
-    "error: tokenizer.ggml.tokens is empty": put(TOKENS, "string[]", []),
-    "error: token 261 is a duplicate of token 260": replace(TOKENS, "▁a", "a"),
-    "error: tokenizer.ggml.scores has 261 elements": edit(SCORES, lambda scores: scores[1:]),
-    "error: tokenizer.ggml.token_type has 261": edit(TYPES, lambda types: types[:-1]),
-    "error: .* has 263 tokens but token_embd.weight has rows for 262": append_token,
-    "error: general.name is 'My Phi-3'": put("general.name", "string", "My Phi-3"),
-    "warning: the byte token <0x62> is missing": replace(TOKENS, "<0x62>", "<0x62 >"),
-    "error: tokenizer.ggml.merges is missing": bpe(drop(MERGES)),
-    "error: tokenizer.ggml.pre is '\"gpt-2\"'": bpe(put(PRE, "string", '"gpt-2"')),
-    "warning: .*'gpt-9'": bpe(put(PRE, "string", "gpt-9")),
-}
-RUN_WRONGLY = {
-    "error: key 'llama.rope.freq_base' is 0": put("llama.rope.freq_base", "f32", 0),
-    "error: key 'llama.rope.freq_base' is nan": put("llama.rope.freq_base", "f32", float("nan")),
-    r"error: .*token_type' is f32\[\].*misreads": edit(TYPES, list, "f32[]"),
-    "warning: tokenizer.ggml.token_type is missing": drop(TYPES),
-    r"warning: token 3 \(and 255 more\) has a type": replace(TYPES, 6, 9),
-    "error: tokenizer.ggml.merges is empty": bpe(put(MERGES, "string[]", [])),
-    "warning: line 1 of tokenizer.ggml.merges, 'Ġa'": bpe(replace(MERGES, "Ġ a", "Ġa")),
-}
-# The harm is to other readers, or shows only on other text.
-LOADED = {
-    "warning: .*bos_token_id' is 262, outside": put("tokenizer.ggml.bos_token_id", "u32", 262),
-    "warning: general.data_offset is stale": put("general.data_offset", "u64", 32),
-    "warning: key .* not UTF-8": put(b"caf\xe9", "u32", 1),
-    "warning: key 'general.sampling.temp' is 'hot'": put("general.sampling.temp", "string", "hot"),
-    "warning: tokenizer.ggml.scores has 263": edit(SCORES, lambda scores: [*scores, 0]),
-    "warning: tokenizer.ggml.scores is missing": drop(SCORES),
-    "warning: .*eos_token_id is 260, the ordinary text 'a'": put(EOS, "u32", 260),
-    "warning: tokenizer.ggml.eos_token_id is missing": bpe(drop(EOS)),
-    "warning: tokenizer.ggml.pre is missing": bpe(drop(PRE)),
-}
-HARMLESS = {
-    "version 2": store(version=2),
-    "alignment": put("general.alignment", "u32", 4096),
-    "no name": drop("general.name"),
-    "odd key": put("Any Key/é", "f64[]", [1]),
-    "descriptive key": put("general.author", "u8", 1),
-    "another architecture's key": put("gemma.context_length", "string", "x"),
-    "sampling as text": put("general.sampling.top_k", "string", "40"),
-    "heads for each layer": put("llama.attention.head_count", "u32[]", [2]),
-    "no padding token": put("tokenizer.ggml.padding_token_id", "u32", 2**32 - 1),
-    "merged by llama-gguf-split": put("split.count", "u16", 0),
-    "default pre-tokenizer": bpe(put(PRE, "string", "default")),
-}
-
-
-def twins(folder, spoil):
-    """A healthy model, and the same spoiled."""
-    patient = Patient(spoil.tokenizer) if hasattr(spoil, "tokenizer") else Patient()
-    healthy = patient.write(folder / "healthy.gguf")
-    spoil(patient)
-    return healthy, patient.write(folder / "spoiled.gguf")
-
-
-def assert_only(lines, pattern):
-    """One fault is one finding."""
-    assert len(lines) == 1 and re.match(pattern, lines[0]), lines
 
 
 @pytest.mark.parametrize("finding", REFUSED)
@@ -218,19 +64,6 @@ def test_what_llama_cpp_takes_is_no_finding(tmp_path, findings, behaviour, oddit
         assert findings(model) == []
 
 
-# The oracle takes these, and the llama.cpp in llama-cpp-python 0.3.38 refuses them.
-NOW_REFUSED = {
-    r"error: .*token_type' is u32\[\].*refuses": edit(TYPES, list, "u32[]"),
-    r"error: .*scores' is u32\[\].*refuses": put(SCORES, "u32[]", range(262)),
-    r"error: .*suppress_tokens' is u32\[\].*refuses": put(SUPPRESSED, "u32[]", [3]),
-}
-
-
-@pytest.mark.parametrize("finding", NOW_REFUSED)
-def test_what_the_current_llama_cpp_refuses_is_found(tmp_path, findings, finding):
-    assert_only(findings(twins(tmp_path, NOW_REFUSED[finding])[1]), finding)
-
-
 def test_whole_numbers_as_scores_are_sound(tmp_path, findings, ggufs, llama):
     text = random_text(seed=1, n_fragments=500)
     floats = vocabulary_for(tmp_path / "floats.gguf", text, "llama")
@@ -238,43 +71,17 @@ def test_whole_numbers_as_scores_are_sound(tmp_path, findings, ggufs, llama):
     keys = json.loads(ggufs("cat", model, "metadata.json").stdout)
     keys[SCORES] = {"type": "i32[]", "value": [int(score) for score in keys[SCORES]["value"]]}
     ggufs("put", model, "metadata.json", input=json.dumps(keys))
-    assert findings(model) == []
+    assert_only(findings(model), "warning: .* misreads it in b9222, though the current one takes")
     ours = ggufs("tokenize", model, input=text).stdout
-    assert list(map(int, ours.split())) == llama.tokenize(floats, text)
+    assert (
+        list(map(int, ours.split())) == llama.tokenize(floats, text) != llama.tokenize(model, text)
+    )
 
 
 def test_an_emptied_vocabulary_is_found_without_tensors(tmp_path, findings, ggufs):
     model = vocabulary_for(tmp_path / "m.gguf", "a b", "llama")
     ggufs("put", model, f"metadata/{TOKENS}", input="")
     assert_only(findings(model), "error: tokenizer.ggml.tokens is empty")
-
-
-# The remedy that a finding gives, as a shell command in the mount that names the mended file.
-REMEDIES = {
-    "error: the file is GGUF version 1": "echo model.gguf",
-    "error: the file starts with 'FUGG'": "echo export/little-endian.gguf",
-    "error: general.alignment is 0": "echo 32 > metadata/general.alignment",
-    "error: key 'general.alignment' is u64": (
-        "setfattr -n user.gguf.type -v u32 metadata/general.alignment"
-    ),
-    "error: key 'general.name' is there twice": "rm metadata/general.name#2",
-    "error: a key has an empty name": """sed -i 's/^  "":/  "named":/' metadata.json""",
-    "error: key 'x' is an array of arrays": "rm metadata/x",
-    "error: general.architecture is missing": "echo llama > metadata/general.architecture",
-    "error: .* does not start where": "echo export/shards/*",
-    "error: token 261 is a duplicate of token 260": f"sed -i 262s/.*/▁a/ metadata/{TOKENS}",
-    "warning: general.data_offset is stale": "echo new > metadata/general.name",
-}
-
-
-@pytest.mark.parametrize("finding", REMEDIES)
-def test_remedy_works(tmp_path, mount, findings, behaviour, finding):
-    healthy, spoiled = twins(tmp_path, (REFUSED | LOADED)[finding])
-    mounted = mount(spoiled, "salvage", "shard_size=1G")
-    view = run("sh", "-ec", REMEDIES[finding], cwd=mounted).stdout.decode().strip()
-    mended = mounted / view if view else spoiled
-    assert behaviour(mended) == behaviour(healthy)
-    assert findings(mended) == []
 
 
 def strict_keys():
@@ -360,12 +167,88 @@ def test_what_is_only_newer_is_no_finding(tmp_path, findings):
     assert findings(patient.write(tmp_path / "m.gguf")) == []
 
 
-def test_adapters_and_projectors_need_no_vocabulary(tmp_path, findings):
-    for keys in (
-        {"general.type": ("string", "adapter")},
-        {"general.architecture": ("string", "clip")},
-    ):
-        patient = Patient()
-        patient.keys = {"general.architecture": ("string", "llama")} | keys
-        patient.tensors = {"a": Tensor("blk.0.attn_q.weight.lora_a", [1])}
-        assert findings(patient.write(tmp_path / "m.gguf")) == []
+def as_unknown(model):
+    model.keys = {name.replace("smollm3.", "next9."): key for name, key in model.keys.items()}
+    model.keys["general.architecture"] = ("string", "next9")
+
+
+def pad_embedding(model):
+    model.put("token_embd.weight", [1], [64, 448])
+
+
+NEXTN = put("next9.nextn_predict_layers", "u32", 1)
+IN_GENERAL = {
+    "error: .* is 5 but only 4 layers": [put("next9.block_count", "u32", 5)],
+    "error: .* is 3 but there are tensors up to blk.3": [put("next9.block_count", "u32", 3)],
+    "error: layer 2 has no tensors": [drop_tensors("blk.2.")],
+    "error: 2 tensors, .* bundled projector": [add_tensors("a.conv1d.1.weight", "mm.a.fc.weight")],
+    "warning: .* counts 1 for prediction": [NEXTN, drop_tensors("blk.3.")],
+    "warning: .* has 400 tokens but .* rows for 448": [pad_embedding],
+    "error: .*sections' has 3 elements": [put("next9.rope.dimension_sections", "i32[]", [4, 2, 2])],
+}
+SOUND_IN_GENERAL = {
+    "a draft head": [NEXTN, *(drop_tensors(f"blk.{layer}.") for layer in range(3))],
+    "a pruned layer": [
+        put("next9.feed_forward_length", "i32[]", [96, 0, 96, 96]),
+        drop_tensors("blk.1."),
+    ],
+    "a padded embedding": [pad_embedding, put("next9.vocab_size_unpadded", "u32", 400)],
+}
+
+
+def unknown_model(path, spoils):
+    model = mutations.healthy("smollm3").copy()
+    for spoil in as_unknown, *spoils:
+        spoil(model)
+    return model.write(path)
+
+
+@pytest.mark.parametrize("finding", IN_GENERAL)
+def test_what_holds_for_any_architecture(tmp_path, findings, finding):
+    assert_only(findings(unknown_model(tmp_path / "m.gguf", IN_GENERAL[finding])), finding)
+
+
+@pytest.mark.parametrize("oddity", SOUND_IN_GENERAL)
+def test_what_some_architectures_have_is_no_finding(tmp_path, findings, oddity):
+    assert findings(unknown_model(tmp_path / "m.gguf", SOUND_IN_GENERAL[oddity])) == []
+
+
+def test_pretokenizers_are_known_as_llama_cpp_knows_them(tmp_path, ggufs, llama):
+    table = (ROOT / "gguf/check/vocabulary_names.c").read_text().split('"tokenizer.ggml.pre",')[1]
+    older, newer = (
+        "".join(re.findall('(?m)^ *"([^"]*)', part)).split() for part in table.split('",\n')[:2]
+    )
+    assert len(older) > 70 and len(newer) > 20
+    paths = []
+    for name in older + newer:
+        patient = bpe(lambda _: None).make()
+        patient.keys[PRE] = ("string", name)
+        paths.append(patient.write(tmp_path / name))
+    lines = ggufs("check", *paths).stdout.decode().splitlines()
+    assert [line.split(": ")[0] for line in lines] == [str(tmp_path / name) for name in newer]
+    assert all("b9222 refuses" in line and "misspelt" not in line for line in lines)
+    assert all(llama.loads(tmp_path / name) == (name in older) for name in (older + newer)[::9])
+
+
+SAMPLES = {
+    "dropped-prediction-layer": "warning: .*b9222 refuses.*lower it to 2 and remove .*nextn",
+    "three-rope-sections": "error: .*rope.dimension_sections.*append 0",
+    "bundled-vision": "error: 10 tensors.* bundled projector",
+    "half-precision-norms": "error: .*aborts on norms",
+    "lora-with-stray-tensor": "error: tensor 'rope_freqs.weight' is neither lora_a nor lora_b",
+    "turn-markers-typed-normal": "error: .*'<start_of_turn>'.*write type 3",
+    "turn-end-is-no-end-token": r"error: .*'<\|fin\|>', which stops nothing",
+    "template-drops-the-message": "error: the user's message is not in the output",
+    "template-is-a-name": "warning: .*only the name chatml",
+    "nan-weight": "error: .*'blk.1.ffn_down.weight'",
+    "sound-qwen35-fused": "$",
+    "sound-qwen35-apart": "$",
+    "sound-integer-scores": "warning: .*b9222",
+    "sound-cache-scales": "warning: .*b9222",
+}
+
+
+def test_the_samples_give_their_right_results(samples, findings):
+    for name, pattern in SAMPLES.items():
+        lines = findings(samples / f"diagnosis/{name}.gguf", "--data")
+        assert re.match(pattern, "\n".join(lines)), (name, lines)

@@ -47,7 +47,7 @@ def test_the_name_chatml_means_what_it_does_to_llama_cpp(mount, ggufs, llama, tm
 
 
 def test_a_sound_template_may_leave_nothing_of_one_message(mount, tmp_path):
-    template = "a{{ messages[0].content | replace('/quiet', '') }}"
+    template = "a{% for m in messages %}{{ m.content | replace('/quiet', '') }}{% endfor %}"
     mounted = mount(models.tiny(tmp_path / "m.gguf", template=template), "max_tokens=1")
     talk = Talk(mounted)
     talk.ask("/quiet")
@@ -61,12 +61,3 @@ def test_an_emptied_template_is_a_finding(ggufs, tmp_path, key):
     ggufs("put", model, f"metadata/{key}", input="\n")
     [finding] = ggufs("check", model).stdout.decode().splitlines()
     assert finding.startswith(f"warning: the template '{key}' is empty")
-
-
-def test_published_templates_are_no_finding(ggufs, samples, tmp_path):
-    model = models.tiny(tmp_path / "m.gguf", n_layers=1)
-    found = {}
-    for path in (samples / "templates").glob("*.jinja"):
-        ggufs("put", model, "metadata/tokenizer.chat_template", input=path.read_bytes())
-        found[path.name] = ggufs("check", model, check=False).stdout
-    assert found and not any(found.values()), found

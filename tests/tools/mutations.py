@@ -57,6 +57,9 @@ class Model:
             for name, dims in plan.tensors.items()
         }
 
+    def __getitem__(self, name):
+        return self.keys[name][1]
+
     def copy(self):
         twin = copy.copy(self)
         twin.keys, twin.tensors = dict(self.keys), dict(self.tensors)
