@@ -69,9 +69,10 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Copy keys, or under an overlay tensors, with their types between two models.
 	*-o* applies to _to_.
 
-*ctl* _model_ *undo* [_n_]|*redo* [_n_]|*revert*|*compact*|*apply*|*pull*
-	Take back the last saves, repeat them, restore the original file, remove
-	spare room, write an overlay into the model, or fetch the rest of it.
+*ctl* _model_ *undo* [_n_]|*redo* [_n_]|*revert*|*repair*|*compact*|*apply*|*pull*
+	Take back the last saves, repeat them, restore the original file, do as
+	*check --fix* does, remove spare room, write an overlay into the model, or
+	fetch the rest of it.
 
 *diff* [*--json*] [*--text* _file_] _a_ _b_
 	Show the keys and tensors in which model _b_ differs from _a_, with each

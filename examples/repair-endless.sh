@@ -2,6 +2,7 @@
 # Repair a model that never stops talking: repair-endless.sh MOUNT TOKEN
 # Such a model ends its turn with a token, say '<|end_of_turn|>', that its keys do not name as an
 # end. Its chat template shows which. `echo undo > MOUNT/ctl` takes the repair back.
+# `echo repair > MOUNT/ctl` finds the token by itself; this shows the edit, and answers around it.
 set -eu
 mount=${1:?usage: repair-endless.sh MOUNT TOKEN}
 token=${2:?usage: repair-endless.sh MOUNT TOKEN}

@@ -85,6 +85,15 @@ static bool shows(const struct gguf_buf *text, const char *word)
     return text_after(text, word, word).bytes;
 }
 
+static void report_failure(const struct trial *trial, enum gguf_severity severity, const char *when,
+                           const struct gguf_error *err)
+{
+    if (!strstr(err->message, INFER_NOT_A_NAMESPACE))
+        gguf_findings_add(trial->findings, severity,
+                          "the template '%s' fails on %s, %s; " INFER_PUT_TEMPLATE "%s", trial->key,
+                          when, err->message, trial->key);
+}
+
 /* Returns whether there is one, and then leaves the rendering of a question in `text`. */
 static bool find_manner(struct trial *trial, struct gguf_buf *text)
 {
@@ -95,10 +104,7 @@ static bool find_manner(struct trial *trial, struct gguf_buf *text)
         renders = render(trial, trial->manner, 1, text, &later) == 0;
     /* Our limits are not other programs'. */
     if (!renders)
-        gguf_findings_add(trial->findings, rc == -EINVAL ? GGUF_ERROR : GGUF_WARNING,
-                          "the template '%s' fails on one short message, %s; " INFER_PUT_TEMPLATE
-                          "%s",
-                          trial->key, err.message, trial->key);
+        report_failure(trial, rc == -EINVAL ? GGUF_ERROR : GGUF_WARNING, "one short message", &err);
     return renders;
 }
 
@@ -118,9 +124,7 @@ static void check_losses(const struct trial *trial, struct gguf_buf *text)
     else if (text->n_bytes > 0 && !shows(text, QUESTION))
         report_loss(trial, "drops the user's message after a system message");
     if (render(trial, trial->manner, 3, text, &err) < 0)
-        gguf_findings_add(trial->findings, GGUF_WARNING,
-                          "the template '%s' fails on a second turn, %s; " INFER_PUT_TEMPLATE "%s",
-                          trial->key, err.message, trial->key);
+        report_failure(trial, GGUF_WARNING, "a second turn", &err);
     else if (!shows(text, FOLLOW_UP))
         report_loss(trial, "drops the user's second message");
     else if (!shows(text, QUESTION) || !shows(text, ANSWER))

@@ -3,6 +3,7 @@
  * namespace. */
 #include "infer/jinja/builtin.h"
 #include "infer/jinja/eval.h"
+#include "infer/jinja/template.h"
 
 struct jinja_binding {
     jinja_text name;
@@ -73,8 +74,7 @@ void jinja_set_attribute(struct jinja_run *run, jinja_value namespace, jinja_val
                          jinja_value value)
 {
     if (namespace.kind != JINJA_NAMESPACE)
-        jinja_fail(run, "only a namespace's attributes can be set, not those of %s",
-                   jinja_type_name(namespace));
+        jinja_fail(run, INFER_NOT_A_NAMESPACE ", not those of %s", jinja_type_name(namespace));
     if (name.kind == JINJA_STRING && jinja_at(name.text, 0) == '_')
         jinja_fail(run, "the attribute %s may not start with an underscore; rename it",
                    jinja_quote(run, name.text));

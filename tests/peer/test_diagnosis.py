@@ -23,8 +23,9 @@ from tools.faults import (
     put,
     twins,
 )
-from tools.paths import ROOT
+from tools.paths import GGUFS, ROOT
 from tools.patient import SCORES, TOKENS, Patient
+from tools.running import run
 from tools.specimens import write_shards
 from tools.vocabularies import random_text, vocabulary_for
 
@@ -252,3 +253,13 @@ def test_the_samples_give_their_right_results(samples, findings):
     for name, pattern in SAMPLES.items():
         lines = findings(samples / f"diagnosis/{name}.gguf", "--data")
         assert re.match(pattern, "\n".join(lines)), (name, lines)
+
+
+def test_only_the_header_is_read(tmp_path, ggufs):
+    model = models.tiny(tmp_path / "m.gguf", template=models.CHATML, n_vocab=40000)
+    calls = "read,pread64,preadv,preadv2,mmap,splice"
+    traced = run("strace", "-f", "-qq", "-e", f"trace={calls}", "-P", model, GGUFS, "check", model)
+    n_read = sum(map(int, re.findall(r"(?m)= (\d+)$", traced.stderr.decode())))
+    n_header = int(ggufs("cat", model, "info/data_offset").stdout)
+    assert n_header <= n_read < 2 * n_header < model.stat().st_size / 8
+    assert b"mmap" not in traced.stderr
