@@ -19,6 +19,7 @@ SECTIONS = {
     "fidelity": ("fidelity", "main"),
     "perplexity": ("perplexity", "main"),
     "tokenizing": ("tokenizing", "main"),
+    "diagnose": ("diagnosing", "main"),
     "mount": ("mount", "main"),
     "read": ("read", "main"),
     "remote": ("remote", "main"),
