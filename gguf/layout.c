@@ -18,6 +18,14 @@ const struct gguf_type *gguf_layout_measure(const struct gguf_tensor_info *tenso
     return type;
 }
 
+bool gguf_layout_same_shape(const struct gguf_tensor_info *a, const struct gguf_tensor_info *b)
+{
+    for (uint32_t i = 0; i < GGUF_MAX(a->n_dims, b->n_dims); i++)
+        if (gguf_layout_dim(a, i) != gguf_layout_dim(b, i))
+            return false;
+    return true;
+}
+
 size_t gguf_layer_of(struct gguf_str name, struct gguf_str *kind)
 {
     size_t start = strlen("blk."), end = start, layer = 0;

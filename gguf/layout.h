@@ -16,6 +16,9 @@ static inline uint64_t gguf_layout_dim(const struct gguf_tensor_info *tensor, ui
     return index < tensor->n_dims ? tensor->dims[index] : 1;
 }
 
+/* Dimensions of 1 at the end do not count. */
+bool gguf_layout_same_shape(const struct gguf_tensor_info *a, const struct gguf_tensor_info *b);
+
 #define GGUF_NO_LAYER SIZE_MAX
 /* N of a name that starts with "blk.N.", or GGUF_NO_LAYER. Unless `kind` is NULL it gets what
  * follows the number, or else the whole name. */

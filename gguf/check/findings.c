@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "gguf/store/edit.h"
 #include "gguf/text/json_value.h"
 
 #define MAX_LINES 200 /* of each severity */
@@ -58,9 +59,20 @@ static struct gguf_str keep(struct gguf_str text, char **room)
     return kept;
 }
 
+/* Of the keys that describe the layout, an edit can only restate the alignment. */
+static bool is_forbidden(const struct gguf_change *change)
+{
+    if (change->action >= GGUF_REMOVE_TENSOR ||
+        (change->action == GGUF_SET_KEY && gguf_str_is(change->name, GGUF_KEY_ALIGNMENT)))
+        return false;
+    return gguf_edit_check_key(change->name, NULL) < 0 ||
+           (change->action == GGUF_RENAME_KEY &&
+            gguf_edit_check_key(change->value.payload, NULL) < 0);
+}
+
 void gguf_findings_change(struct gguf_findings *findings, struct gguf_change change)
 {
-    if (!findings->latest)
+    if (!findings->latest || is_forbidden(&change))
         return;
     struct gguf_change *copy =
         malloc(sizeof change + change.name.n_bytes + change.value.payload.n_bytes);

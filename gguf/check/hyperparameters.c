@@ -68,8 +68,11 @@ static void check_required(const struct gguf_exam *exam, const char *fields, boo
 static void check_context(const struct gguf_exam *exam)
 {
     uint64_t length;
-    check_required(exam, "context_length", true);
-    if (!gguf_value_uint(gguf_exam_field(exam, "context_length"), &length) || length > 0)
+    /* Learned positions are a table of that length. */
+    bool may_be_zero = !exam->demands || !(exam->demands->rules & GGUF_NO_ROPE);
+    check_required(exam, "context_length", may_be_zero);
+    if (!may_be_zero || !gguf_value_uint(gguf_exam_field(exam, "context_length"), &length) ||
+        length > 0)
         return;
     gguf_exam_warn(
         exam,

@@ -13,6 +13,8 @@
 static const char elementwise[] = "*norm.weight *norm_1.weight *norm_2.weight *.bias *scale "
                                   "*scale.weight rope_*.weight .ssm_a .ssm_conv1d.weight "
                                   ".attn_sinks.weight";
+/* Of those, it only looks up the first and never uses the second. */
+static const char any_float[] = "*_exps.scale *.input_scale";
 /* The weights that may have a .scale and an .input_scale beside them. */
 static const char scalable[] = "output .attn_q .attn_k .attn_v .attn_qkv .attn_gate .attn_output "
                                ".ffn_gate .ffn_up .ffn_down .ffn_*_shexp .ffn_*_exps .ssm_out "
@@ -105,7 +107,7 @@ static enum fault find_fault(const struct gguf_exam *exam, const struct gguf_ten
     const struct gguf_type *type = tensor->type;
     if (type && tensor->info.type_id != GGUF_F32 &&
         gguf_patterns_match(demands ? elementwise : "*_norm.weight", kind) &&
-        !is_idle(exam, tensor))
+        !gguf_patterns_match(any_float, kind) && !is_idle(exam, tensor))
         return NARROW;
     if (demands && type && gguf_patterns_match(inert_types, gguf_str_of(type->name)) &&
         !is_idle(exam, tensor))

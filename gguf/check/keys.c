@@ -28,10 +28,10 @@ static void check_typo(const struct gguf_exam *exam, const struct gguf_key *key)
 {
     struct gguf_guess guess = gguf_guess_key(exam->snapshot, key->name);
     struct gguf_str meant = gguf_str_of(guess.name), owner = gguf_key_architecture(key->name);
+    bool is_foreign =
+        gguf_key_find(key->name) && owner.n_bytes > 0 && !gguf_str_equal(owner, exam->architecture);
     /* If it is general.architecture that is wrong, all the keys are near. */
-    if (guess.n_near == 0 ||
-        (gguf_key_find(key->name) && !gguf_str_equal(owner, exam->architecture) &&
-         !gguf_exam_field(exam, "block_count")))
+    if (guess.n_near == 0 || (is_foreign && !gguf_exam_field(exam, "block_count")))
         return;
     bool is_taken = gguf_snapshot_key(exam->snapshot, meant);
     gguf_exam_warn(
@@ -39,7 +39,7 @@ static void check_typo(const struct gguf_exam *exam, const struct gguf_key *key)
         "key %s is unknown, so llama.cpp ignores it; did you mean %s? If so, mv it %s that name",
         gguf_quote(key->name).text, gguf_quote(meant).text, is_taken ? "onto" : "to");
     /* Publishers coin names for tokens that differ by a letter, such as boi and bos. */
-    if (is_taken || guess.n_near > 1 || gguf_str_ends(key->name, "_token_id"))
+    if (is_taken || is_foreign || guess.n_near > 1 || gguf_str_ends(key->name, "_token_id"))
         return;
     gguf_findings_cure(exam->findings, "renamed key %s to %s", gguf_quote(key->name).text,
                        gguf_quote(meant).text);

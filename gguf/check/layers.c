@@ -1,6 +1,8 @@
 /* Diagnoses the layers that have tensors against block_count, whatever the architecture. */
 #include "gguf/check/exam.h"
 
+#include <stdio.h>
+
 #include "gguf/keys.h"
 
 static void remove_field(const struct gguf_exam *exam, const char *field)
@@ -46,12 +48,56 @@ static void mark_pruned(const struct gguf_exam *exam, bool *is_present, size_t n
         is_present[layer] |= gguf_value_uint(&element, &length) && length == 0;
 }
 
+static void expect(const struct gguf_exam *exam, size_t layer, struct gguf_str kind,
+                   const struct gguf_tensor_info *like, struct gguf_quoted *first,
+                   struct gguf_tally *faults)
+{
+    char name[128];
+    snprintf(name, sizeof name, "blk.%zu%.*s", layer, (int)GGUF_MIN(kind.n_bytes, 64), kind.bytes);
+    const struct gguf_tensor *tensor = gguf_snapshot_tensor(exam->snapshot, gguf_str_of(name));
+    if ((!tensor || !gguf_layout_same_shape(&tensor->info, like)) && faults->n_found++ == 0)
+        *first = gguf_quote(gguf_str_of(name));
+}
+
+/* The engine passes over a layer for prediction. It is like the layer before it, if that attends,
+ * and has three tensors more. */
+static void check_draft_layer(const struct gguf_exam *exam, size_t layer)
+{
+    uint64_t width = gguf_exam_count(exam, "embedding_length");
+    struct gguf_tensor_info norm = {.n_dims = 1, .dims = &width};
+    struct gguf_tensor_info projection = {.n_dims = 2, .dims = (uint64_t[]){2 * width, width}};
+    struct gguf_tally faults = {0};
+    struct gguf_quoted first;
+    expect(exam, layer, gguf_str_of(".nextn.eh_proj.weight"), &projection, &first, &faults);
+    expect(exam, layer, gguf_str_of(".nextn.enorm.weight"), &norm, &first, &faults);
+    expect(exam, layer, gguf_str_of(".nextn.hnorm.weight"), &norm, &first, &faults);
+    char name[64];
+    snprintf(name, sizeof name, "blk.%zu.attn_output.weight", layer - 1);
+    bool attends = gguf_snapshot_tensor(exam->snapshot, gguf_str_of(name));
+    for (size_t i = 0; attends && i < exam->snapshot->n_tensors; i++) {
+        const struct gguf_tensor_info *info = &exam->snapshot->tensors[i].info;
+        struct gguf_str kind;
+        if (gguf_layer_of(info->name, &kind) == layer - 1 && gguf_str_ends(kind, ".weight"))
+            expect(exam, layer, kind, info, &first, &faults);
+    }
+    if (faults.n_found > 0)
+        gguf_exam_warn(
+            exam,
+            "tensor %s%s of the layer for prediction is missing or misshapen, so " GGUF_OLDER
+            " refuses the model, and the current one may; copy it from a sound file of this model",
+            first.text, gguf_tally_more(faults).text);
+}
+
 /* b9222 reads the key only for architectures that have such layers, and the current one for all. */
 static void check_draft(const struct gguf_exam *exam, bool has_draft)
 {
     const char *field = "nextn_predict_layers";
     const struct gguf_value *value = gguf_exam_field(exam, field);
     bool is_read = gguf_demands_read(exam->demands, gguf_str_of(field));
+    uint64_t n_blocks = gguf_exam_count(exam, "block_count"),
+             n_draft = gguf_exam_count(exam, field);
+    if (is_read && has_draft && n_draft > 0 && n_draft < n_blocks)
+        check_draft_layer(exam, n_blocks - n_draft);
     if (!exam->demands || !value || has_draft ||
         (value->type == GGUF_VALUE_U32 ? gguf_value_bits(value) == 0 : is_read))
         return;

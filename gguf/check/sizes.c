@@ -73,9 +73,13 @@ static void check_heads(const struct gguf_exam *exam)
         !check_size(exam, "attention.value_length", usual, size, heads))
         return;
     uint64_t n_rotated = count_or(exam, "rope.dimension_count", size);
-    if (rules & GGUF_ROTATES_WHOLE_HEADS ||
-        (exam->demands && n_rotated == 0 && !(rules & GGUF_NO_ROPE)))
+    if (rules & GGUF_ROTATES_WHOLE_HEADS)
         check_size(exam, "rope.dimension_count", size, size, heads);
+    else if (exam->demands && n_rotated == 0 && !(rules & GGUF_NO_ROPE))
+        gguf_exam_warn(exam,
+                       "key %s is 0, so " GGUF_OLDER
+                       " ignores the order of words, and the current one aborts; " GGUF_FROM_CONFIG,
+                       gguf_exam_quote(exam, "rope.dimension_count").text);
     uint64_t local_size = count_or(exam, "attention.key_length_swa", size);
     if (reads(exam, "attention.key_length_swa") &&
         count_or(exam, "rope.dimension_count_swa", n_rotated) > local_size)

@@ -53,7 +53,7 @@ static bool contains(struct gguf_str text, struct gguf_str part)
 /* The word in <> or [] that starts the text, or nothing. */
 static struct gguf_str marker_at(struct gguf_str text)
 {
-    char closer = text.bytes[0] == '<' ? '>' : text.bytes[0] == '[' ? ']' : '\0';
+    int closer = text.bytes[0] == '<' ? '>' : text.bytes[0] == '[' ? ']' : '\0';
     bool has_letter = false;
     for (size_t i = 1; closer && i < GGUF_MIN(text.n_bytes, MAX_MARKER_BYTES); i++) {
         unsigned char byte = text.bytes[i];

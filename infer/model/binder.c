@@ -31,21 +31,13 @@ const struct gguf_tensor *infer_binder_find(const struct infer_binder *binder, c
     return gguf_snapshot_tensor(binder->snapshot, gguf_str_of(name.text));
 }
 
-static bool has_shape(const struct gguf_tensor_info *info, const struct gguf_tensor_info *wanted)
-{
-    for (size_t i = 0; i < GGUF_MAX(info->n_dims, wanted->n_dims); i++)
-        if ((i < info->n_dims ? info->dims[i] : 1) != (i < wanted->n_dims ? wanted->dims[i] : 1))
-            return false;
-    return info->n_dims > 0;
-}
-
 static void check_shape(struct infer_binder *binder, const struct gguf_tensor_info *info,
                         struct infer_dims dims)
 {
     uint64_t sizes[] = {dims.width, dims.n_rows, dims.n_slices};
     struct gguf_tensor_info wanted = {.n_dims = 1 + (dims.n_rows > 0) + (dims.n_slices > 0),
                                       .dims = sizes};
-    if (has_shape(info, &wanted))
+    if (info->n_dims > 0 && gguf_layout_same_shape(info, &wanted))
         return;
     struct gguf_buf shapes = {0};
     gguf_layout_put_shape(&shapes, info);

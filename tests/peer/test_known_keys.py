@@ -96,3 +96,8 @@ def test_every_name_in_gguf_py_is_known(tmp_path, ggufs):
 
     assert not is_known("llama.unheard_of")
     assert [name for name in sorted(names) if not is_known(name)] == []
+
+
+def test_no_key_of_gguf_py_is_called_a_typo(tmp_path, ggufs):
+    assert len(written_by_gguf_py(tmp_path / "m.gguf")) > 150
+    assert b"did you mean" not in ggufs("check", tmp_path / "m.gguf", check=False).stdout

@@ -144,6 +144,14 @@ def test_what_cannot_be_written_is_left_with_the_reason(ailing, findings, mount)
     assert ailing.read_bytes() == before
 
 
+def test_a_key_of_the_layout_is_not_offered_and_stops_no_repair(tmp_path, findings):
+    patient = Patient()
+    put("general.alignmnet", "u32", 64)(patient)
+    put("llama.context_length", "u64", 256)(patient)
+    fixed, left = findings(patient.write(tmp_path / "m.gguf"), "--fix")
+    assert fixed.startswith("fixed") and "alignmnet" in left and "--fix" not in left
+
+
 def test_tensors_are_changed_only_under_an_overlay(tmp_path, findings):
     finding = next(finding for finding in REFUSED if "bundled" in finding)
     _, spoiled = twins(tmp_path, REFUSED[finding])
