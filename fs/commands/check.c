@@ -3,6 +3,7 @@
 
 #include "fs/commands/command.h"
 #include "fs/tree/info.h"
+#include "fs/tree/weights.h"
 #include "gguf/store/store.h"
 
 static int examine(const struct fs_call *call, struct gguf_findings *findings,
@@ -20,6 +21,8 @@ static int examine(const struct fs_call *call, struct gguf_findings *findings,
     }
     struct gguf_snapshot *snapshot = gguf_store_snapshot(tree->store);
     rc = fs_find_problems(tree, snapshot, findings, err);
+    if (rc == 0 && call->flags[0])
+        rc = fs_check_weights(tree, snapshot, findings, err);
     gguf_snapshot_unref(snapshot);
     fs_tree_close(tree);
     return rc;
@@ -45,5 +48,6 @@ const struct fs_command fs_check_command = {
     .name = "check",
     .arguments = "MODEL",
     .summary = "say what is wrong with a model and how to mend it; exit 1 on an error",
+    .flags = {{"data", NULL, "read the weights too: NaN, runs of zeros and absurd values"}},
     .run = run_check,
 };

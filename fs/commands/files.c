@@ -89,6 +89,31 @@ static int print_bytes(const struct fs_node *node, struct gguf_error *err)
     return rc;
 }
 
+/* Each part is passed on at once, so that `| head` ends the work. */
+static int print_computed(const struct fs_node *node, struct gguf_error *err)
+{
+    const struct fs_stream *stream = &node->kind->stream;
+    void *reader;
+    int rc = stream->open(node, &reader, err);
+    if (rc < 0)
+        return rc;
+    node->tree->hides_fetching = true;
+    char bytes[4096];
+    ssize_t n_bytes = 1;
+    for (uint64_t offset = 0, n_done, n_total; rc == 0 && n_bytes > 0; offset += n_bytes) {
+        stream->progress(reader, &n_done, &n_total);
+        if (n_total > CHUNK_BYTES)
+            fs_show_bar("reading", n_done, n_total);
+        n_bytes = stream->read(reader, offset, bytes, sizeof bytes, err);
+        if (n_total > CHUNK_BYTES)
+            fs_clear_progress();
+        rc = n_bytes < 0 ? (int)n_bytes : write_out(bytes, n_bytes, err);
+        fflush(stdout);
+    }
+    stream->close(reader);
+    return rc;
+}
+
 static int print_text(const struct fs_node *node, struct gguf_error *err)
 {
     struct gguf_buf text = {0};
@@ -108,6 +133,8 @@ static int print(const struct fs_node *node, struct gguf_error *err)
         return print_text(node, err);
     case FS_BYTES:
         return print_bytes(node, err);
+    case FS_STREAM:
+        return node->kind->stream.progress ? print_computed(node, err) : fs_fail_needs_mount(err);
     case FS_CONTROL:
         return 0;
     default:

@@ -205,6 +205,28 @@ static int read_unsaved(fuse_req_t req, const struct fs_handle *handle, uint64_t
     return rc;
 }
 
+/* A read for the page cache, as sendfile's is, has no owner, and takes a short reply for the end.
+ */
+static int read_computed(fuse_req_t req, const struct fuse_file_info *file, uint64_t offset,
+                         size_t max_bytes, struct gguf_error *err)
+{
+    const struct fs_handle *handle = fs_handle_of(file);
+    char *bytes = malloc(max_bytes);
+    if (!bytes)
+        return gguf_fail_memory(err);
+    size_t n_bytes = 0;
+    ssize_t n_read;
+    do {
+        n_read = handle->stream->read(handle->reader, offset + n_bytes, bytes + n_bytes,
+                                      max_bytes - n_bytes, err);
+        n_bytes += GGUF_MAX(n_read, 0);
+    } while (n_read > 0 && n_bytes < max_bytes && !file->lock_owner);
+    if (n_read >= 0)
+        fuse_reply_buf(req, bytes, n_bytes);
+    free(bytes);
+    return (int)GGUF_MIN(n_read, 0);
+}
+
 static struct gguf_caller caller_of(fuse_req_t req)
 {
     return (struct gguf_caller){fs_process_has_given_up, fuse_req_ctx(req)->pid};
@@ -225,6 +247,8 @@ void fs_op_read(fuse_req_t req, fuse_ino_t id, size_t n_bytes, off_t offset,
         rc = read_view(req, handle->view, offset, n_bytes, &err);
     else if (handle->draft || handle->transfer)
         rc = read_unsaved(req, handle, offset, n_bytes, &err);
+    else if (handle->stream && handle->stream->progress)
+        rc = read_computed(req, file, offset, n_bytes, &err);
     else if (handle->stream)
         fs_stream_read(req, handle->stream, handle->reader, offset, n_bytes);
     else

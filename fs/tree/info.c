@@ -12,7 +12,7 @@
 #include "infer/infer.h"
 
 /* A cell that starts with a quote would run on, in spreadsheets and CSV readers, to the next. */
-static void put_cell(struct gguf_buf *text, struct gguf_str cell)
+void fs_put_cell(struct gguf_buf *text, struct gguf_str cell)
 {
     if (gguf_str_starts(cell, "\"")) {
         gguf_buf_puts(text, "\\x22");
@@ -34,14 +34,14 @@ static int render_tensors(const struct fs_node *node, struct gguf_buf *text, str
     gguf_buf_puts(text, "name\ttype\tshape\tbytes\toffset\tfile\n");
     for (size_t i = 0; i < snapshot->n_tensors; i++) {
         const struct gguf_tensor *tensor = &snapshot->tensors[i];
-        put_cell(text, tensor->info.name);
+        fs_put_cell(text, tensor->info.name);
         gguf_buf_putc(text, '\t');
         gguf_layout_put_type(text, &tensor->info);
         gguf_buf_putc(text, '\t');
         gguf_layout_put_shape(text, &tensor->info);
         gguf_buf_printf(text, "\t%" PRIu64 "\t%" PRIu64 "\t", tensor->n_bytes,
                         tensor->whole_offset);
-        put_cell(text, gguf_str_of(gguf_source_name(tensor->source)));
+        fs_put_cell(text, gguf_str_of(gguf_source_name(tensor->source)));
         gguf_buf_putc(text, '\n');
     }
     return gguf_buf_check(text, err);
@@ -66,7 +66,7 @@ static void put_next(struct gguf_buf *text, struct gguf_array *array, const char
     if (!gguf_array_next(array, &element) || element.type == GGUF_VALUE_ARRAY)
         return;
     if (gguf_value_string(&element, &string))
-        put_cell(text, string);
+        fs_put_cell(text, string);
     else if (gguf_value_uint(&element, &number) && number < n_names)
         gguf_buf_puts(text, names[number]);
     else
@@ -128,7 +128,8 @@ static const struct fs_row rows[] = {
     {"summary", &fs_summary_kind, NULL},   {"data_offset", &data_offset_kind, NULL},
     {"tensors.tsv", &tensors_kind, NULL},  {"tokens.tsv", &tokens_kind, NULL},
     {"problems", &fs_problems_kind, NULL}, {"changes", &fs_changes_kind, NULL},
-    {"history", &fs_history_kind, NULL},   {0},
+    {"history", &fs_history_kind, NULL},   {"weights.tsv", &fs_weights_kind, NULL},
+    {"map.svg", &fs_map_kind, NULL},       {0},
 };
 
 const struct fs_kind fs_info_kind = {FS_DIRECTORY, .directory = {.rows = rows}};

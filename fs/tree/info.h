@@ -10,6 +10,11 @@ extern const struct fs_kind fs_summary_kind;
 extern const struct fs_kind fs_problems_kind;
 extern const struct fs_kind fs_changes_kind;
 extern const struct fs_kind fs_history_kind;
+extern const struct fs_kind fs_weights_kind;
+extern const struct fs_kind fs_map_kind;
+
+/* Append any bytes as one cell of a table. */
+void fs_put_cell(struct gguf_buf *text, struct gguf_str cell);
 
 /* Add all that info/problems lists. */
 int fs_find_problems(struct fs_tree *tree, const struct gguf_snapshot *snapshot,

@@ -128,7 +128,7 @@ struct fs_bytes {
     int (*copy)(const struct fs_node *node, const struct fs_node *other, struct gguf_error *err);
 };
 
-/* A file that grows while it is read. None of these may wait. */
+/* A file that grows while it is read. None of these may wait, unless it has `progress`. */
 struct fs_stream {
     uint64_t (*size)(const struct fs_node *node);
     int (*open)(const struct fs_node *node, void **reader, struct gguf_error *err);
@@ -136,6 +136,9 @@ struct fs_stream {
     ssize_t (*read)(void *reader, uint64_t offset, void *bytes, size_t n_bytes,
                     struct gguf_error *err);
     void (*close)(void *reader);
+    /* Only for a file that is computed as it is read, and whose size is known before: how many of
+     * the model's bytes lie behind the latest read. A read may take long and be short. */
+    void (*progress)(const void *reader, uint64_t *n_bytes_done, uint64_t *n_bytes_total);
 };
 
 #define FS_TYPE_ATTRIBUTE "user.gguf.type"

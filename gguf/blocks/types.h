@@ -97,6 +97,11 @@ uint32_t gguf_type_id_of(struct gguf_str name);
 /* The position of the first value that is NaN or of a magnitude above `limit`; else n_values. */
 size_t gguf_find_beyond(const float *values, size_t n_values, float limit);
 
+/* A magnitude that no value of these blocks, in host order, exceeds. It looks only at their scales,
+ * and so runs at the speed of memory. It is NaN or infinite if a value may be, and 0 only if all
+ * are below FLT_MIN. Types in which any bytes are sound, such as integers, give 1 instead. */
+float gguf_type_bound(uint32_t id, const void *blocks, size_t n_blocks);
+
 /* Turn whole blocks to the other byte order, in place. */
 void gguf_type_swap(const struct gguf_type *type, void *blocks, size_t n_blocks);
 

@@ -93,7 +93,7 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
             stats->prompt_seconds = infer_now() - running[i]->phase_start;
         }
         if (segments[i].n_logits > 0)
-            infer_generation_advance(running[i], runtime->compute,
+            infer_generation_advance(running[i], runtime,
                                      runtime->logits + n_used * runtime->n_vocab, n_guesses);
         n_used += segments[i].n_logits;
     }

@@ -41,8 +41,8 @@ void infer_generation_start(struct infer_generation *generation, struct infer_ru
 size_t infer_generation_room(const struct infer_generation *generation);
 /* Go on from logits[1 + n_guesses][n_vocab], which follow the last of the cache's tokens and each
  * of the guesses that lie just past the end of that list. */
-void infer_generation_advance(struct infer_generation *generation,
-                              const struct infer_compute *compute, float *logits, size_t n_guesses);
+void infer_generation_advance(struct infer_generation *generation, struct infer_runtime *runtime,
+                              float *logits, size_t n_guesses);
 void infer_generation_fail(struct infer_generation *generation, int code,
                            const struct gguf_error *error);
 void infer_generation_free(struct infer_generation *generation);

@@ -90,23 +90,27 @@ static void rule_out(const struct infer_tokens *tokens, float *logits)
 }
 
 /* Choose a token and add it to the answer, which may end with it. */
-static int extend(struct infer_generation *generation, const struct infer_compute *compute,
-                  float *logits, struct gguf_error *err)
+static int extend(struct infer_generation *generation, struct infer_runtime *runtime, float *logits,
+                  struct gguf_error *err)
 {
     const struct infer_lexicon *lexicon = generation->lexicon;
     struct infer_tokens *tokens = &generation->cache->tokens;
+    int rc = infer_runtime_check_varied(runtime, logits, err);
+    if (rc < 0)
+        return rc;
     rule_out(&lexicon->suppressed, logits);
     if (generation->settings.ignore_eos)
         rule_out(&lexicon->end_tokens, logits);
-    int32_t id = infer_sample(generation->sampler, compute, logits, tokens->ids, tokens->n_ids);
+    int32_t id =
+        infer_sample(generation->sampler, runtime->compute, logits, tokens->ids, tokens->n_ids);
     if (id < 0)
-        return gguf_fail(err, -EDOM, INFER_NOT_FINITE);
+        return infer_runtime_fail_not_finite(runtime, err);
     generation->stats.n_decoded += generation->stats.n_generated > 0;
     if (infer_vocab_is_end(lexicon->vocab, id)) {
         generation->outcome = INFER_AT_END_TOKEN;
         return 0;
     }
-    int rc = infer_tokens_add(tokens, id, err);
+    rc = infer_tokens_add(tokens, id, err);
     if (rc < 0)
         return rc;
     generation->stats.n_generated++;
@@ -117,8 +121,8 @@ static int extend(struct infer_generation *generation, const struct infer_comput
     return 0;
 }
 
-void infer_generation_advance(struct infer_generation *generation,
-                              const struct infer_compute *compute, float *logits, size_t n_guesses)
+void infer_generation_advance(struct infer_generation *generation, struct infer_runtime *runtime,
+                              float *logits, size_t n_guesses)
 {
     struct infer_cache *cache = generation->cache;
     const struct infer_tokens *tokens = &cache->tokens;
@@ -132,7 +136,7 @@ void infer_generation_advance(struct infer_generation *generation,
     end_if_no_room(generation);
     /* The logits after a guess count only if the model then chooses that very token. */
     while (generation->outcome == INFER_RUNNING) {
-        rc = extend(generation, compute, logits + n_right * generation->lexicon->facts.n_vocab,
+        rc = extend(generation, runtime, logits + n_right * generation->lexicon->facts.n_vocab,
                     &err);
         size_t at = n_known + n_right;
         if (n_right == n_guesses || tokens->n_ids == at || tokens->ids[at] != guesses[n_right])

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "gguf/base/waiting.h"
+#include "gguf/check/data.h"
 
 double infer_now(void)
 {
@@ -145,6 +146,49 @@ int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_stat
         rc = infer_runtime_step(runtime, &segment, 1, err);
     }
     return rc;
+}
+
+static bool is_not_stopping(const void *stop, uint64_t n_bytes_done, uint64_t n_bytes_total)
+{
+    (void)n_bytes_done;
+    (void)n_bytes_total;
+    return !stop || !*(const atomic_bool *)stop;
+}
+
+/* Once for any number of jobs. */
+static int find_damage(struct infer_runtime *runtime, struct gguf_error *err)
+{
+    if (runtime->examined_epoch == runtime->epoch)
+        return 0;
+    struct gguf_watcher watcher = {is_not_stopping, runtime->stop};
+    int rc = gguf_find_damage(runtime->snapshot, &runtime->damage, watcher, err);
+    if (rc == 0)
+        runtime->examined_epoch = runtime->epoch;
+    return rc;
+}
+
+int infer_runtime_fail_not_finite(struct infer_runtime *runtime, struct gguf_error *err)
+{
+    struct gguf_error failure;
+    const char *cause = find_damage(runtime, &failure) < 0 ? failure.message
+                        : runtime->damage.message[0]
+                            ? runtime->damage.message
+                            : "no tensor looks damaged, so a key may be wrong; undo the last edit, "
+                              "or see what ggufs check says";
+    return gguf_fail(err, -EDOM, "the model computes NaN or infinity: %s", cause);
+}
+
+int infer_runtime_check_varied(struct infer_runtime *runtime, const float *logits,
+                               struct gguf_error *err)
+{
+    for (size_t id = 1; id < runtime->n_vocab; id++)
+        if (logits[id] != logits[0])
+            return 0;
+    int rc = find_damage(runtime, err);
+    if (rc < 0 || !runtime->damage.message[0])
+        return rc;
+    return gguf_fail(err, -EDOM, "the model finds all tokens equally likely: %s",
+                     runtime->damage.message);
 }
 
 void infer_runtime_free(struct infer_runtime *runtime)

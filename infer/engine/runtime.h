@@ -22,6 +22,8 @@ struct infer_runtime {
     size_t n_vocab;
     float *logits; /* [max_logits][n_vocab], from the latest step */
     size_t max_logits;
+    uint64_t examined_epoch;  /* in which the weights were last searched for damage */
+    struct gguf_error damage; /* what that found, if anything */
 };
 
 /* Whether binding would change nothing. Its cost follows the counts of keys and tensors. */
@@ -38,6 +40,11 @@ int infer_runtime_step(struct infer_runtime *runtime, const struct infer_segment
 int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_state *state,
                        const int32_t *tokens, size_t n_tokens, bool wants_logits,
                        struct gguf_error *err);
+/* For logits that are NaN or infinite. It reads the weights again, to name the damaged tensor. */
+int infer_runtime_fail_not_finite(struct infer_runtime *runtime, struct gguf_error *err);
+/* Fails in the same way if a token's logits are all equal, and damaged weights explain it. */
+int infer_runtime_check_varied(struct infer_runtime *runtime, const float *logits,
+                               struct gguf_error *err);
 /* Leaves it unloaded and usable. */
 void infer_runtime_free(struct infer_runtime *runtime);
 

@@ -1,0 +1,168 @@
+/* How large the values of blocks can be, from their scales alone.
+ *
+ * Without its sign, a float's bits are ordered as its magnitude is, with NaN last. So the largest
+ * scale is found among integers, by the top bits of each, and only that one is converted. */
+#include <math.h>
+
+#include "gguf/blocks/dequant.h"
+
+#define LANES 8
+
+/* One field of each block. */
+struct field {
+    const uint8_t *blocks;
+    size_t offset, stride, n_bytes;
+};
+
+/* Compilers turn the loop into two instructions. */
+static inline void raise_lanes(int16_t lanes[LANES], const uint8_t *bytes, int16_t mask)
+{
+    int16_t words[LANES];
+    memcpy(words, bytes, sizeof words);
+    for (int i = 0; i < LANES; i++)
+        lanes[i] = GGUF_MAX(lanes[i], (int16_t)(words[i] & mask));
+}
+
+/* Of 16-bit fields, with only the bits of `mask`. Plain types have several in a vector. */
+static uint16_t largest_word(struct field field, int16_t mask)
+{
+    int16_t even[LANES] = {0}, odd[LANES] = {0}; /* two, as each maximum waits for the last */
+    size_t at = 0, end = sizeof even % field.stride == 0 ? field.n_bytes : 0;
+    for (; at + 2 * sizeof even <= end; at += 2 * sizeof even) {
+        raise_lanes(even, field.blocks + at, mask);
+        raise_lanes(odd, field.blocks + at + sizeof even, mask);
+    }
+    int largest = 0;
+    for (size_t i = field.offset / 2; i < LANES; i += field.stride / 2)
+        largest = GGUF_MAX(largest, GGUF_MAX(even[i], odd[i]));
+#pragma GCC unroll 4
+    for (at += field.offset; at + 2 <= field.n_bytes; at += field.stride) {
+        int word = (int)gguf_u16_at(field.blocks + at) & mask;
+        largest = GGUF_MAX(largest, word);
+    }
+    return (uint16_t)largest;
+}
+
+static float largest_f16(struct field field)
+{
+    return gguf_float_of_f16(largest_word(field, INT16_MAX));
+}
+
+/* A scale and then a minimum. */
+static float largest_f16_pair(struct field field)
+{
+    float scale = largest_f16(field);
+    field.offset += 2;
+    return scale + largest_f16(field);
+}
+
+static float largest_bf16(struct field field)
+{
+    return gguf_float_of_bf16(largest_word(field, INT16_MAX));
+}
+
+/* This and the next drop the lower bits, for which `reach` makes up. */
+static float largest_f32(struct field field)
+{
+    field.offset += GGUF_HOST_ORDER == GGUF_LITTLE ? 2 : 0;
+    return largest_bf16(field);
+}
+
+static float largest_f64(struct field field)
+{
+    field.offset += GGUF_HOST_ORDER == GGUF_LITTLE ? 6 : 0;
+    uint64_t bits = (uint64_t)largest_word(field, INT16_MAX) << 48;
+    double largest;
+    memcpy(&largest, &bits, sizeof largest);
+    return (float)largest;
+}
+
+static float largest_e4m3(struct field field)
+{
+    field.stride = 2;
+    int high = largest_word(field, 0x7f00) >> 8, low = largest_word(field, 0x7f);
+    int last = field.blocks[field.n_bytes - 1] & 0x7f;
+    return gguf_float_of_e4m3((uint8_t)GGUF_MAX(GGUF_MAX(high, low), last));
+}
+
+static float largest_e8m0(struct field field)
+{
+    uint32_t largest = 0;
+#pragma GCC unroll 4
+    for (size_t at = field.offset; at < field.n_bytes; at += field.stride)
+        largest = GGUF_MAX(largest, field.blocks[at]);
+    return gguf_float_of_bits(largest << 23);
+}
+
+/* An F16 that is spread over the top nibbles of four words. */
+static float largest_spread_f16(struct field field)
+{
+    uint32_t largest = 0;
+    for (size_t at = field.offset; at < field.n_bytes; at += field.stride) {
+        const uint8_t *words = field.blocks + at;
+        uint32_t bits = gguf_u16_at(words) >> 12 | (gguf_u16_at(words + 2) >> 8 & 0xf0) |
+                        (gguf_u16_at(words + 4) >> 4 & 0xf00) | (gguf_u16_at(words + 6) & 0x7000);
+        largest = GGUF_MAX(largest, bits);
+    }
+    return gguf_float_of_f16((uint16_t)largest);
+}
+
+static float always_sound(struct field field)
+{
+    (void)field;
+    return 1;
+}
+
+/* How a block's scale is stored, where, and the largest multiple of it that a value can be. */
+static const struct {
+    float (*largest)(struct field field);
+    size_t offset;
+    float reach;
+} scales[GGUF_N_TYPE_IDS] = {
+    [GGUF_F32] = {largest_f32, 0, 1.01f},
+    [GGUF_F16] = {largest_f16, 0, 1},
+    [GGUF_BF16] = {largest_bf16, 0, 1},
+    [GGUF_F64] = {largest_f64, 0, 1.07f},
+    [GGUF_F8_E4M3] = {largest_e4m3, 0, 1},
+    [GGUF_Q1_0] = {largest_f16, 0, 1},
+    [GGUF_Q2_0] = {largest_f16, 0, 2},
+    [GGUF_Q4_0] = {largest_f16, 0, 8},
+    [GGUF_Q4_1] = {largest_f16_pair, 0, 15},
+    [GGUF_Q5_0] = {largest_f16, 0, 16},
+    [GGUF_Q5_1] = {largest_f16_pair, 0, 31},
+    [GGUF_Q8_0] = {largest_f16, 0, 128},
+    [GGUF_Q8_1] = {largest_f16, 0, 128},
+    [GGUF_Q2_K] = {largest_f16_pair, 80, 15 * 3},
+    [GGUF_Q3_K] = {largest_f16, 108, 32 * 4},
+    [GGUF_Q4_K] = {largest_f16_pair, 0, 63 * 15},
+    [GGUF_Q5_K] = {largest_f16_pair, 0, 63 * 31},
+    [GGUF_Q6_K] = {largest_f16, 208, 128 * 32},
+    [GGUF_Q8_K] = {largest_f32, 0, 128 * 1.01f},
+    [GGUF_IQ1_S] = {largest_f16, 0, 15 * 1.125f},
+    [GGUF_IQ1_M] = {largest_spread_f16, 48, 15 * 1.125f},
+    [GGUF_IQ2_XXS] = {largest_f16, 0, 3.875f * 43},
+    [GGUF_IQ2_XS] = {largest_f16, 0, 3.875f * 43},
+    [GGUF_IQ2_S] = {largest_f16, 0, 3.875f * 43},
+    [GGUF_IQ3_XXS] = {largest_f16, 0, 7.75f * 62},
+    [GGUF_IQ3_S] = {largest_f16, 0, 31 * 15},
+    [GGUF_IQ4_NL] = {largest_f16, 0, 127},
+    [GGUF_IQ4_XS] = {largest_f16, 0, 32 * 127},
+    [GGUF_TQ1_0] = {largest_f16, 52, 1},
+    [GGUF_TQ2_0] = {largest_f16, 64, 2},
+    [GGUF_MXFP4] = {largest_e8m0, 0, 6},
+    /* Its scales use their whole range, and another tensor holds the size. */
+    [GGUF_NVFP4] = {always_sound, 0, 1},
+    [GGUF_I8] = {always_sound, 0, 1},
+    [GGUF_I16] = {always_sound, 0, 1},
+    [GGUF_I32] = {always_sound, 0, 1},
+    [GGUF_I64] = {always_sound, 0, 1},
+};
+
+float gguf_type_bound(uint32_t id, const void *blocks, size_t n_blocks)
+{
+    if (!scales[id].largest)
+        return INFINITY;
+    size_t stride = gguf_type_find(id)->block_bytes;
+    struct field field = {blocks, scales[id].offset, stride, n_blocks * stride};
+    return n_blocks == 0 ? 0 : scales[id].reach * scales[id].largest(field);
+}
