@@ -7,6 +7,7 @@
 #include "gguf/blocks/dequant.h"
 
 #define LANES 8
+#define N_VECTORS 4 /* at once, since each maximum waits for the last */
 
 /* One field of each block. */
 struct field {
@@ -23,42 +24,41 @@ static inline void raise_lanes(int16_t lanes[LANES], const uint8_t *bytes, int16
         lanes[i] = GGUF_MAX(lanes[i], (int16_t)(words[i] & mask));
 }
 
-/* Of 16-bit fields, with only the bits of `mask`. Plain types have several in a vector. */
-static uint16_t largest_word(struct field field, int16_t mask)
+/* Of n_words adjacent 16-bit words in each block, with only the bits of `mask`. A vector takes in
+ * several blocks of a plain type, or else one, whose other lanes are dropped at the end. */
+static uint16_t largest_word(struct field field, size_t n_words, int16_t mask)
 {
-    int16_t even[LANES] = {0}, odd[LANES] = {0}; /* two, as each maximum waits for the last */
-    size_t at = 0, end = sizeof even % field.stride == 0 ? field.n_bytes : 0;
-    for (; at + 2 * sizeof even <= end; at += 2 * sizeof even) {
-        raise_lanes(even, field.blocks + at, mask);
-        raise_lanes(odd, field.blocks + at + sizeof even, mask);
-    }
-    int largest = 0;
-    for (size_t i = field.offset / 2; i < LANES; i += field.stride / 2)
-        largest = GGUF_MAX(largest, GGUF_MAX(even[i], odd[i]));
+    int16_t lanes[N_VECTORS][LANES] = {0};
+    size_t at = field.offset, step = GGUF_MAX(field.stride, sizeof *lanes);
+    for (; at + N_VECTORS * step <= field.n_bytes; at += N_VECTORS * step)
 #pragma GCC unroll 4
-    for (at += field.offset; at + 2 <= field.n_bytes; at += field.stride) {
-        int word = (int)gguf_u16_at(field.blocks + at) & mask;
-        largest = GGUF_MAX(largest, word);
+        for (size_t i = 0; i < N_VECTORS; i++)
+            raise_lanes(lanes[i], field.blocks + at + i * step, mask);
+    int largest = 0;
+    for (size_t word = 0; word < n_words; word++) {
+        for (size_t i = 0; i < N_VECTORS; i++)
+            for (size_t lane = word; lane < LANES; lane += field.stride / 2)
+                largest = GGUF_MAX(largest, lanes[i][lane]);
+        for (size_t rest = at + 2 * word; rest + 2 <= field.n_bytes; rest += field.stride)
+            largest = GGUF_MAX(largest, (int)gguf_u16_at(field.blocks + rest) & mask);
     }
     return (uint16_t)largest;
 }
 
 static float largest_f16(struct field field)
 {
-    return gguf_float_of_f16(largest_word(field, INT16_MAX));
+    return gguf_float_of_f16(largest_word(field, 1, INT16_MAX));
 }
 
 /* A scale and then a minimum. */
 static float largest_f16_pair(struct field field)
 {
-    float scale = largest_f16(field);
-    field.offset += 2;
-    return scale + largest_f16(field);
+    return gguf_float_of_f16(largest_word(field, 2, INT16_MAX));
 }
 
 static float largest_bf16(struct field field)
 {
-    return gguf_float_of_bf16(largest_word(field, INT16_MAX));
+    return gguf_float_of_bf16(largest_word(field, 1, INT16_MAX));
 }
 
 /* This and the next drop the lower bits, for which `reach` makes up. */
@@ -71,7 +71,7 @@ static float largest_f32(struct field field)
 static float largest_f64(struct field field)
 {
     field.offset += GGUF_HOST_ORDER == GGUF_LITTLE ? 6 : 0;
-    uint64_t bits = (uint64_t)largest_word(field, INT16_MAX) << 48;
+    uint64_t bits = (uint64_t)largest_word(field, 1, INT16_MAX) << 48;
     double largest;
     memcpy(&largest, &bits, sizeof largest);
     return (float)largest;
@@ -80,18 +80,18 @@ static float largest_f64(struct field field)
 static float largest_e4m3(struct field field)
 {
     field.stride = 2;
-    int high = largest_word(field, 0x7f00) >> 8, low = largest_word(field, 0x7f);
+    int high = largest_word(field, 1, 0x7f00) >> 8, low = largest_word(field, 1, 0x7f);
     int last = field.blocks[field.n_bytes - 1] & 0x7f;
     return gguf_float_of_e4m3((uint8_t)GGUF_MAX(GGUF_MAX(high, low), last));
 }
 
+/* A block's first byte is an exponent. A big-endian word has it as its low byte if it starts in the
+ * block before. */
 static float largest_e8m0(struct field field)
 {
-    uint32_t largest = 0;
-#pragma GCC unroll 4
-    for (size_t at = field.offset; at < field.n_bytes; at += field.stride)
-        largest = GGUF_MAX(largest, field.blocks[at]);
-    return gguf_float_of_bits(largest << 23);
+    field.offset = GGUF_HOST_ORDER == GGUF_LITTLE ? 0 : field.stride - 1;
+    uint32_t largest = largest_word(field, 1, 0xff);
+    return gguf_float_of_bits(GGUF_MAX(largest, field.blocks[0]) << 23);
 }
 
 /* An F16 that is spread over the top nibbles of four words. */
@@ -127,15 +127,15 @@ static const struct {
     [GGUF_Q1_0] = {largest_f16, 0, 1},
     [GGUF_Q2_0] = {largest_f16, 0, 2},
     [GGUF_Q4_0] = {largest_f16, 0, 8},
-    [GGUF_Q4_1] = {largest_f16_pair, 0, 15},
+    [GGUF_Q4_1] = {largest_f16_pair, 0, 15 + 1},
     [GGUF_Q5_0] = {largest_f16, 0, 16},
-    [GGUF_Q5_1] = {largest_f16_pair, 0, 31},
+    [GGUF_Q5_1] = {largest_f16_pair, 0, 31 + 1},
     [GGUF_Q8_0] = {largest_f16, 0, 128},
     [GGUF_Q8_1] = {largest_f16, 0, 128},
-    [GGUF_Q2_K] = {largest_f16_pair, 80, 15 * 3},
+    [GGUF_Q2_K] = {largest_f16_pair, 80, 15 * (3 + 1)},
     [GGUF_Q3_K] = {largest_f16, 108, 32 * 4},
-    [GGUF_Q4_K] = {largest_f16_pair, 0, 63 * 15},
-    [GGUF_Q5_K] = {largest_f16_pair, 0, 63 * 31},
+    [GGUF_Q4_K] = {largest_f16_pair, 0, 63 * (15 + 1)},
+    [GGUF_Q5_K] = {largest_f16_pair, 0, 63 * (31 + 1)},
     [GGUF_Q6_K] = {largest_f16, 208, 128 * 32},
     [GGUF_Q8_K] = {largest_f32, 0, 128 * 1.01f},
     [GGUF_IQ1_S] = {largest_f16, 0, 15 * 1.125f},

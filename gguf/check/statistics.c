@@ -2,7 +2,6 @@
  * them in order. */
 #include "gguf/check/statistics.h"
 
-#include <float.h>
 #include <math.h>
 #include <xxhash.h>
 
@@ -36,32 +35,36 @@ static void add_sums(struct sums *sums, struct sums more)
     sums->n_finite += more.n_finite;
 }
 
-static void add_values(void *sums, const float *values, size_t n_values)
+/* The usual case, in which no value needs a look. Returns false if some value is not finite. */
+static bool add_finite(struct sums *sums, const float *values, size_t n_vectors)
 {
     floats min = all(INFINITY), max = all(-INFINITY);
     double total[LANES] = {0}, squares[LANES] = {0};
-    ints n_zeros = {0}, n_finite = {0};
-    for (size_t at = 0; at < n_values; at += LANES) {
-        floats next = all(NAN);
-        if (at + LANES <= n_values)
-            next = load(values + at);
-        else
-            memcpy(&next, values + at, (n_values - at) * sizeof *values);
-        ints is_finite = magnitude(next) <= FLT_MAX;
-        floats or_nan = (floats)((ints)next | ~is_finite),
-               or_zero = (floats)((ints)next & is_finite);
-        min = smaller(or_nan, min);
-        max = larger(or_nan, max);
-        n_zeros -= next == 0;
-        n_finite -= is_finite;
+    ints n_zeros = {0};
+    for (const float *at = values; at < values + n_vectors * LANES; at += LANES) {
+        min = smaller(load(at), min);
+        max = larger(load(at), max);
+        n_zeros -= load(at) == 0;
+#pragma GCC unroll 8
         for (int i = 0; i < LANES; i++) {
-            total[i] += or_zero[i];
-            squares[i] += (double)or_zero[i] * or_zero[i];
+            total[i] += at[i];
+            squares[i] += (double)at[i] * at[i];
         }
     }
+    struct sums more = NO_SUMS;
     for (int i = 0; i < LANES; i++)
-        add_sums(sums,
-                 (struct sums){min[i], max[i], total[i], squares[i], n_zeros[i], n_finite[i]});
+        add_sums(&more, (struct sums){min[i], max[i], total[i], squares[i], n_zeros[i], n_vectors});
+    if (isfinite(more.squares))
+        add_sums(sums, more);
+    return isfinite(more.squares);
+}
+
+static void add_values(void *sums, const float *values, size_t n_values)
+{
+    size_t n_done = add_finite(sums, values, n_values / LANES) ? n_values / LANES * LANES : 0;
+    for (const float *at = values + n_done; at < values + n_values; at++)
+        if (isfinite(*at))
+            add_sums(sums, (struct sums){*at, *at, *at, (double)*at * *at, *at == 0, 1});
 }
 
 static int look(const void *context, struct gguf_portion portion, void *memory,

@@ -27,6 +27,7 @@ SECTIONS = {
     "quality": ("quantizing", "quality"),
     "convert": ("converting", "main"),
     "weights": ("weights", "main"),
+    "checking": ("checking", "main"),
 }
 
 
