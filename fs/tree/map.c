@@ -24,7 +24,8 @@ enum {
     MAX_LABEL_CHARACTERS = 36,
     MAX_TITLE_CHARACTERS = 100,
     MAX_LAYER_DIGITS = 4,
-    MAX_ROWS = 400,
+    MAX_STACKS = 50,
+    MAX_ROWS = 200, /* of one stack */
     UNKNOWN_TYPES = GGUF_N_TYPE_IDS,
 };
 
@@ -258,7 +259,7 @@ static double put_axis(struct map *map, const struct cell *first, const struct c
     int n_layers = 0;
     for (const struct cell *cell = first; cell < end; cell++)
         n_layers = GGUF_MAX(n_layers, cell->layer + 1);
-    double width = fmin((double)GRID_WIDTH / GGUF_MAX(n_layers, 1), MAX_CELL_WIDTH);
+    double width = n_layers ? fmin((double)GRID_WIDTH / n_layers, MAX_CELL_WIDTH) : GRID_WIDTH;
     map->y += LINE / 2;
     open_text(map, GRID_X - 8, "end strong");
     put_text(&map->svg, first->stack, MAX_LABEL_CHARACTERS - 4);
@@ -285,22 +286,24 @@ static void put_grids(struct map *map, const struct cell *cells, const struct ce
         next = end_of(row, end, compare_rows);
         map->largest_row_bytes = fmax(map->largest_row_bytes, count_bytes(row, next));
     }
-    const struct cell *row = cells, *stack_end = cells;
-    double width = 0;
-    for (int n_rows = 0; row < end && n_rows < MAX_ROWS; n_rows++) {
-        if (row == stack_end) {
-            stack_end = end_of(row, end, compare_stacks);
-            width = put_axis(map, row, stack_end);
+    size_t n_left = (size_t)(end - cells);
+    const struct cell *stack = cells;
+    for (int n_stacks = 0; stack < end && n_stacks < MAX_STACKS; n_stacks++) {
+        const struct cell *row = stack;
+        stack = end_of(row, end, compare_stacks);
+        double width = put_axis(map, row, stack);
+        for (int n_rows = 0; row < stack && n_rows < MAX_ROWS; n_rows++) {
+            const struct cell *next = end_of(row, stack, compare_rows);
+            put_row(map, row, next, width);
+            n_left -= (size_t)(next - row);
+            row = next;
         }
-        const struct cell *next = end_of(row, end, compare_rows);
-        put_row(map, row, next, width);
-        row = next;
     }
-    if (row == end)
+    if (n_left == 0)
         return;
     open_text(map, GRID_X, "strong");
-    gguf_buf_printf(&map->svg, "Not drawn: %td more; info/tensors.tsv lists all tensors",
-                    end - row);
+    gguf_buf_printf(&map->svg, "Not drawn: %zu more; info/tensors.tsv lists all tensors",
+                    n_left);
     close_text(map);
     map->y += LINE;
 }
