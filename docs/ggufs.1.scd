@@ -77,8 +77,9 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	Fetch all of a remote model into the cache, or as one GGUF into the new
 	_file_, and check the publisher's SHA-256. It resumes when it is run again.
 
-*check* _model_
-	Say what is wrong with the model and how to mend it.
+*check* [*--data*] _model_
+	Say what is wrong with the model and how to mend it. *--data* also reads the
+	weights, and finds NaN, runs of zeros, absurd values and the wrong byte order.
 
 *run* _model_ [_prompt_]
 	Print the answer to _prompt_, or to standard input. An empty one fails.
@@ -165,6 +166,8 @@ _model.gguf_, _export/_
 
 _info/_
 	Summary, tables of tensors and tokens, problems, changes and history.
+	_map.svg_ draws the layers by type. _weights.tsv_ has each tensor's statistics
+	and XXH64, and reads the weights as it is read.
 
 _ctl_, _errors_
 	Takes the commands of *ggufs ctl*; says why something failed.

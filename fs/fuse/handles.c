@@ -205,8 +205,9 @@ static int read_unsaved(fuse_req_t req, const struct fs_handle *handle, uint64_t
     return rc;
 }
 
-/* A read for the page cache, as sendfile's is, has no owner, and takes a short reply for the end.
- */
+/* A short reply spares `head` the wait for what it will not use. But the page cache, as under
+ * sendfile, takes one for the end, and so does tar. The first has no owner, and the second opens
+ * files with O_NONBLOCK. */
 static int read_computed(fuse_req_t req, const struct fuse_file_info *file, uint64_t offset,
                          size_t max_bytes, struct gguf_error *err)
 {
@@ -214,13 +215,14 @@ static int read_computed(fuse_req_t req, const struct fuse_file_info *file, uint
     char *bytes = malloc(max_bytes);
     if (!bytes)
         return gguf_fail_memory(err);
+    bool needs_all = !file->lock_owner || (file->flags & O_NONBLOCK);
     size_t n_bytes = 0;
     ssize_t n_read;
     do {
         n_read = handle->stream->read(handle->reader, offset + n_bytes, bytes + n_bytes,
                                       max_bytes - n_bytes, err);
         n_bytes += GGUF_MAX(n_read, 0);
-    } while (n_read > 0 && n_bytes < max_bytes && !file->lock_owner);
+    } while (n_read > 0 && n_bytes < max_bytes && needs_all);
     if (n_read >= 0)
         fuse_reply_buf(req, bytes, n_bytes);
     free(bytes);

@@ -302,8 +302,7 @@ static void put_grids(struct map *map, const struct cell *cells, const struct ce
     if (n_left == 0)
         return;
     open_text(map, GRID_X, "strong");
-    gguf_buf_printf(&map->svg, "Not drawn: %zu more; info/tensors.tsv lists all tensors",
-                    n_left);
+    gguf_buf_printf(&map->svg, "Not drawn: %zu more; info/tensors.tsv lists all tensors", n_left);
     close_text(map);
     map->y += LINE;
 }

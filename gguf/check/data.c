@@ -355,9 +355,8 @@ int gguf_find_damage(const struct gguf_snapshot *snapshot, struct gguf_error *fi
     struct scan scan = {.snapshot = snapshot, .stops_at_damage = true};
     int rc = run_scan(&scan, watcher, err);
     finding->message[0] = '\0';
-    for (enum gguf_verdict verdict = GGUF_DAMAGED; verdict > GGUF_SOUND; verdict--)
-        for (enum fault fault = 0; fault < N_FAULTS; fault++)
-            if (word_finding(&scan, verdict, fault, finding))
-                return 0;
-    return rc;
+    for (enum fault fault = 0; fault < N_FAULTS; fault++)
+        if (word_finding(&scan, GGUF_DAMAGED, fault, finding))
+            return 0;
+    return word_finding(&scan, GGUF_DOUBTFUL, HUGE_VALUES, finding) ? 0 : rc;
 }

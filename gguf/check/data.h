@@ -11,8 +11,12 @@ int gguf_check_data(const struct gguf_snapshot *snapshot, struct gguf_findings *
                     struct gguf_watcher watcher, struct gguf_error *err);
 
 /* Read only as far as the first damage, and write its finding without the severity. Failing that,
- * write the first warning, or else nothing. */
+ * write a warning of huge values, or else nothing. */
 int gguf_find_damage(const struct gguf_snapshot *snapshot, struct gguf_error *finding,
                      struct gguf_watcher watcher, struct gguf_error *err);
+
+/* Fail with -EDOM if a local file of the model turns to zeros in the middle of a row, as a download
+ * does that was preallocated. It only takes samples, and of a healthy file hardly any. */
+int gguf_refuse_unfinished(const struct gguf_snapshot *snapshot, struct gguf_error *err);
 
 #endif

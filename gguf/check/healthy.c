@@ -124,7 +124,8 @@ enum gguf_verdict gguf_judge_zeros(const struct gguf_snapshot *snapshot,
     uint64_t first_row = gguf_round_up(start, row_bytes) / row_bytes, end_row = end / row_bytes;
     /* The rows on either side may begin or end with a few zeros by chance. */
     uint64_t torn_bytes = GGUF_MAX(first_row * row_bytes - start, end % row_bytes);
-    if (first_row > end_row || torn_bytes > GGUF_MAX(type->block_bytes, 16))
+    uint64_t chance_bytes = GGUF_MIN(16 * type->block_bytes / type->block_elems, row_bytes / 8);
+    if (first_row > end_row || torn_bytes > GGUF_MAX(chance_bytes, 16))
         return n_bytes >= 2 * row_bytes && n_bytes >= PAGE_BYTES ? GGUF_DAMAGED : GGUF_DOUBTFUL;
     uint64_t n_rows = end_row - first_row;
     if (zeros == TOKEN_ROWS) {

@@ -5,6 +5,7 @@
  * other tensors, as their content ids tell, are read again. */
 #include "infer/engine/runtime.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #include "gguf/base/waiting.h"
@@ -86,6 +87,9 @@ static int load(struct infer_runtime *runtime, struct gguf_snapshot *snapshot,
     free_model(runtime);
     int rc = model ? infer_model_reload(model, runtime->compute, snapshot, err)
                    : infer_model_load(runtime->compute, snapshot, &model, err);
+    /* Its logits may well look sound, and it would talk nonsense without a word of why. */
+    if (rc == 0)
+        rc = gguf_refuse_unfinished(snapshot, err);
     if (rc < 0) {
         infer_model_free(model);
         return rc;
@@ -155,40 +159,37 @@ static bool is_not_stopping(const void *stop, uint64_t n_bytes_done, uint64_t n_
     return !stop || !*(const atomic_bool *)stop;
 }
 
-/* Once for any number of jobs. */
-static int find_damage(struct infer_runtime *runtime, struct gguf_error *err)
+/* The weights are searched once for any number of jobs. */
+static int blame(struct infer_runtime *runtime, const char *symptom, struct gguf_error *err)
 {
-    if (runtime->examined_epoch == runtime->epoch)
-        return 0;
-    struct gguf_watcher watcher = {is_not_stopping, runtime->stop};
-    int rc = gguf_find_damage(runtime->snapshot, &runtime->damage, watcher, err);
-    if (rc == 0)
+    struct gguf_error *damage = &runtime->damage;
+    if (runtime->examined_epoch != runtime->epoch) {
+        struct gguf_watcher watcher = {is_not_stopping, runtime->stop};
+        struct gguf_error failure;
+        if (gguf_find_damage(runtime->snapshot, damage, watcher, &failure) < 0)
+            return gguf_fail(err, -EDOM, "the model %s, and %s", symptom, failure.message);
         runtime->examined_epoch = runtime->epoch;
-    return rc;
+    }
+    return gguf_fail(err, -EDOM, "the model %s: %s", symptom,
+                     damage->message[0] ? damage->message
+                                        : "no tensor looks damaged, so a key may be wrong; undo "
+                                          "the last edit, or see what ggufs check --data says");
 }
 
 int infer_runtime_fail_not_finite(struct infer_runtime *runtime, struct gguf_error *err)
 {
-    struct gguf_error failure;
-    const char *cause = find_damage(runtime, &failure) < 0 ? failure.message
-                        : runtime->damage.message[0]
-                            ? runtime->damage.message
-                            : "no tensor looks damaged, so a key may be wrong; undo the last edit, "
-                              "or see what ggufs check says";
-    return gguf_fail(err, -EDOM, "the model computes NaN or infinity: %s", cause);
+    return blame(runtime, "computes NaN or infinity", err);
 }
 
-int infer_runtime_check_varied(struct infer_runtime *runtime, const float *logits,
+int infer_runtime_check_logits(struct infer_runtime *runtime, const float *logits,
                                struct gguf_error *err)
 {
+    if (gguf_find_beyond(logits, runtime->n_vocab, FLT_MAX) < runtime->n_vocab)
+        return infer_runtime_fail_not_finite(runtime, err);
     for (size_t id = 1; id < runtime->n_vocab; id++)
         if (logits[id] != logits[0])
             return 0;
-    int rc = find_damage(runtime, err);
-    if (rc < 0 || !runtime->damage.message[0])
-        return rc;
-    return gguf_fail(err, -EDOM, "the model finds all tokens equally likely: %s",
-                     runtime->damage.message);
+    return blame(runtime, "finds all tokens equally likely", err);
 }
 
 void infer_runtime_free(struct infer_runtime *runtime)

@@ -42,8 +42,8 @@ int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_stat
                        struct gguf_error *err);
 /* For logits that are NaN or infinite. It reads the weights again, to name the damaged tensor. */
 int infer_runtime_fail_not_finite(struct infer_runtime *runtime, struct gguf_error *err);
-/* Fails in the same way if a token's logits are all equal, and damaged weights explain it. */
-int infer_runtime_check_varied(struct infer_runtime *runtime, const float *logits,
+/* Fails in that way if any of a token's logits is, or if they are all equal. */
+int infer_runtime_check_logits(struct infer_runtime *runtime, const float *logits,
                                struct gguf_error *err);
 /* Leaves it unloaded and usable. */
 void infer_runtime_free(struct infer_runtime *runtime);
