@@ -108,7 +108,8 @@ static int print_computed(const struct fs_node *node, struct gguf_error *err)
         if (n_total > CHUNK_BYTES)
             fs_clear_progress();
         rc = n_bytes < 0 ? (int)n_bytes : write_out(bytes, n_bytes, err);
-        fflush(stdout);
+        if (rc == 0 && fflush(stdout) != 0)
+            rc = gguf_fail_errno(err, "cannot write standard output");
     }
     stream->close(reader);
     return rc;

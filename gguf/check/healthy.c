@@ -117,10 +117,11 @@ enum gguf_verdict gguf_judge_zeros(const struct gguf_snapshot *snapshot,
         return GGUF_SOUND;
     if (is_whole)
         return judge_whole(snapshot, zeros);
-    if (!type)
+    uint64_t row_bytes =
+        type ? gguf_layout_dim(&tensor->info, 0) / type->block_elems * type->block_bytes : 0;
+    if (row_bytes == 0)
         return is_much ? GGUF_DOUBTFUL : GGUF_SOUND;
 
-    uint64_t row_bytes = gguf_layout_dim(&tensor->info, 0) / type->block_elems * type->block_bytes;
     uint64_t first_row = gguf_round_up(start, row_bytes) / row_bytes, end_row = end / row_bytes;
     /* The rows on either side may begin or end with a few zeros by chance. */
     uint64_t torn_bytes = GGUF_MAX(first_row * row_bytes - start, end % row_bytes);
