@@ -79,10 +79,17 @@ static float largest_f64(struct field field)
 
 static float largest_e4m3(struct field field)
 {
-    field.stride = 2;
-    int high = largest_word(field, 1, 0x7f00) >> 8, low = largest_word(field, 1, 0x7f);
-    int last = field.blocks[field.n_bytes - 1] & 0x7f;
-    return gguf_float_of_e4m3((uint8_t)GGUF_MAX(GGUF_MAX(high, low), last));
+    uint8_t lanes[2 * LANES] = {0}, largest = 0;
+    size_t at = 0;
+#pragma GCC unroll 4
+    for (; at + sizeof lanes <= field.n_bytes; at += sizeof lanes)
+        for (size_t i = 0; i < sizeof lanes; i++)
+            lanes[i] = GGUF_MAX(lanes[i], (uint8_t)(field.blocks[at + i] & 0x7f));
+    for (size_t i = 0; i < sizeof lanes; i++)
+        largest = GGUF_MAX(largest, lanes[i]);
+    for (; at < field.n_bytes; at++)
+        largest = GGUF_MAX(largest, field.blocks[at] & 0x7f);
+    return gguf_float_of_e4m3(largest);
 }
 
 /* A block's first byte is an exponent. A big-endian word has it as its low byte if it starts in the
