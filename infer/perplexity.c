@@ -94,7 +94,8 @@ static int add_scores(struct scoring *scoring, const int32_t *next_tokens, size_
     scoring->n_scored += n_tokens;
     for (size_t model = 0; model < scoring->n_models; model++)
         if (!isfinite(scoring->sums[SURPRISE + model]))
-            return blame(scoring, model, gguf_fail(err, -EDOM, INFER_NOT_FINITE), err);
+            return blame(scoring, model,
+                         infer_runtime_fail_not_finite(&scoring->runtimes[model], err), err);
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #include "fs/commands/command.h"
 #include "fs/signals.h"
 #include "fs/tree/problems.h"
+#include "fs/tree/weights.h"
 #include "gguf/store/store.h"
 #include "gguf/text/json_value.h"
 #include "gguf/text/lines.h"
@@ -39,6 +40,8 @@ static int examine(const struct fs_call *call, struct outcome *outcome, struct g
     struct gguf_snapshot *snapshot = rc == 0 ? gguf_store_snapshot(tree->store) : NULL;
     if (rc == 0 && !call->flags[FIX])
         rc = fs_find_problems(tree, snapshot, &outcome->findings, err);
+    if (rc == 0 && call->flags[DATA])
+        rc = fs_check_weights(tree, snapshot, &outcome->findings, err);
     gguf_snapshot_unref(snapshot);
     fs_tree_close(tree);
     return rc;

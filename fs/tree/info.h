@@ -8,5 +8,10 @@ extern const struct fs_kind fs_info_kind;
 extern const struct fs_kind fs_summary_kind;
 extern const struct fs_kind fs_changes_kind;
 extern const struct fs_kind fs_history_kind;
+extern const struct fs_kind fs_weights_kind;
+extern const struct fs_kind fs_map_kind;
+
+/* Append any bytes as one cell of a table. */
+void fs_put_cell(struct gguf_buf *text, struct gguf_str cell);
 
 #endif

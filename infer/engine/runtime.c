@@ -5,9 +5,11 @@
  * other tensors, as their content ids tell, are read again. */
 #include "infer/engine/runtime.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #include "gguf/base/waiting.h"
+#include "gguf/check/data.h"
 
 double infer_now(void)
 {
@@ -85,6 +87,9 @@ static int load(struct infer_runtime *runtime, struct gguf_snapshot *snapshot,
     free_model(runtime);
     int rc = model ? infer_model_reload(model, runtime->compute, snapshot, err)
                    : infer_model_load(runtime->compute, snapshot, &model, err);
+    /* Its logits may well look sound, and it would talk nonsense without a word of why. */
+    if (rc == 0)
+        rc = gguf_refuse_unfinished(snapshot, err);
     if (rc < 0) {
         infer_model_free(model);
         return rc;
@@ -145,6 +150,46 @@ int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_stat
         rc = infer_runtime_step(runtime, &segment, 1, err);
     }
     return rc;
+}
+
+static bool is_not_stopping(const void *stop, uint64_t n_bytes_done, uint64_t n_bytes_total)
+{
+    (void)n_bytes_done;
+    (void)n_bytes_total;
+    return !stop || !*(const atomic_bool *)stop;
+}
+
+/* The weights are searched once for any number of jobs. */
+static int blame(struct infer_runtime *runtime, const char *symptom, struct gguf_error *err)
+{
+    struct gguf_error *damage = &runtime->damage;
+    if (runtime->examined_epoch != runtime->epoch) {
+        struct gguf_watcher watcher = {is_not_stopping, runtime->stop};
+        struct gguf_error failure;
+        if (gguf_find_damage(runtime->snapshot, damage, watcher, &failure) < 0)
+            return gguf_fail(err, -EDOM, "the model %s, and %s", symptom, failure.message);
+        runtime->examined_epoch = runtime->epoch;
+    }
+    return gguf_fail(err, -EDOM, "the model %s: %s", symptom,
+                     damage->message[0] ? damage->message
+                                        : "no tensor looks damaged, so a key may be wrong; undo "
+                                          "the last edit, or see what ggufs check --data says");
+}
+
+int infer_runtime_fail_not_finite(struct infer_runtime *runtime, struct gguf_error *err)
+{
+    return blame(runtime, "computes NaN or infinity", err);
+}
+
+int infer_runtime_check_logits(struct infer_runtime *runtime, const float *logits,
+                               struct gguf_error *err)
+{
+    if (gguf_find_beyond(logits, runtime->n_vocab, FLT_MAX) < runtime->n_vocab)
+        return infer_runtime_fail_not_finite(runtime, err);
+    for (size_t id = 1; id < runtime->n_vocab; id++)
+        if (logits[id] != logits[0])
+            return 0;
+    return blame(runtime, "finds all tokens equally likely", err);
 }
 
 void infer_runtime_free(struct infer_runtime *runtime)

@@ -8,10 +8,6 @@
 /* The most tokens in a step, which is about where the kernels run best. */
 #define INFER_STEP_TOKENS 512
 
-#define INFER_NOT_FINITE                                                                           \
-    "the model computes NaN or infinity, so its weights or keys are damaged; undo the last edit "  \
-    "or download it again"
-
 /* Start from {0}. */
 struct infer_runtime {
     const atomic_bool *stop; /* interrupts loading and steps; may be NULL */
@@ -22,6 +18,8 @@ struct infer_runtime {
     size_t n_vocab;
     float *logits; /* [max_logits][n_vocab], from the latest step */
     size_t max_logits;
+    uint64_t examined_epoch;  /* in which the weights were last searched for damage */
+    struct gguf_error damage; /* what that found, if anything */
 };
 
 /* Whether binding would change nothing. Its cost follows the counts of keys and tensors. */
@@ -38,6 +36,11 @@ int infer_runtime_step(struct infer_runtime *runtime, const struct infer_segment
 int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_state *state,
                        const int32_t *tokens, size_t n_tokens, bool wants_logits,
                        struct gguf_error *err);
+/* For logits that are NaN or infinite. It reads the weights again, to name the damaged tensor. */
+int infer_runtime_fail_not_finite(struct infer_runtime *runtime, struct gguf_error *err);
+/* Fails in that way if any of a token's logits is, or if they are all equal. */
+int infer_runtime_check_logits(struct infer_runtime *runtime, const float *logits,
+                               struct gguf_error *err);
 /* Leaves it unloaded and usable. */
 void infer_runtime_free(struct infer_runtime *runtime);
 

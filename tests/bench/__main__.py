@@ -28,6 +28,7 @@ SECTIONS = {
     "quality": ("quantizing", "quality"),
     "convert": ("converting", "main"),
     "weights": ("weights", "main"),
+    "checking": ("checking", "main"),
 }
 
 
