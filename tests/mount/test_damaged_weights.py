@@ -288,6 +288,13 @@ def test_run_names_the_tensor(tmp_path, name, values, symptom):
     assert symptom in said and f"tensor '{name}'" in said
 
 
+def test_perplexity_names_the_tensor(tmp_path):
+    name, text = "blk.1.ffn_down.weight", tmp_path / "text"
+    text.write_text("a b " * 40)
+    model = damaged(tmp_path, {name: np.full(96 * 64, np.nan)})
+    assert f"tensor '{name}'" in complaint("perplexity", "-o", "context=32", model, text)
+
+
 def test_layers_that_were_zeroed_on_purpose_still_run(tmp_path):
     model = models.tiny(tmp_path / "m.gguf")
     zero(model, places(model)["blk.1.attn_norm.weight"][0])

@@ -97,9 +97,11 @@ def test_a_turns_end_that_stops_nothing(tmp_path, findings, llama, before, key):
     assert ends_at(llama, model, 459)
 
 
-def test_a_marker_that_may_only_open_a_turn_is_not_made_its_end(tmp_path, findings):
+def test_a_marker_that_may_only_open_a_turn_is_not_made_its_end(tmp_path, ggufs, findings, llama):
     model = write(tmp_path / "m.gguf", turns("<|turn|>", ""), {"<|turn|>": CONTROL})
     assert_only(findings(model, "--fix"), f"warning: .*may talk on.* 459 to {EOT}")
+    ggufs("put", model, f"metadata/{EOT}", "459")
+    assert findings(model) == [] and ends_at(llama, model, 459)
 
 
 @pytest.mark.parametrize("before", ["{{ bos_token }}", "{{ bos_token }}<s>", " {{ bos_token }}"])
@@ -111,14 +113,18 @@ def test_a_bos_is_doubled_where_llama_cpp_doubles_it(tmp_path, findings, llama, 
     )
 
 
-def test_an_eos_behind_each_prompt(tmp_path, findings):
-    keys = {"tokenizer.ggml.add_eos_token": True}
-    assert_only(
-        findings(write(tmp_path / "m.gguf", models.CHATML, keys=keys)), "warning: .*add_eos"
-    )
-    assert (
-        findings(write(tmp_path / "e.gguf", models.CHATML, keys=keys | {"pooling_type": 3})) == []
-    )
+def test_an_eos_behind_each_prompt(tmp_path, ggufs, findings, llama):
+    def last_token():
+        return llama.ask_server(model, "/tokenize", content="a", add_special=True)["tokens"][-1]
+
+    key = "tokenizer.ggml.add_eos_token"
+    model = write(tmp_path / "m.gguf", models.CHATML, keys={key: True})
+    assert_only(findings(model), "warning: .*add_eos.*write false")
+    assert last_token() == 2
+    ggufs("put", model, f"metadata/{key}", "false")
+    assert findings(model) == [] and last_token() != 2
+    embedder = write(tmp_path / "e.gguf", models.CHATML, keys={key: True, "pooling_type": 3})
+    assert findings(embedder) == []
 
 
 # The end tokens that publishers give, where llama.cpp does not know them by their spelling.
