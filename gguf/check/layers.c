@@ -69,6 +69,8 @@ static void check_draft_layer(const struct gguf_exam *exam, size_t layer)
     struct gguf_tally faults = {0};
     struct gguf_quoted first;
     expect(exam, layer, gguf_str_of(".nextn.eh_proj.weight"), &projection, &first, &faults);
+    /* Without that one, the current llama.cpp takes the layer for left out. */
+    bool is_sure = faults.n_found == 0;
     expect(exam, layer, gguf_str_of(".nextn.enorm.weight"), &norm, &first, &faults);
     expect(exam, layer, gguf_str_of(".nextn.hnorm.weight"), &norm, &first, &faults);
     char name[64];
@@ -81,11 +83,12 @@ static void check_draft_layer(const struct gguf_exam *exam, size_t layer)
             expect(exam, layer, kind, info, &first, &faults);
     }
     if (faults.n_found > 0)
-        gguf_exam_warn(
-            exam,
-            "tensor %s%s of the layer for prediction is missing or misshapen, so " GGUF_OLDER
-            " refuses the model, and the current one may; copy it from a sound file of this model",
-            first.text, gguf_tally_more(faults).text);
+        gguf_findings_add(exam->findings, is_sure ? GGUF_ERROR : GGUF_WARNING,
+                          "tensor %s%s of the layer for prediction is missing or misshapen, so %s; "
+                          "copy it from a sound file of this model",
+                          first.text, gguf_tally_more(faults).text,
+                          is_sure ? "llama.cpp refuses the model"
+                                  : GGUF_OLDER " refuses the model, and the current one may");
 }
 
 /* b9222 reads the key only for architectures that have such layers, and the current one for all. */

@@ -3,8 +3,24 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "gguf/check/check.h"
 #include "gguf/source/local.h"
+#include "gguf/text/lines.h"
+#include "infer/infer.h"
 #include "infer/model/model.h"
+
+static void diagnose(const struct gguf_snapshot *snapshot)
+{
+    struct gguf_findings findings = {0};
+    struct gguf_buf text = {0};
+    int rc = gguf_check(snapshot, &findings, NULL);
+    infer_check(snapshot, &findings);
+    if (rc == 0)
+        rc = gguf_findings_render(&findings, &text, NULL);
+    assert(rc == 0 && gguf_is_utf8(gguf_buf_str(&text)));
+    gguf_buf_free(&text);
+    gguf_findings_free(&findings);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
 
@@ -66,6 +82,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes)
         return 0;
     struct gguf_snapshot *snapshot;
     if (gguf_snapshot_new(&shard, 1, true, NULL, &snapshot, NULL) == 0) {
+        diagnose(snapshot);
         load(snapshot);
         gguf_snapshot_unref(snapshot);
     }

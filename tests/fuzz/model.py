@@ -13,3 +13,4 @@ def seeds():
         plan = models.blueprint(architecture, **SIZES | LAYERED.get(architecture, {}))
         plan.keys = {name: key for name, key in plan.keys.items() if "tokenizer" not in name}
         yield header(plan, "Q4_0")
+    yield header(models.blueprint(template=models.CHATML, **SIZES), "Q4_0")

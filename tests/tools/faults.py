@@ -146,7 +146,7 @@ REFUSED = {
     "error: .* counts layers for prediction but no": of(
         "qwen35", put("qwen35.nextn_predict_layers", "u32", 2)
     ),
-    "warning: tensor 'blk.4.ffn_up.weight' of the layer for prediction": of(
+    "error: tensor 'blk.4.ffn_up.weight' of the layer for prediction": of(
         "qwen35 with a draft", drop_tensors("blk.4.ffn_up.")
     ),
     "error: 3 tensors, such as 'v.post_ln.weight', are a bundled projector": of(
