@@ -48,15 +48,29 @@ static void mark_pruned(const struct gguf_exam *exam, bool *is_present, size_t n
         is_present[layer] |= gguf_value_uint(&element, &length) && length == 0;
 }
 
-static void expect(const struct gguf_exam *exam, size_t layer, struct gguf_str kind,
-                   const struct gguf_tensor_info *like, struct gguf_quoted *first,
-                   struct gguf_tally *faults)
+struct draft {
+    size_t layer;
+    struct gguf_tally faults;
+    struct gguf_quoted first;
+    bool is_refused; /* by the current llama.cpp too */
+};
+
+static void expect(const struct gguf_exam *exam, struct draft *draft, struct gguf_str kind,
+                   const struct gguf_tensor_info *like)
 {
+    /* It asks for none of the tensors that may be joined, until it is told to predict. */
+    static const char dispensable[] =
+        ".attn_q.weight .attn_k.weight .attn_v.weight "
+        ".attn_qkv.weight .ffn_gate*_exps.weight .ffn_gate_exps.weight .ffn_up_exps.weight";
     char name[128];
-    snprintf(name, sizeof name, "blk.%zu%.*s", layer, (int)GGUF_MIN(kind.n_bytes, 64), kind.bytes);
+    snprintf(name, sizeof name, "blk.%zu%.*s", draft->layer, (int)GGUF_MIN(kind.n_bytes, 64),
+             kind.bytes);
     const struct gguf_tensor *tensor = gguf_snapshot_tensor(exam->snapshot, gguf_str_of(name));
-    if ((!tensor || !gguf_layout_same_shape(&tensor->info, like)) && faults->n_found++ == 0)
-        *first = gguf_quote(gguf_str_of(name));
+    if (tensor && gguf_layout_same_shape(&tensor->info, like))
+        return;
+    if (draft->faults.n_found++ == 0)
+        draft->first = gguf_quote(gguf_str_of(name));
+    draft->is_refused |= tensor || !gguf_patterns_match(dispensable, kind);
 }
 
 /* The engine passes over a layer for prediction. It is like the layer before it, if that attends,
@@ -66,13 +80,12 @@ static void check_draft_layer(const struct gguf_exam *exam, size_t layer)
     uint64_t width = gguf_exam_count(exam, "embedding_length");
     struct gguf_tensor_info norm = {.n_dims = 1, .dims = &width};
     struct gguf_tensor_info projection = {.n_dims = 2, .dims = (uint64_t[]){2 * width, width}};
-    struct gguf_tally faults = {0};
-    struct gguf_quoted first;
-    expect(exam, layer, gguf_str_of(".nextn.eh_proj.weight"), &projection, &first, &faults);
+    struct draft draft = {.layer = layer};
+    expect(exam, &draft, gguf_str_of(".nextn.eh_proj.weight"), &projection);
     /* Without that one, the current llama.cpp takes the layer for left out. */
-    bool is_sure = faults.n_found == 0;
-    expect(exam, layer, gguf_str_of(".nextn.enorm.weight"), &norm, &first, &faults);
-    expect(exam, layer, gguf_str_of(".nextn.hnorm.weight"), &norm, &first, &faults);
+    bool is_wanted = draft.faults.n_found == 0;
+    expect(exam, &draft, gguf_str_of(".nextn.enorm.weight"), &norm);
+    expect(exam, &draft, gguf_str_of(".nextn.hnorm.weight"), &norm);
     char name[64];
     snprintf(name, sizeof name, "blk.%zu.attn_output.weight", layer - 1);
     bool attends = gguf_snapshot_tensor(exam->snapshot, gguf_str_of(name));
@@ -80,13 +93,14 @@ static void check_draft_layer(const struct gguf_exam *exam, size_t layer)
         const struct gguf_tensor_info *info = &exam->snapshot->tensors[i].info;
         struct gguf_str kind;
         if (gguf_layer_of(info->name, &kind) == layer - 1 && gguf_str_ends(kind, ".weight"))
-            expect(exam, layer, kind, info, &first, &faults);
+            expect(exam, &draft, kind, info);
     }
-    if (faults.n_found > 0)
+    bool is_sure = is_wanted && draft.is_refused;
+    if (draft.faults.n_found > 0)
         gguf_findings_add(exam->findings, is_sure ? GGUF_ERROR : GGUF_WARNING,
                           "tensor %s%s of the layer for prediction is missing or misshapen, so %s; "
                           "copy it from a sound file of this model",
-                          first.text, gguf_tally_more(faults).text,
+                          draft.first.text, gguf_tally_more(draft.faults).text,
                           is_sure ? "llama.cpp refuses the model"
                                   : GGUF_OLDER " refuses the model, and the current one may");
 }
