@@ -1,4 +1,5 @@
 /* The command line: finds the command, checks the call and reports the outcome. */
+#include <assert.h>
 #include <ctype.h>
 #include <fcntl.h>
 #include <getopt.h>
@@ -26,15 +27,19 @@ struct flags {
 };
 
 /* Flags may come before the command's name, so those of all commands are parsed. */
-static void list_long_flags(struct option *next)
+static void list_long_flags(struct option flags[MAX_LONG_FLAGS])
 {
-    *next++ = (struct option){"help", no_argument, NULL, 'h'};
-    *next++ = (struct option){"version", no_argument, NULL, 'V'};
-    for (const struct fs_command *const *command = fs_commands; *command; command++)
-        for (size_t i = 0; i < FS_MAX_FLAGS && (*command)->flags[i].name; i++)
-            *next++ = (struct option){(*command)->flags[i].name,
-                                      (*command)->flags[i].value ? required_argument : no_argument,
-                                      NULL, OWN_FLAG};
+    size_t n_flags = 0;
+    flags[n_flags++] = (struct option){"help", no_argument, NULL, 'h'};
+    flags[n_flags++] = (struct option){"version", no_argument, NULL, 'V'};
+    for (const struct fs_command *const *command = fs_commands; *command; command++) {
+        for (size_t i = 0; i < FS_MAX_FLAGS && (*command)->flags[i].name; i++) {
+            const struct fs_command_option *own = &(*command)->flags[i];
+            assert(n_flags + 1 < MAX_LONG_FLAGS);
+            flags[n_flags++] = (struct option){
+                own->name, own->value ? required_argument : no_argument, NULL, OWN_FLAG};
+        }
+    }
 }
 
 static int parse_flags(int argc, char **argv, struct flags *flags, struct gguf_error *err)

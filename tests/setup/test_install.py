@@ -140,7 +140,7 @@ def test_completion(tmp_path):
     assert complete("c", cwd=tmp_path) == ["cat", "cp", "ctl", "check"]
     assert complete("d", cwd=tmp_path) == ["diff"]
     assert complete("diff", "--", cwd=tmp_path) == ["--help", "--version", "--json", "--text"]
-    assert complete("ctl", "m.gguf", "re", cwd=tmp_path) == ["redo", "revert"]
+    assert complete("ctl", "m.gguf", "re", cwd=tmp_path) == ["redo", "revert", "repair"]
     assert complete("mv", "m.gguf", "a", "tensors/tok", cwd=tmp_path) == [
         "tensors/token_embd.weight"
     ]
