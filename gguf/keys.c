@@ -250,7 +250,8 @@ const struct gguf_known_key *gguf_key_find(struct gguf_str name)
     return NULL;
 }
 
-/* llama.cpp copies the elements of these arrays without minding their sign. */
+/* llama.cpp copies the elements of these arrays without minding their sign, and takes booleans
+ * for numbers. */
 static bool is_int32_list(struct gguf_form form)
 {
     return form.depth == 1 && (form.leaf == GGUF_VALUE_I32 || form.leaf == GGUF_VALUE_U32);
@@ -258,7 +259,9 @@ static bool is_int32_list(struct gguf_form form)
 
 static bool reads_as(struct gguf_form form, struct gguf_form wanted)
 {
-    return gguf_form_equal(form, wanted) || (is_int32_list(form) && is_int32_list(wanted));
+    return gguf_form_equal(form, wanted) ||
+           ((is_int32_list(form) || gguf_form_equal(form, (struct gguf_form)LIST(BOOL))) &&
+            is_int32_list(wanted));
 }
 
 bool gguf_key_accepts(const struct gguf_known_key *known, const struct gguf_value *value)

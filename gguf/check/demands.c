@@ -28,7 +28,7 @@
     DECODER QK_NORMS                                                                               \
         ".post_attention_norm.weight .attn_gate.weight .ssm_conv1d.weight .ssm_dt.bias .ssm_a "    \
         ".ssm_beta.weight .ssm_alpha.weight .ssm_norm.weight .ssm_out.weight "                     \
-        ".nextn.*.weight .nextn.eh_proj.*scale .nextn.eh_proj.scale "
+        ".nextn.*.weight "
 #define GPT2_BIASES                                                                                \
     "output_norm.bias .attn_norm.bias .attn_qkv.bias .attn_output.bias .ffn_norm.bias "            \
     ".ffn_up.bias .ffn_down.bias "

@@ -81,6 +81,7 @@ bool gguf_check_hyperparameters(const struct gguf_exam *exam);
 void gguf_check_sizes(const struct gguf_exam *exam);
 /* Returns whether each layer that block_count promises has tensors, and no other. */
 bool gguf_check_layers(const struct gguf_exam *exam);
+void gguf_check_draft_layer(const struct gguf_exam *exam, size_t layer);
 void gguf_check_inventory(const struct gguf_exam *exam, bool has_all_layers);
 void gguf_check_companion(const struct gguf_exam *exam);
 void gguf_check_tokenizer_name(const struct gguf_exam *exam);

@@ -64,15 +64,6 @@ static bool is_scale(const struct gguf_exam *exam, const struct gguf_tensor *ten
            tensor->n_elements == gguf_layout_dim(&weight->info, 2);
 }
 
-static bool is_listed(const struct gguf_exam *exam, const struct gguf_tensor *tensor)
-{
-    struct gguf_str kind = kind_of(tensor);
-    if (gguf_patterns_match(".ffn_gate.bias .ffn_up.bias .ffn_down.bias", kind) &&
-        gguf_exam_count(exam, "expert_count") > 0)
-        return false;
-    return gguf_patterns_match(exam->demands->tensors, kind) || is_scale(exam, tensor);
-}
-
 /* Draft layers, and the keys and values of layers that share a cache, are loaded and not run. */
 static bool is_idle(const struct gguf_exam *exam, const struct gguf_tensor *tensor)
 {
@@ -84,13 +75,19 @@ static bool is_idle(const struct gguf_exam *exam, const struct gguf_tensor *tens
              gguf_patterns_match(".attn_k* .attn_v*", kind_of(tensor))));
 }
 
-/* b9222 has fewer types, and takes scales for the output only beside NVFP4. */
+/* b9222 has fewer types and scales, and takes no bias apart from its joined weight. */
 static bool is_newer(const struct gguf_exam *exam, const struct gguf_tensor *tensor)
 {
+    struct gguf_str kind = kind_of(tensor);
+    if (tensor->type && gguf_patterns_match(newer_types, gguf_str_of(tensor->type->name)))
+        return true;
+    if (gguf_patterns_match(".attn_q.bias .attn_k.bias .attn_v.bias", kind))
+        return exam->demands && gguf_exam_twin(exam, tensor, "q.bias", "qkv.weight") &&
+               gguf_exam_twin(exam, tensor, "q.bias", "output.weight");
     const struct gguf_tensor *output =
         gguf_snapshot_tensor(exam->snapshot, gguf_str_of("output.weight"));
-    return (tensor->type && gguf_patterns_match(newer_types, gguf_str_of(tensor->type->name))) ||
-           (gguf_patterns_match("output.*scale output.scale", tensor->info.name) && output &&
+    return gguf_str_is(kind, ".ffn_gate_up_exps.scale") ||
+           (gguf_patterns_match("output.*scale output.scale", kind) && output &&
             output->info.type_id != GGUF_NVFP4);
 }
 
@@ -100,9 +97,13 @@ static enum fault find_fault(const struct gguf_exam *exam, const struct gguf_ten
     struct gguf_str kind = kind_of(tensor);
     if (gguf_patterns_match("v.* a.* mm.*", kind))
         return BUNDLED;
-    bool is_usual = !demands || is_listed(exam, tensor);
+    bool is_usual =
+        !demands || gguf_patterns_match(demands->tensors, kind) || is_scale(exam, tensor);
     if (!is_usual && !gguf_patterns_match(demands->newer_tensors, kind) &&
         !gguf_patterns_match(".attn_k.k_scale .attn_v.v_scale", kind))
+        return UNUSED;
+    if (demands && gguf_patterns_match("*_shexp.weight .ffn_gate_inp.scale", kind) &&
+        gguf_exam_count(exam, "expert_count") == 0 && !gguf_exam_field(exam, "expert_used_count"))
         return UNUSED;
     const struct gguf_type *type = tensor->type;
     if (type && tensor->info.type_id != GGUF_F32 &&

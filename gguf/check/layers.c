@@ -1,8 +1,6 @@
 /* Diagnoses the layers that have tensors against block_count, whatever the architecture. */
 #include "gguf/check/exam.h"
 
-#include <stdio.h>
-
 #include "gguf/keys.h"
 
 static void remove_field(const struct gguf_exam *exam, const char *field)
@@ -48,63 +46,6 @@ static void mark_pruned(const struct gguf_exam *exam, bool *is_present, size_t n
         is_present[layer] |= gguf_value_uint(&element, &length) && length == 0;
 }
 
-struct draft {
-    size_t layer;
-    struct gguf_tally faults;
-    struct gguf_quoted first;
-    bool is_refused; /* by the current llama.cpp too */
-};
-
-static void expect(const struct gguf_exam *exam, struct draft *draft, struct gguf_str kind,
-                   const struct gguf_tensor_info *like)
-{
-    /* It asks for none of the tensors that may be joined, until it is told to predict. */
-    static const char dispensable[] =
-        ".attn_q.weight .attn_k.weight .attn_v.weight "
-        ".attn_qkv.weight .ffn_gate*_exps.weight .ffn_gate_exps.weight .ffn_up_exps.weight";
-    char name[128];
-    snprintf(name, sizeof name, "blk.%zu%.*s", draft->layer, (int)GGUF_MIN(kind.n_bytes, 64),
-             kind.bytes);
-    const struct gguf_tensor *tensor = gguf_snapshot_tensor(exam->snapshot, gguf_str_of(name));
-    if (tensor && gguf_layout_same_shape(&tensor->info, like))
-        return;
-    if (draft->faults.n_found++ == 0)
-        draft->first = gguf_quote(gguf_str_of(name));
-    draft->is_refused |= tensor || !gguf_patterns_match(dispensable, kind);
-}
-
-/* The engine passes over a layer for prediction. It is like the layer before it, if that attends,
- * and has three tensors more. */
-static void check_draft_layer(const struct gguf_exam *exam, size_t layer)
-{
-    uint64_t width = gguf_exam_count(exam, "embedding_length");
-    struct gguf_tensor_info norm = {.n_dims = 1, .dims = &width};
-    struct gguf_tensor_info projection = {.n_dims = 2, .dims = (uint64_t[]){2 * width, width}};
-    struct draft draft = {.layer = layer};
-    expect(exam, &draft, gguf_str_of(".nextn.eh_proj.weight"), &projection);
-    /* Without that one, the current llama.cpp takes the layer for left out. */
-    bool is_wanted = draft.faults.n_found == 0;
-    expect(exam, &draft, gguf_str_of(".nextn.enorm.weight"), &norm);
-    expect(exam, &draft, gguf_str_of(".nextn.hnorm.weight"), &norm);
-    char name[64];
-    snprintf(name, sizeof name, "blk.%zu.attn_output.weight", layer - 1);
-    bool attends = gguf_snapshot_tensor(exam->snapshot, gguf_str_of(name));
-    for (size_t i = 0; attends && i < exam->snapshot->n_tensors; i++) {
-        const struct gguf_tensor_info *info = &exam->snapshot->tensors[i].info;
-        struct gguf_str kind;
-        if (gguf_layer_of(info->name, &kind) == layer - 1 && gguf_str_ends(kind, ".weight"))
-            expect(exam, &draft, kind, info);
-    }
-    bool is_sure = is_wanted && draft.is_refused;
-    if (draft.faults.n_found > 0)
-        gguf_findings_add(exam->findings, is_sure ? GGUF_ERROR : GGUF_WARNING,
-                          "tensor %s%s of the layer for prediction is missing or misshapen, so %s; "
-                          "copy it from a sound file of this model",
-                          draft.first.text, gguf_tally_more(draft.faults).text,
-                          is_sure ? "llama.cpp refuses the model"
-                                  : GGUF_OLDER " refuses the model, and the current one may");
-}
-
 /* b9222 reads the key only for architectures that have such layers, and the current one for all. */
 static void check_draft(const struct gguf_exam *exam, bool has_draft)
 {
@@ -114,7 +55,7 @@ static void check_draft(const struct gguf_exam *exam, bool has_draft)
     uint64_t n_blocks = gguf_exam_count(exam, "block_count"),
              n_draft = gguf_exam_count(exam, field);
     if (is_read && has_draft && n_draft > 0 && n_draft < n_blocks)
-        check_draft_layer(exam, n_blocks - n_draft);
+        gguf_check_draft_layer(exam, n_blocks - n_draft);
     if (!exam->demands || !value || has_draft ||
         (value->type == GGUF_VALUE_U32 ? gguf_value_bits(value) == 0 : is_read))
         return;

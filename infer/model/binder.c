@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "gguf/keys.h"
 #include "gguf/layout.h"
 #include "infer/model/fields.h"
 
@@ -165,14 +166,16 @@ struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
 }
 
 /* Tensors that llama.cpp has a use for and we do not: scales beside FP4 weights, the heads of
- * rerankers and embedders, shared experts where we expect none, and norms that adapt to a
- * delay in sound. */
-static bool is_foreign(struct gguf_str name)
+ * rerankers and embedders, shared experts where we expect none, norms that adapt to a delay in
+ * sound, and biases that are apart while their weights are joined or tied. */
+static bool is_foreign(const struct infer_binder *binder, struct gguf_str name)
 {
-    return gguf_str_ends(name, "scale") || gguf_str_ends(name, ".bias") ||
-           gguf_str_ends(name, "_shexp.weight") || gguf_str_starts(name, "cls.") ||
-           gguf_str_starts(name, "dense_") || gguf_str_ends(name, "_ada_down.weight") ||
-           gguf_str_ends(name, "_ada_up.weight");
+    struct gguf_str kind;
+    struct infer_binder at = {.snapshot = binder->snapshot, .layer = gguf_layer_of(name, &kind)};
+    if (gguf_patterns_match(".attn_q.bias .attn_k.bias .attn_v.bias", kind))
+        return infer_binder_find(&at, "attn_output", ".weight");
+    return gguf_patterns_match(
+        "*scale *_shexp.weight cls.* dense_* *_ada_down.weight *_ada_up.weight output.bias", kind);
 }
 
 void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_blocks)
@@ -182,7 +185,7 @@ void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_
         size_t layer = gguf_layer_of(name, NULL);
         if (binder->is_taken[i] || (layer >= n_layers && layer < n_blocks))
             continue;
-        if (is_foreign(name))
+        if (is_foreign(binder, name))
             refuse(binder, -ENOTSUP,
                    "ggufs cannot run a model that has tensor %s; " INFER_USE_ANOTHER,
                    gguf_quote(name).text);

@@ -149,6 +149,15 @@ REFUSED = {
     "error: tensor 'blk.4.ffn_up.weight' of the layer for prediction": of(
         "qwen35 with a draft", drop_tensors("blk.4.ffn_up.")
     ),
+    "warning: tensor 'blk.4.ssm_a' of the layer for prediction has no like": of(
+        "qwen35 with a draft", add_tensors("blk.4.ssm_a")
+    ),
+    "error: tensor 'blk.0.ffn_up_shexp.weight' has no use": of(
+        "granite", add_tensors("blk.0.ffn_up_shexp.weight")
+    ),
+    "warning: tensor 'blk.0.attn_q.bias' makes llama.cpp b9222": of(
+        "phi3", lambda m: m.put("blk.0.attn_q.bias", [0], [64])
+    ),
     "error: 3 tensors, such as 'v.post_ln.weight', are a bundled projector": of(
         "gemma3", add_tensors("v.post_ln.weight", "v.blk.9.ln1.weight", "mm.0.weight")
     ),
@@ -158,6 +167,10 @@ REFUSED = {
     "error: tensor 'blk.0.ffn_up.weight' has no use in a model with these keys": of(
         "llama with experts", add_tensors("blk.0.ffn_up.weight")
     ),
+    "error: tensor 'blk.0.attn_qkv.bias' has no use": of(
+        "qwen2", add_tensors("blk.0.attn_qkv.bias")
+    ),
+    "error: tensor 'blk.0.attn_k.bias' has no use": of("qwen35", add_tensors("blk.0.attn_k.bias")),
     "error: tensor 'blk.1.ffn_up.bias' is missing": of("gpt2", drop_tensors("blk.1.ffn_up.bias")),
     "error: tensor 'blk.1.ffn_up.weight' is missing": of("llama", drop_tensors("blk.1.ffn_up.")),
     r"error: tensor 'output_norm.weight' \(and 1 more\) is F16": of(
@@ -235,6 +248,7 @@ LOADED = {
     ),
 }
 HARMLESS = {
+    "booleans for numbers": of("qwen35", edit("qwen35.rope.dimension_sections", list, "bool[]")),
     "version 2": store(version=2),
     "alignment": put("general.alignment", "u32", 4096),
     "no name": drop("general.name"),
