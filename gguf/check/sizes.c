@@ -101,7 +101,7 @@ static void check_expert_width(const struct gguf_exam *exam)
     if (!reads(exam, field) && gguf_exam_field(exam, field))
         exam->findings->explains_loader |=
             check_size(exam, "feed_forward_length", 0, width, source) &&
-            count_or(exam, field, width) != width;
+            gguf_exam_count(exam, field) != width;
     else if (reads(exam, field) && count_or(exam, field, 0) == 0) {
         share = exam->demands->rules & GGUF_EXPERTS_SHARE_FFN ? share : 0;
         exam->findings->explains_loader |=
@@ -152,11 +152,21 @@ static void check_shared_caches(const struct gguf_exam *exam)
 static void check_window_period(const struct gguf_exam *exam)
 {
     const char *field = "attention.sliding_window_pattern";
-    if (gguf_exam_count(exam, field) == 1 && count_or(exam, "attention.sliding_window", 1) > 0)
+    uint64_t period;
+    if (!gguf_value_uint(gguf_exam_field(exam, field), &period) ||
+        count_or(exam, "attention.sliding_window", 1) == 0)
+        return;
+    if (period == 1)
         gguf_exam_error(exam,
                         "key %s is 1, which leaves no layer for the window, so llama.cpp "
                         "aborts; " GGUF_FROM_CONFIG,
                         gguf_exam_quote(exam, field).text);
+    else if (period == 0 || period > gguf_exam_count(exam, "block_count"))
+        gguf_exam_warn(exam,
+                       "key %s is %" PRIu64
+                       ", which leaves no layer without the window, so " GGUF_OLDER
+                       " may abort; " GGUF_FROM_CONFIG,
+                       gguf_exam_quote(exam, field).text, period);
 }
 
 static void check_temperature(const struct gguf_exam *exam)

@@ -205,6 +205,9 @@ REFUSED = {
     "error: .*pattern' is 1, which leaves no layer": of(
         "gpt-oss", put("gpt-oss.attention.sliding_window_pattern", "u32", 1)
     ),
+    "warning: .*pattern' is 3, which leaves no layer without": of(
+        "gpt-oss", put("gpt-oss.attention.sliding_window_pattern", "u32", 3)
+    ),
     "error: key 'gemma2.attention.sliding_window' is i32": of(
         "gemma2", put("gemma2.attention.sliding_window", "i32", 24)
     ),
