@@ -5,7 +5,6 @@
 #include "fs/commands/command.h"
 #include "fs/signals.h"
 #include "fs/tree/problems.h"
-#include "fs/tree/weights.h"
 #include "gguf/store/store.h"
 #include "gguf/text/json_value.h"
 #include "gguf/text/lines.h"

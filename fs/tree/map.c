@@ -74,22 +74,16 @@ static struct cell place(const struct gguf_tensor *tensor)
     return (struct cell){tensor, {"", 0}, name, -1};
 }
 
-static int compare_text(struct gguf_str a, struct gguf_str b)
-{
-    int order = memcmp(a.bytes, b.bytes, GGUF_MIN(a.n_bytes, b.n_bytes));
-    return order ? order : (a.n_bytes > b.n_bytes) - (a.n_bytes < b.n_bytes);
-}
-
 static int compare_stacks(const struct cell *a, const struct cell *b)
 {
     int order = (a->layer >= 0) - (b->layer >= 0);
-    return order ? order : compare_text(a->stack, b->stack);
+    return order ? order : gguf_str_compare(a->stack, b->stack);
 }
 
 static int compare_rows(const struct cell *a, const struct cell *b)
 {
     int order = compare_stacks(a, b);
-    return order ? order : compare_text(a->kind, b->kind);
+    return order ? order : gguf_str_compare(a->kind, b->kind);
 }
 
 static int compare_cells(const void *left, const void *right)

@@ -3,6 +3,7 @@
 #include "fs/tree/problems.h"
 
 #include "gguf/check/check.h"
+#include "gguf/check/data.h"
 #include "gguf/check/repair.h"
 #include "gguf/text/lines.h"
 #include "infer/infer.h"
@@ -36,6 +37,22 @@ static int render_problems(const struct fs_node *node, struct gguf_buf *text,
 
 const struct fs_kind fs_problems_kind = {
     FS_TEXT, .text = {.render = render_problems, .follows_snapshot = true}};
+
+static bool show_progress(const void *context, uint64_t n_bytes_done, uint64_t n_bytes_total)
+{
+    (void)context;
+    fs_show_bar("checking", n_bytes_done, n_bytes_total);
+    return true;
+}
+
+int fs_check_weights(struct fs_tree *tree, const struct gguf_snapshot *snapshot,
+                     struct gguf_findings *findings, struct gguf_error *err)
+{
+    tree->hides_fetching = true;
+    int rc = gguf_check_data(snapshot, findings, (struct gguf_watcher){show_progress, NULL}, err);
+    fs_clear_progress();
+    return rc;
+}
 
 int fs_repair(struct fs_tree *tree, struct gguf_buf *done, struct gguf_findings *left,
               struct gguf_error *err)

@@ -11,6 +11,10 @@ extern const struct fs_kind fs_problems_kind;
 int fs_find_problems(struct fs_tree *tree, const struct gguf_snapshot *snapshot,
                      struct gguf_findings *findings, struct gguf_error *err);
 
+/* Add what the weights show, with a progress bar on a terminal. */
+int fs_check_weights(struct fs_tree *tree, const struct gguf_snapshot *snapshot,
+                     struct gguf_findings *findings, struct gguf_error *err);
+
 /* Apply every remedy that has one right answer, as one undo step. `done` gets a line for each, and
  * `left` the findings that remain, also after a failure. */
 int fs_repair(struct fs_tree *tree, struct gguf_buf *done, struct gguf_findings *left,

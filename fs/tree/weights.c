@@ -1,16 +1,13 @@
-/* info/weights.tsv, and the diagnosis of the weights.
+/* info/weights.tsv.
  *
  * The length of each line of the table follows from the header: where signs and counts take less
  * room than they might, the mean and the rms get more digits. So stat gives the true size, which
  * tar and rsync need, and a read at any offset computes only the tensor whose line is there. */
-#include "fs/tree/weights.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "fs/tree/info.h"
-#include "gguf/check/data.h"
 #include "gguf/check/statistics.h"
 #include "gguf/layout.h"
 
@@ -179,19 +176,3 @@ static int64_t date(const struct fs_node *node)
 const struct fs_kind fs_weights_kind = {
     FS_STREAM, .stream = {measure, open_table, read_table, close_table, tell_progress},
     .time = date};
-
-static bool show_progress(const void *context, uint64_t n_bytes_done, uint64_t n_bytes_total)
-{
-    (void)context;
-    fs_show_bar("checking", n_bytes_done, n_bytes_total);
-    return true;
-}
-
-int fs_check_weights(struct fs_tree *tree, const struct gguf_snapshot *snapshot,
-                     struct gguf_findings *findings, struct gguf_error *err)
-{
-    tree->hides_fetching = true;
-    int rc = gguf_check_data(snapshot, findings, (struct gguf_watcher){show_progress, NULL}, err);
-    fs_clear_progress();
-    return rc;
-}

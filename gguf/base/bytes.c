@@ -11,6 +11,12 @@ bool gguf_str_equal(struct gguf_str a, struct gguf_str b)
     return a.n_bytes == b.n_bytes && (a.n_bytes == 0 || memcmp(a.bytes, b.bytes, a.n_bytes) == 0);
 }
 
+int gguf_str_compare(struct gguf_str a, struct gguf_str b)
+{
+    int order = memcmp(a.bytes, b.bytes, GGUF_MIN(a.n_bytes, b.n_bytes));
+    return order ? order : (a.n_bytes > b.n_bytes) - (a.n_bytes < b.n_bytes);
+}
+
 bool gguf_str_is(struct gguf_str str, const char *text)
 {
     return gguf_str_equal(str, gguf_str_of(text));

@@ -37,6 +37,8 @@ static inline struct gguf_str gguf_str_of(const char *text)
 }
 
 bool gguf_str_equal(struct gguf_str a, struct gguf_str b);
+/* Orders as strcmp does. */
+int gguf_str_compare(struct gguf_str a, struct gguf_str b);
 bool gguf_str_is(struct gguf_str str, const char *text);
 /* The same in any case of ASCII letters. */
 bool gguf_str_is_word(struct gguf_str str, const char *word);

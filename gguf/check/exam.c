@@ -48,23 +48,24 @@ const struct gguf_tensor *gguf_exam_twin(const struct gguf_exam *exam,
     return twin;
 }
 
-void gguf_exam_set_text(const struct gguf_exam *exam, const char *key, struct gguf_str text)
-{
-    struct gguf_buf payload = {0};
-    gguf_put_string(&payload, text);
-    gguf_findings_cure(exam->findings, "set %s to %s", gguf_quote(gguf_str_of(key)).text,
-                       gguf_quote(text).text);
-    gguf_exam_set(exam, key, GGUF_VALUE_STRING, &payload);
-}
-
-void gguf_exam_set(const struct gguf_exam *exam, const char *key, enum gguf_value_type type,
-                   struct gguf_buf *payload)
+/* Frees `payload`. */
+static void set_key(const struct gguf_exam *exam, const char *key, enum gguf_value_type type,
+                    struct gguf_buf *payload)
 {
     gguf_findings_change(exam->findings,
                          (struct gguf_change){GGUF_SET_KEY, gguf_str_of(key),
                                               .value = {type, gguf_buf_str(payload)}});
     exam->findings->failed |= payload->failed;
     gguf_buf_free(payload);
+}
+
+void gguf_exam_set_text(const struct gguf_exam *exam, const char *key, struct gguf_str text)
+{
+    struct gguf_buf payload = {0};
+    gguf_put_string(&payload, text);
+    gguf_findings_cure(exam->findings, "set %s to %s", gguf_quote(gguf_str_of(key)).text,
+                       gguf_quote(text).text);
+    set_key(exam, key, GGUF_VALUE_STRING, &payload);
 }
 
 void gguf_exam_resize(const struct gguf_exam *exam, const char *key, struct gguf_array array,
@@ -78,7 +79,7 @@ void gguf_exam_resize(const struct gguf_exam *exam, const char *key, struct gguf
             gguf_buf_put(&payload, element.payload);
         else
             gguf_put_bits(&payload, array.element_type, 0);
-    gguf_exam_set(exam, key, GGUF_VALUE_ARRAY, &payload);
+    set_key(exam, key, GGUF_VALUE_ARRAY, &payload);
 }
 
 bool gguf_exam_spelling(const struct gguf_exam *exam, const char *key, const char *known)

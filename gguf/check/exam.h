@@ -45,10 +45,8 @@ const struct gguf_tensor *gguf_exam_twin(const struct gguf_exam *exam,
                                          const struct gguf_tensor *tensor, const char *suffix,
                                          const char *other);
 
-/* Add a change to the latest finding. The first frees `payload`. The second cuts an array of
- * numbers, or fills it up with zeros. The third also says the cure. */
-void gguf_exam_set(const struct gguf_exam *exam, const char *key, enum gguf_value_type type,
-                   struct gguf_buf *payload);
+/* Add a change to the latest finding. The first cuts an array of numbers, or fills it up with
+ * zeros. The second also says the cure. */
 void gguf_exam_resize(const struct gguf_exam *exam, const char *key, struct gguf_array array,
                       size_t n_elements);
 void gguf_exam_set_text(const struct gguf_exam *exam, const char *key, struct gguf_str text);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "gguf/compare/measure.h"
+#include "gguf/layout.h"
 
 static void add_key(void *context, const struct gguf_difference *difference)
 {
@@ -93,10 +94,7 @@ enum gguf_tensor_change gguf_pair_change(const struct gguf_tensor_pair *pair)
     if (!pair->a || !pair->b)
         return pair->a ? GGUF_REMOVED : GGUF_ADDED;
     const struct gguf_tensor_info *a = &pair->a->info, *b = &pair->b->info;
-    bool is_one_shape = a->n_dims == b->n_dims;
-    for (uint32_t i = 0; is_one_shape && i < a->n_dims; i++)
-        is_one_shape = a->dims[i] == b->dims[i];
-    if (!is_one_shape)
+    if (a->n_dims != b->n_dims || !gguf_layout_same_shape(a, b))
         return GGUF_RESHAPED;
     if (a->type_id != b->type_id)
         return GGUF_RETYPED;

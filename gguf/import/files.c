@@ -35,10 +35,10 @@ static int64_t find_file(const struct gguf_folder *folder, struct gguf_str name)
     for (size_t low = 0, high = folder->n_files; low < high;) {
         size_t middle = low + (high - low) / 2;
         struct gguf_str other = gguf_str_of(folder->file_names[middle]);
-        int order = memcmp(name.bytes, other.bytes, GGUF_MIN(name.n_bytes, other.n_bytes));
-        if (order == 0 && name.n_bytes == other.n_bytes)
+        int order = gguf_str_compare(name, other);
+        if (order == 0)
             return (int64_t)middle;
-        if (order < 0 || (order == 0 && name.n_bytes < other.n_bytes))
+        if (order < 0)
             high = middle;
         else
             low = middle + 1;

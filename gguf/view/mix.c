@@ -199,11 +199,9 @@ static long layer_of(const struct gguf_tensor *tensor)
 static int compare_places(const void *a, const void *b)
 {
     const struct gguf_tensor *left = a, *right = b;
-    struct gguf_str first = left->info.name, second = right->info.name;
     if (layer_of(left) != layer_of(right))
         return layer_of(left) < layer_of(right) ? -1 : 1;
-    int order = memcmp(first.bytes, second.bytes, GGUF_MIN(first.n_bytes, second.n_bytes));
-    return order ? order : (first.n_bytes > second.n_bytes) - (first.n_bytes < second.n_bytes);
+    return gguf_str_compare(left->info.name, right->info.name);
 }
 
 static uint32_t apply_rules(const struct gguf_mix *mix, enum role role, unsigned conditions,
