@@ -97,6 +97,61 @@ void infer_job_wait(struct infer_job *job, uint64_t offset);
 /* Whether the answer was cut short by the end of the context. */
 bool infer_job_filled_context(struct infer_job *job);
 
+/* ---- Responses: a request in OpenAI's form, and the bytes of its answer ---- */
+
+enum infer_body {
+    INFER_PLAIN_BODY, /* no JSON: one message, which gets a plain answer */
+    INFER_ANY_BODY,   /* one of the next three, as its members tell */
+    INFER_CHAT_BODY,
+    INFER_COMPLETION_BODY,
+    INFER_EMBEDDING_BODY,
+};
+
+/* All of it stays the caller's. */
+struct infer_call {
+    enum infer_body kind;
+    struct gguf_str body;
+    const struct infer_options *options; /* for what the body leaves out */
+    struct gguf_snapshot *snapshot;
+    const char *model; /* the name in the answer; UTF-8 */
+    bool may_stream;   /* if not, "stream" is ignored */
+    bool has_outputs;  /* if not, "outputs" is refused */
+    bool is_capped;    /* threads and context may not exceed those of `options` */
+};
+
+struct infer_response;
+
+/* Read the body and queue its jobs. A request that is refused gives a response too, so this fails
+ * only for lack of memory. */
+int infer_respond(struct infer_engine *engine, const struct infer_call *call,
+                  struct infer_response **out, struct gguf_error *err);
+/* End its jobs now. What they have written so far is the answer. */
+void infer_response_cancel(struct infer_response *response);
+struct infer_response *infer_response_ref(struct infer_response *response);
+/* The last one cancels. Do this before the engine is freed. */
+void infer_response_unref(struct infer_response *response);
+
+/* The answer is OpenAI's object or error object on one line, server-sent events, or for a plain
+ * body a job's text. Returns the count, 0 at the end, -EAGAIN if more is to come, or -EIO past the
+ * text of a plain answer that failed. */
+ssize_t infer_response_read(struct infer_response *response, uint64_t offset, void *bytes,
+                            size_t n_bytes, struct gguf_error *err);
+/* Wait until a read at `offset` would not give -EAGAIN, or return false after that many
+ * milliseconds. -1 is no limit. */
+bool infer_response_wait(struct infer_response *response, uint64_t offset, int milliseconds);
+
+struct infer_response_state {
+    int status;     /* HTTP's. 0 until there are bytes to read; 429 if the queue was full */
+    bool is_stream; /* the bytes are server-sent events */
+    bool has_ended;
+    bool was_cut; /* an answer ran into max_tokens or the end of the context */
+    uint64_t n_bytes;
+};
+struct infer_response_state infer_response_state(struct infer_response *response);
+
+/* Append OpenAI's error object for that status, and a newline. The message may be any bytes. */
+void infer_put_error(int status, const char *message, struct gguf_buf *out);
+
 /* ---- Conversations: options, messages, a cache, and jobs that run one after another ---- */
 
 struct infer_conversation;

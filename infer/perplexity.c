@@ -119,7 +119,10 @@ static int score_chunk(struct scoring *scoring, const int32_t *tokens, struct gg
         n_fed = is_scored ? GGUF_MIN(n_tokens - 1 - at, SCORED_AT_ONCE)
                           : GGUF_MIN(n_context - at, INFER_STEP_TOKENS);
         for (size_t model = 0; rc == 0 && model < scoring->n_models; model++) {
-            struct infer_segment segment = {states[model], tokens + at, n_fed, is_scored * n_fed};
+            struct infer_segment segment = {.state = states[model],
+                                            .tokens = tokens + at,
+                                            .n_tokens = n_fed,
+                                            .n_logits = is_scored * n_fed};
             rc = infer_runtime_step(&scoring->runtimes[model], &segment, 1, err);
             rc = blame(scoring, model, rc, err);
         }

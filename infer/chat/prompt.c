@@ -214,8 +214,9 @@ static int tokenize_chat(const struct gguf_snapshot *snapshot, const struct infe
 
 int infer_prompt_build(const struct gguf_snapshot *snapshot, const struct infer_vocab *vocab,
                        const struct infer_settings *settings, const json_t *transcript,
-                       struct infer_tokens *tokens, struct gguf_error *err)
+                       struct infer_tokens *tokens, struct infer_turn *turn, struct gguf_error *err)
 {
+    *turn = (struct infer_turn){0};
     const struct infer_vocab_info *info = infer_vocab_info(vocab);
     int rc = info->add_bos ? infer_tokens_add(tokens, info->bos, err) : 0;
     if (rc < 0)

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "gguf/check/findings.h"
+#include "infer/chat/turn.h"
 #include "infer/jinja/template.h"
 #include "infer/options.h"
 #include "infer/token/vocab.h"
@@ -22,10 +23,12 @@ int infer_prompt_render(const struct gguf_snapshot *snapshot, const char *key,
                         const struct infer_vocab *vocab, const json_t *transcript,
                         bool wants_answer, struct infer_rendering *out, struct gguf_error *err);
 
-/* Fill `tokens`, which is empty, with what precedes the next answer: at least one token. */
+/* Fill `tokens`, which is empty, with what precedes the next answer: at least one token. A last
+ * message by the assistant is left open, to be continued. */
 int infer_prompt_build(const struct gguf_snapshot *snapshot, const struct infer_vocab *vocab,
                        const struct infer_settings *settings, const json_t *transcript,
-                       struct infer_tokens *tokens, struct gguf_error *err);
+                       struct infer_tokens *tokens, struct infer_turn *turn,
+                       struct gguf_error *err);
 
 /* Report a template that is only a name, or that drops the user's message. Returns whether the
  * message is shown. */

@@ -46,7 +46,10 @@ static void share_out(struct infer_generation *const *running, size_t n_running,
     for (size_t i = 0; i < n_running; i++) {
         struct infer_cache *cache = running[i]->cache;
         const int32_t *next = cache->tokens.ids + infer_sequence_state_length(cache->state);
-        segments[i] = (struct infer_segment){cache->state, next, 1, count_pending(running[i]) == 1};
+        segments[i] = (struct infer_segment){.state = cache->state,
+                                             .tokens = next,
+                                             .n_tokens = 1,
+                                             .n_logits = count_pending(running[i]) == 1};
         if (running[i]->stats.n_generated > 0)
             n_spare = SHARED_STEP_TOKENS - n_running;
     }

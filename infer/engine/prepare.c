@@ -23,7 +23,7 @@ static int prepare(const struct infer_request *request, struct infer_lexicon **l
     infer_options_resolve(request->options, request->snapshot, &out->settings);
     out->context = GGUF_MIN((size_t)out->settings.context, out->lexicon->facts.max_positions);
     int rc = infer_prompt_build(request->snapshot, out->lexicon->vocab, &out->settings,
-                                request->transcript, &out->prompt, err);
+                                request->transcript, &out->prompt, &out->turn, err);
     if (rc == 0 && out->prompt.n_ids > out->context)
         return gguf_fail(err, -E2BIG,
                          "the prompt is %zu tokens but the context holds %zu; shorten it or raise "

@@ -145,8 +145,10 @@ int infer_runtime_feed(struct infer_runtime *runtime, struct infer_sequence_stat
     int rc = 0;
     for (size_t at = 0; rc == 0 && at < n_tokens; at += INFER_STEP_TOKENS) {
         size_t n_left = n_tokens - at;
-        struct infer_segment segment = {state, tokens + at, GGUF_MIN(n_left, INFER_STEP_TOKENS),
-                                        wants_logits && n_left <= INFER_STEP_TOKENS};
+        struct infer_segment segment = {.state = state,
+                                        .tokens = tokens + at,
+                                        .n_tokens = GGUF_MIN(n_left, INFER_STEP_TOKENS),
+                                        .n_logits = wants_logits && n_left <= INFER_STEP_TOKENS};
         rc = infer_runtime_step(runtime, &segment, 1, err);
     }
     return rc;

@@ -16,6 +16,7 @@
 #include <sys/queue.h>
 
 #include "infer/chat/lexicon.h"
+#include "infer/chat/turn.h"
 #include "infer/options.h"
 
 enum infer_outcome {
@@ -53,6 +54,7 @@ struct infer_prepared {
     struct infer_settings settings; /* borrows from the request's options */
     struct infer_lexicon *lexicon;
     struct infer_tokens prompt;
+    struct infer_turn turn;
     size_t context; /* the most tokens that prompt and answer may have together */
 };
 

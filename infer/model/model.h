@@ -19,6 +19,11 @@ struct infer_model_facts {
     size_t n_vocab;       /* logits for each token; a tokenizer may know fewer */
     size_t n_context;     /* the length that it was trained for */
     size_t max_positions; /* a step past this fails; only learned positions make it small */
+    size_t n_layers;
+    size_t d_model;
+    size_t d_embedding; /* of an input's vector; 0 unless it is an embedding model */
+    bool pools_last;    /* that vector is the last token's */
+    bool is_encoder;    /* it only embeds: it has no logits and no sequence states */
 };
 
 /* Say whether we can run the model, reading no tensor data. Fails with -ENOTSUP, naming it, for an
@@ -72,6 +77,10 @@ struct infer_segment {
     /* Logits are wanted after each of this many last tokens. All of those but the first are
      * tentative until the next step, unless they are more than INFER_MAX_TENTATIVE. */
     size_t n_logits;
+    /* Unless NULL, gets the residual stream after each layer, that of the segment's token i after
+     * layer l at hidden + l * hidden_stride + i * d_model. */
+    float *hidden;
+    size_t hidden_stride;
 };
 
 /* Append the segments to their states, and write logits[sum of n_logits][n_vocab] in their order.
@@ -80,5 +89,17 @@ struct infer_segment {
 int infer_model_step(struct infer_model *model, struct infer_compute *compute,
                      const struct infer_segment *segments, size_t n_segments, float *logits,
                      struct gguf_error *err);
+
+/* A whole input of an embedding model. */
+struct infer_input {
+    const int32_t *tokens; /* [n_tokens] */
+    size_t n_tokens;       /* 1 to max_positions */
+    float *vector;         /* gets [d_embedding], of length 1 */
+    float *hidden;         /* unless NULL, gets [n_layers][n_tokens][d_model] */
+};
+
+/* Embed the inputs together. Each gets the vector that it gets alone. */
+int infer_model_embed(struct infer_model *model, struct infer_compute *compute,
+                      const struct infer_input *inputs, size_t n_inputs, struct gguf_error *err);
 
 #endif

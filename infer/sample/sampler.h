@@ -5,6 +5,7 @@
 
 #include "infer/compute/compute.h"
 #include "infer/options.h"
+#include "infer/sample/constraint.h"
 
 struct infer_sampler;
 
@@ -13,8 +14,13 @@ int infer_sampler_new(const struct infer_settings *settings, uint32_t seed, size
                       struct infer_sampler **out, struct gguf_error *err);
 void infer_sampler_free(struct infer_sampler *sampler);
 
-/* The chosen id, or -1 if the logits hold no finite best one. It changes logits[n_vocab]. The
- * history is the sequence so far, and its ids are below n_vocab. */
+/* From now on choose as if the tokens that the constraint rules out had no chance. */
+void infer_sampler_constrain(struct infer_sampler *sampler, struct infer_constraint *constraint);
+
+#define INFER_NO_TOKEN_FITS (-2)
+
+/* The chosen id, -1 if the logits hold no finite best one, or INFER_NO_TOKEN_FITS. It changes
+ * logits[n_vocab]. The history is the sequence so far, and its ids are below n_vocab. */
 int32_t infer_sample(struct infer_sampler *sampler, const struct infer_compute *compute,
                      float *logits, const int32_t *history, size_t n_history);
 

@@ -46,7 +46,8 @@ static void run(struct infer_model *model)
     float *logits = calloc(N_TOKENS * facts->n_vocab, sizeof *logits);
     for (size_t n_logits = 2; n_logits > 0; n_logits--) {
         struct gguf_error err;
-        struct infer_segment segment = {state, tokens, N_TOKENS, n_logits};
+        struct infer_segment segment = {
+            .state = state, .tokens = tokens, .n_tokens = N_TOKENS, .n_logits = n_logits};
         bool fits = infer_sequence_state_length(state) + N_TOKENS <= facts->max_positions;
         int rc = infer_model_step(model, compute, &segment, 1, logits, &err);
         assert((rc == 0) == fits);
