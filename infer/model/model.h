@@ -91,7 +91,7 @@ int infer_model_step(struct infer_model *model, struct infer_compute *compute,
                      struct gguf_error *err);
 
 /* A whole input of an embedding model. */
-struct infer_input {
+struct infer_passage {
     const int32_t *tokens; /* [n_tokens] */
     size_t n_tokens;       /* 1 to max_positions */
     float *vector;         /* gets [d_embedding], of length 1 */
@@ -100,6 +100,6 @@ struct infer_input {
 
 /* Embed the inputs together. Each gets the vector that it gets alone. */
 int infer_model_embed(struct infer_model *model, struct infer_compute *compute,
-                      const struct infer_input *inputs, size_t n_inputs, struct gguf_error *err);
+                      const struct infer_passage *inputs, size_t n_inputs, struct gguf_error *err);
 
 #endif
