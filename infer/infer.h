@@ -21,6 +21,7 @@
 #define INFER_MAX_SEQUENCES 65 /* jobs that run at once, and caches that are kept */
 #define INFER_MAX_QUEUED_JOBS 4096
 #define INFER_MAX_QUEUED_BYTES ((size_t)64 << 20)
+#define INFER_MAX_HELD_BYTES ((size_t)2 << 30) /* of responses and their outputs, until freed */
 
 /* ---- Options: the files of infer/options/, which are also mount options ---- */
 
@@ -107,6 +108,9 @@ enum infer_body {
     INFER_EMBEDDING_BODY,
 };
 
+/* Told of each job that fails, on any thread. It must neither wait nor call back. */
+typedef void infer_failure_fn(void *context, const char *name, const char *message);
+
 /* All of it stays the caller's. */
 struct infer_call {
     enum infer_body kind;
@@ -117,6 +121,9 @@ struct infer_call {
     bool may_stream;   /* if not, "stream" is ignored */
     bool has_outputs;  /* if not, "outputs" is refused */
     bool is_capped;    /* threads and context may not exceed those of `options` */
+    infer_failure_fn *failed; /* may be NULL */
+    void *context;
+    const char *name; /* for `failed` */
 };
 
 struct infer_response;
@@ -149,15 +156,33 @@ struct infer_response_state {
 };
 struct infer_response_state infer_response_state(struct infer_response *response);
 
+/* What a request's "outputs" can ask for. */
+enum infer_output {
+    INFER_LOGITS,
+    INFER_HIDDEN,
+    INFER_N_OUTPUTS
+};
+extern const char *const infer_output_names[INFER_N_OUTPUTS];
+
+struct infer_array {
+    float *values;
+    size_t n_values;
+    size_t n_dims;
+    uint64_t dims[3]; /* the innermost first, as a tensor's */
+};
+
+bool infer_response_has_output(const struct infer_response *response, enum infer_output output);
+/* The array lives as long as the response. Fails with -EAGAIN until the request has ended, and
+ * with -EIO if it failed or was cancelled first. */
+int infer_response_output(struct infer_response *response, enum infer_output output,
+                          struct infer_array *out, struct gguf_error *err);
+
 /* Append OpenAI's error object for that status, and a newline. The message may be any bytes. */
 void infer_put_error(int status, const char *message, struct gguf_buf *out);
 
 /* ---- Conversations: options, messages, a cache, and jobs that run one after another ---- */
 
 struct infer_conversation;
-
-/* Told of each job that fails, on any thread. It must neither wait nor call back. */
-typedef void infer_failure_fn(void *context, const char *conversation, const char *message);
 
 /* Copies the name, which is only for `failed`, and the options. */
 int infer_conversation_new(struct infer_engine *engine, const char *name,
@@ -174,6 +199,9 @@ void infer_conversation_unref(struct infer_conversation *conversation);
 /* As infer_options_set. Jobs that were sent earlier keep their options. */
 int infer_conversation_set_option(struct infer_conversation *conversation, size_t index,
                                   struct gguf_str text, struct gguf_error *err);
+/* A copy of its options, for the caller to free. */
+int infer_conversation_options(struct infer_conversation *conversation, struct infer_options **out,
+                               struct gguf_error *err);
 /* Append, as the text of its file, the value that a job on `snapshot` would use. */
 int infer_conversation_put_option(struct infer_conversation *conversation, size_t index,
                                   const struct gguf_snapshot *snapshot, struct gguf_buf *out,

@@ -3,9 +3,12 @@
 
 #include <stdlib.h>
 
+#include "gguf/text/json_text.h"
 #include "gguf/text/lines.h"
 #include "gguf/text/text.h"
 #include "infer/compute/compute.h"
+#include "infer/sample/bias.h"
+#include "infer/schema/grammar.h"
 
 enum form {
     REAL,
@@ -24,6 +27,8 @@ struct option {
     const char *model_key; /* which replaces the preset, if the model has it */
     /* What 0 stands for, where that depends on the model or the machine. */
     double (*automatic)(const struct gguf_snapshot *snapshot);
+    /* For text that holds JSON. */
+    int (*check)(struct gguf_str text, struct gguf_error *err);
 };
 
 static double trained_context(const struct gguf_snapshot *snapshot)
@@ -66,14 +71,19 @@ static const struct option table[] = {
     {OPTION(repeat_last_n, WHOLE, "N", "how many tokens count as recent; -1 is the most"),
      .min = -1, .max = INFER_MAX_REPEAT_TOKENS, .preset = 64,
      .model_key = "general.sampling.penalty_last_n"},
+    {OPTION(presence_penalty, REAL, "X", "taken off the logits of tokens that the answer has"), .min = -2, .max = 2},
+    {OPTION(frequency_penalty, REAL, "X", "taken off them for each time that it has them"), .min = -2, .max = 2},
+    {OPTION(logit_bias, TEXT, "JSON", "token ids and what to add to their logits; -100 bans"), .check = infer_bias_check},
     {OPTION(seed, WHOLE, "N", "seed of every job; -1 draws a new one each time"), .min = -1,
      .max = UINT32_MAX, .preset = -1},
     {OPTION(max_tokens, WHOLE, "N", "longest answer; -1 is until the context is full"), .min = -1,
      .max = INT32_MAX, .preset = -1},
     {OPTION(stop, LINES, "TEXT", "strings that end the answer, one a line")},
     {OPTION(system, TEXT, "TEXT", "the system message")},
+    {OPTION(schema, TEXT, "JSON", "a JSON schema that answers must fit, or json for any JSON"), .check = infer_schema_check},
     {OPTION(raw, SWITCH, "BOOL", "skip the chat template and parse control tokens")},
     {OPTION(ignore_eos, SWITCH, "BOOL", "never choose a token that ends the answer")},
+    {OPTION(truncate, SWITCH, "BOOL", "cut an input that is too long to embed, and do not fail")},
     {OPTION(context, WHOLE, "N", "most tokens in prompt and answer; 0 is the model's own"),
      .max = INFER_MAX_CONTEXT_OPTION, .automatic = trained_context},
     {OPTION(threads, WHOLE, "N", "threads to compute on; 0 is one for each CPU"),
@@ -196,13 +206,18 @@ static int read_value(const struct option *option, struct gguf_str text,
     return rc;
 }
 
+static int fail_too_long(const struct option *option, struct gguf_error *err)
+{
+    return gguf_fail(err, -EFBIG, "%s is longer than %zu MiB; shorten it", option->info.name,
+                     INFER_MAX_OPTION_BYTES >> 20);
+}
+
 static int parse(const struct option *option, struct gguf_str text, struct gguf_buf *payload,
                  struct gguf_error *err)
 {
     const char *name = option->info.name;
     if (text.n_bytes > INFER_MAX_OPTION_BYTES)
-        return gguf_fail(err, -EFBIG, "%s is longer than %zu MiB; shorten it", name,
-                         INFER_MAX_OPTION_BYTES >> 20);
+        return fail_too_long(option, err);
     if (option->form != LINES && gguf_str_trim(text).n_bytes == 0)
         return 0;
     struct gguf_owned_value parsed = {0};
@@ -217,6 +232,8 @@ static int parse(const struct option *option, struct gguf_str text, struct gguf_
         rc = gguf_fail(err, -EBADMSG, "%s is not UTF-8; convert it with iconv -t UTF-8", name);
     else if (rc == 0 && option->form == LINES)
         rc = check_stops(&parsed.value, err);
+    else if (rc == 0 && option->check)
+        rc = option->check(text, err);
     if (rc == 0) {
         gguf_buf_put(payload, parsed.value.payload);
         rc = gguf_buf_check(payload, err);
@@ -239,23 +256,74 @@ int infer_option_check_draft(size_t index, struct gguf_str draft, size_t n_check
     /* Only long text arrives in several writes, and those may end within a character. */
     bool may_be_long = table[index].form == TEXT || table[index].form == LINES;
     bool seems_whole = !may_be_long || (n_checked == 0 && gguf_str_ends(draft, "\n"));
+    if (table[index].check)
+        seems_whole = gguf_json_seems_whole(draft);
     if (seems_whole || draft.n_bytes > INFER_MAX_OPTION_BYTES)
         return infer_option_check(index, draft, err);
     return 0;
+}
+
+/* Takes over the payload, unless `rc` is a failure. */
+static int replace(struct infer_options *options, size_t index, struct gguf_buf *payload, int rc)
+{
+    if (rc == 0)
+        GGUF_SWAP(options->payloads[index], *payload);
+    gguf_buf_free(payload);
+    return rc;
 }
 
 int infer_options_set(struct infer_options *options, size_t index, struct gguf_str text,
                       struct gguf_error *err)
 {
     struct gguf_buf payload = {0};
-    int rc = parse(&table[index], text, &payload, err);
-    if (rc < 0) {
-        gguf_buf_free(&payload);
-        return rc;
+    return replace(options, index, &payload, parse(&table[index], text, &payload, err));
+}
+
+static void put_string(struct gguf_buf *payload, struct gguf_str text)
+{
+    gguf_buf_put_uint(payload, text.n_bytes, sizeof(uint64_t), GGUF_LITTLE);
+    gguf_buf_put(payload, text);
+}
+
+/* From one string or a list of them. */
+static int put_stops(struct gguf_buf *payload, const json_t *value, struct gguf_error *err)
+{
+    size_t n_stops = json_is_array(value) ? json_array_size(value) : 1;
+    gguf_buf_put_uint(payload, GGUF_VALUE_STRING, sizeof(uint32_t), GGUF_LITTLE);
+    gguf_buf_put_uint(payload, n_stops, sizeof(uint64_t), GGUF_LITTLE);
+    for (size_t i = 0; i < n_stops; i++) {
+        const json_t *stop = json_is_array(value) ? json_array_get(value, i) : value;
+        if (!json_is_string(stop))
+            return gguf_fail(err, -EBADMSG, "stop is not text; give a string or a list of them");
+        put_string(payload, gguf_json_str(stop));
     }
-    gguf_buf_free(&options->payloads[index]);
-    options->payloads[index] = payload;
-    return 0;
+    int rc = gguf_buf_check(payload, err);
+    return rc < 0 ? rc : check_stops(&(struct gguf_value){GGUF_VALUE_ARRAY, gguf_buf_str(payload)}, err);
+}
+
+int infer_options_set_json(struct infer_options *options, size_t index, const json_t *value,
+                           struct gguf_error *err)
+{
+    const struct option *option = &table[index];
+    struct gguf_buf dumped = {0}, payload = {0};
+    if (!json_is_string(value))
+        gguf_json_dump(&dumped, value, JSON_COMPACT);
+    struct gguf_str text = json_is_string(value) ? gguf_json_str(value) : gguf_buf_str(&dumped);
+    int rc = 0;
+    if (text.n_bytes > INFER_MAX_OPTION_BYTES)
+        rc = fail_too_long(option, err);
+    else if (option->form == LINES)
+        rc = put_stops(&payload, value, err);
+    else if (option->form != TEXT)
+        rc = parse(option, text, &payload, err);
+    else if (option->check || json_is_string(value))
+        put_string(&payload, text);
+    else
+        rc = gguf_fail(err, -EBADMSG, "%s is not text; give a string", option->info.name);
+    if (rc == 0 && (dumped.failed || payload.failed))
+        rc = gguf_fail_memory(err);
+    gguf_buf_free(&dumped);
+    return replace(options, index, &payload, rc);
 }
 
 int infer_options_new(struct infer_options **out, struct gguf_error *err)

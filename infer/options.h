@@ -19,12 +19,17 @@ struct infer_settings {
     float min_p;
     float repeat_penalty;
     int64_t repeat_last_n;
+    float presence_penalty;
+    float frequency_penalty;
+    struct gguf_str logit_bias;
     int64_t seed;
     int64_t max_tokens;
     struct gguf_array stop;
     struct gguf_str system;
+    struct gguf_str schema;
     bool raw;
     bool ignore_eos;
+    bool truncate;
     int64_t context;
     int64_t threads;
     int64_t draft;
@@ -38,6 +43,10 @@ bool infer_options_has(const struct infer_options *options, const char *name);
 /* Append the resolved value as the text of its file. */
 void infer_options_put(const struct infer_options *options, size_t index,
                        const struct gguf_snapshot *snapshot, struct gguf_buf *out);
+
+/* Give it the value of a request's member. Text is checked no further than for its size. */
+int infer_options_set_json(struct infer_options *options, size_t index, const json_t *value,
+                           struct gguf_error *err);
 
 int infer_options_copy(const struct infer_options *options, struct infer_options **out,
                        struct gguf_error *err);

@@ -302,6 +302,12 @@ int fs_infer_options(const struct fs_options *given, struct infer_options **out,
     return rc;
 }
 
+int fs_infer_current_options(struct fs_tree *tree, struct infer_options **out,
+                             struct gguf_error *err)
+{
+    return infer_conversation_options(tree->infer->first, out, err);
+}
+
 static void report_failure(void *tree, const char *conversation, const char *message)
 {
     fs_tree_report(tree, "infer%s%s: %s", *conversation ? "/conversations/" : "", conversation,

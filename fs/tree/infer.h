@@ -16,5 +16,8 @@ void fs_infer_close(struct fs_tree *tree);
 /* The inference options among those of -o, for the caller to free. */
 int fs_infer_options(const struct fs_options *given, struct infer_options **out,
                      struct gguf_error *err);
+/* A copy of infer/options/ as it is now, likewise. */
+int fs_infer_current_options(struct fs_tree *tree, struct infer_options **out,
+                             struct gguf_error *err);
 
 #endif

@@ -237,3 +237,26 @@ void gguf_json_unquote(struct gguf_str json, struct gguf_buf *bytes)
     gguf_buf_append(bytes, json_string_value(string), json_string_length(string));
     json_decref(string);
 }
+
+bool gguf_json_seems_whole(struct gguf_str text)
+{
+    struct gguf_str rest = gguf_str_trim(text);
+    if (!gguf_str_ends(text, "\n") && !gguf_str_ends(rest, "}"))
+        return false;
+    ptrdiff_t depth = 0;
+    for (struct gguf_str token; (token = gguf_json_token(&rest)).n_bytes > 0;)
+        depth += gguf_json_opens(token) - gguf_json_closes(token);
+    return depth <= 0;
+}
+
+static int append_chunk(const char *bytes, size_t n_bytes, void *text)
+{
+    gguf_buf_append(text, bytes, n_bytes);
+    return 0;
+}
+
+void gguf_json_dump(struct gguf_buf *text, const json_t *value, size_t flags)
+{
+    if (!value || json_dump_callback(value, append_chunk, text, flags | JSON_ENCODE_ANY) < 0)
+        text->failed = true;
+}

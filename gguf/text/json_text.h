@@ -31,6 +31,9 @@ static inline bool gguf_json_is_boolean(struct gguf_str json)
     return gguf_str_is(json, "true") || gguf_str_is(json, "false");
 }
 
+/* Whether the text ends outside all brackets, and not within a word: more is unlikely to come. */
+bool gguf_json_seems_whole(struct gguf_str text);
+
 /* Check that the text is one value, and drop the blanks around it. Names may repeat. Messages say
  * where, by line if `is_file`. The functions below take only what has passed, and its parts. */
 int gguf_json_validate(struct gguf_str *text, bool is_file, struct gguf_error *err);
@@ -46,5 +49,12 @@ bool gguf_json_next(struct gguf_str *rest, struct gguf_str *item);
 int gguf_json_number(struct gguf_str json, double *out, struct gguf_error *err);
 /* Append the content of a string. */
 void gguf_json_unquote(struct gguf_str json, struct gguf_buf *bytes);
+
+/* For the trees of jansson: a string's content, and any value as text. */
+static inline struct gguf_str gguf_json_str(const json_t *string)
+{
+    return (struct gguf_str){json_is_string(string) ? json_string_value(string) : "", json_string_length(string)};
+}
+void gguf_json_dump(struct gguf_buf *text, const json_t *value, size_t flags);
 
 #endif

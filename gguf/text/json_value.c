@@ -11,14 +11,9 @@
 #include "gguf/header.h"
 #include "gguf/text/lines.h"
 #include "gguf/text/scalar.h"
+#include "gguf/text/json_text.h"
 
 #define FIRST_INEXACT_INTEGER 0x1p53
-
-static int append_chunk(const char *bytes, size_t n_bytes, void *text)
-{
-    gguf_buf_append(text, bytes, n_bytes);
-    return 0;
-}
 
 /* Few tokens do, and jansson allocates for each string. */
 static bool needs_escapes(struct gguf_str utf8)
@@ -38,8 +33,7 @@ static void put_utf8(struct gguf_buf *text, struct gguf_str utf8)
         return;
     }
     json_t *json = json_stringn_nocheck(utf8.bytes, utf8.n_bytes);
-    if (!json || json_dump_callback(json, append_chunk, text, JSON_ENCODE_ANY) < 0)
-        text->failed = true;
+    gguf_json_dump(text, json, 0);
     json_decref(json);
 }
 

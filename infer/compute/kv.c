@@ -2,11 +2,28 @@
  *
  * `blocks` lists consecutive blocks of 64 positions, from first_block on. A growing cache appends
  * one, so nothing is ever copied. Under a sliding window, the oldest block moves to the end of the
- * list once no position of the new batch can see it. */
+ * list once no position of the new batch can see it.
+ *
+ * Copies of a cache share their blocks until one of them writes there. So many sequences that begin
+ * alike hold that beginning once, and attention finds it in the CPU's caches. */
 #include <assert.h>
 #include <stdlib.h>
 
 #include "infer/compute/blocks.h"
+
+/* The count of a block's holders lies this far before it, which keeps it aligned. */
+#define BLOCK_ALIGNMENT 64
+
+static size_t *holders_of(uint16_t *block)
+{
+    return (size_t *)((char *)block - BLOCK_ALIGNMENT);
+}
+
+static void let_go(uint16_t *block)
+{
+    if (--*holders_of(block) == 0)
+        free(holders_of(block));
+}
 
 struct infer_kv *infer_kv_new(const struct infer_kv_shape *shape)
 {
@@ -24,7 +41,7 @@ void infer_kv_free(struct infer_kv *kv)
     if (!kv)
         return;
     for (size_t i = 0; i < kv->n_blocks; i++)
-        free(kv->blocks[i]);
+        let_go(kv->blocks[i]);
     free(kv->blocks);
     free(kv);
 }
@@ -44,7 +61,26 @@ static size_t block_bytes_of(const struct infer_kv *kv)
     return kv->shape.n_heads * head_values_of(kv) * sizeof(uint16_t);
 }
 
-static bool add_block(struct infer_kv *kv)
+size_t infer_kv_bytes(const struct infer_kv *kv, size_t n_positions)
+{
+    size_t n_seen = n_positions - infer_kv_window_start(kv, n_positions);
+    return (n_seen / INFER_KV_BLOCK + 1) * block_bytes_of(kv);
+}
+
+/* With the values of `original`, or with zeros if that is NULL. */
+static uint16_t *new_block(const struct infer_kv *kv, const uint16_t *original)
+{
+    size_t n_bytes = block_bytes_of(kv);
+    char *memory = aligned_alloc(BLOCK_ALIGNMENT, BLOCK_ALIGNMENT + n_bytes);
+    if (!memory)
+        return NULL;
+    uint16_t *block = (uint16_t *)(memory + BLOCK_ALIGNMENT);
+    *holders_of(block) = 1;
+    return original ? memcpy(block, original, n_bytes) : memset(block, 0, n_bytes);
+}
+
+/* A share of that block, or a new one if it is NULL. */
+static bool add_block(struct infer_kv *kv, uint16_t *shared)
 {
     if (kv->n_blocks == kv->capacity) {
         size_t capacity = 2 * kv->capacity + 8;
@@ -54,10 +90,11 @@ static bool add_block(struct infer_kv *kv)
         kv->blocks = blocks;
         kv->capacity = capacity;
     }
-    size_t n_bytes = block_bytes_of(kv);
-    uint16_t *block = aligned_alloc(64, n_bytes);
+    if (shared)
+        ++*holders_of(shared);
+    uint16_t *block = shared ? shared : new_block(kv, NULL);
     if (block)
-        kv->blocks[kv->n_blocks++] = memset(block, 0, n_bytes);
+        kv->blocks[kv->n_blocks++] = block;
     return block != NULL;
 }
 
@@ -69,13 +106,28 @@ struct infer_kv *infer_kv_copy(const struct infer_kv *kv, size_t position)
         return NULL;
     copy->first_block = infer_kv_window_start(kv, position) / INFER_KV_BLOCK;
     for (size_t at = copy->first_block * INFER_KV_BLOCK; at < position; at += INFER_KV_BLOCK) {
-        if (!add_block(copy)) {
+        if (!add_block(copy, infer_kv_block(kv, 0, at))) {
             infer_kv_free(copy);
             return NULL;
         }
-        memcpy(infer_kv_block(copy, 0, at), infer_kv_block(kv, 0, at), block_bytes_of(kv));
     }
     return copy;
+}
+
+/* Stop sharing the blocks of these positions. */
+static bool own_blocks(struct infer_kv *kv, size_t first, size_t end)
+{
+    for (size_t number = first / INFER_KV_BLOCK; number * INFER_KV_BLOCK < end; number++) {
+        uint16_t **block = &kv->blocks[number - kv->first_block];
+        if (*holders_of(*block) == 1)
+            continue;
+        uint16_t *own = new_block(kv, *block);
+        if (!own)
+            return false;
+        let_go(*block);
+        *block = own;
+    }
+    return true;
 }
 
 bool infer_kv_reserve(struct infer_kv *kv, size_t first, size_t end)
@@ -90,11 +142,11 @@ bool infer_kv_reserve(struct infer_kv *kv, size_t first, size_t end)
             memmove(kv->blocks, kv->blocks + 1, (kv->n_blocks - 1) * sizeof oldest);
             kv->blocks[kv->n_blocks - 1] = oldest;
             kv->first_block++;
-        } else if (!add_block(kv)) {
+        } else if (!add_block(kv, NULL)) {
             return false;
         }
     }
-    return true;
+    return own_blocks(kv, first, end);
 }
 
 uint16_t *infer_kv_block(const struct infer_kv *kv, size_t head, size_t position)

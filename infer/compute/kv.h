@@ -20,9 +20,13 @@ struct infer_kv;
 
 /* Both return NULL if out of memory. */
 struct infer_kv *infer_kv_new(const struct infer_kv_shape *shape);
-/* A cache that holds only what is needed to resume at `position`, which `kv` can do. */
+/* A cache that holds only what is needed to resume at `position`, which `kv` can do. The two
+ * share memory, so one thread at a time may copy, free or attend in either. */
 struct infer_kv *infer_kv_copy(const struct infer_kv *kv, size_t position);
 void infer_kv_free(struct infer_kv *kv);
+
+/* Roughly what it takes once it has that many positions. */
+size_t infer_kv_bytes(const struct infer_kv *kv, size_t n_positions);
 
 /* Whether everything that `position` sees of the earlier positions, once written, is still held.
  * Always so with no window, for position 0, and from the start of the latest batch on. */

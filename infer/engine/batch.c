@@ -10,7 +10,9 @@
 /* While some job decodes, steps are kept this short: its text flows on beside a long prompt, and
  * its tokens stay on the kernels that round as they do for a single token. */
 enum {
-    SHARED_STEP_TOKENS = INFER_BLAS_TOKENS - 1
+    SHARED_STEP_TOKENS = INFER_BLAS_TOKENS - 1,
+    /* Of a prompt whose logits are all wanted, since each token's may take a megabyte. */
+    MAX_SCORED_TOKENS = 64
 };
 
 _Static_assert(SHARED_STEP_TOKENS > INFER_MAX_SEQUENCES, "prompts must get a share");
@@ -71,6 +73,39 @@ static void share_out(struct infer_generation *const *running, size_t n_running,
     }
 }
 
+/* Have a segment of a prompt give what the job's outputs hold for it. */
+static void ask_for_outputs(const struct infer_generation *generation, struct infer_segment *segment, size_t *n_scorable)
+{
+    const struct infer_array *hidden = &generation->outputs[INFER_HIDDEN];
+    if (generation->outputs[INFER_LOGITS].values) {
+        segment->n_logits = segment->n_tokens = GGUF_MIN(segment->n_tokens, *n_scorable);
+        *n_scorable -= segment->n_tokens - 1;
+    }
+    if (hidden->values) {
+        segment->hidden = hidden->values + generation->stats.n_evaluated * hidden->dims[0];
+        segment->hidden_stride = hidden->dims[0] * hidden->dims[1];
+    }
+}
+
+/* Go on from the logits that the step gave for this segment. */
+static void take_results(struct infer_generation *generation, struct infer_runtime *runtime,
+                         const struct infer_segment *segment, float *logits, size_t n_guesses)
+{
+    struct infer_stats *stats = &generation->stats;
+    if (stats->n_generated == 0) {
+        float *kept = generation->outputs[INFER_LOGITS].values;
+        if (kept)
+            memcpy(kept + stats->n_evaluated * runtime->n_vocab, logits,
+                   segment->n_logits * runtime->n_vocab * sizeof *logits);
+        stats->n_evaluated += segment->n_tokens;
+        stats->prompt_seconds = infer_now() - generation->phase_start;
+        if (count_pending(generation) > 0)
+            return;
+        logits += (segment->n_logits - 1) * runtime->n_vocab;
+    }
+    infer_generation_advance(generation, runtime, logits, n_guesses);
+}
+
 void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *const *running,
                       size_t n_running)
 {
@@ -80,6 +115,9 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
     share_out(running, n_running, segments);
     segments[0].n_tokens += n_guesses;
     segments[0].n_logits += n_guesses;
+    for (size_t i = 0, n_scorable = MAX_SCORED_TOKENS; i < n_running; i++)
+        if (running[i]->stats.n_generated == 0)
+            ask_for_outputs(running[i], &segments[i], &n_scorable);
 
     struct gguf_error err;
     int rc = infer_runtime_step(runtime, segments, n_running, &err);
@@ -91,13 +129,7 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
             continue;
         }
         stats->largest_batch = GGUF_MAX(stats->largest_batch, n_running);
-        if (stats->n_generated == 0) {
-            stats->n_evaluated += segments[i].n_tokens;
-            stats->prompt_seconds = infer_now() - running[i]->phase_start;
-        }
-        if (segments[i].n_logits > 0)
-            infer_generation_advance(running[i], runtime,
-                                     runtime->logits + n_used * runtime->n_vocab, n_guesses);
+        take_results(running[i], runtime, &segments[i], runtime->logits + n_used * runtime->n_vocab, n_guesses);
         n_used += segments[i].n_logits;
     }
 }

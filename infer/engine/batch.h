@@ -2,6 +2,7 @@
 #ifndef INFER_ENGINE_BATCH_H
 #define INFER_ENGINE_BATCH_H
 
+#include "infer/chat/reply.h"
 #include "infer/engine/cache.h"
 #include "infer/engine/state.h"
 #include "infer/sample/answer.h"
@@ -17,10 +18,16 @@ struct infer_generation {
     struct gguf_error error;
 
     struct infer_settings settings;
+    const struct infer_task *task;
+    struct infer_prepared *prepared;
+    const struct infer_array *outputs; /* [INFER_N_OUTPUTS] */
     const struct infer_lexicon *lexicon;
     struct infer_cache *cache; /* its tokens are the prompt and the answer so far */
     struct infer_sampler *sampler;
     struct infer_answer answer;
+    struct infer_reply *reply; /* NULL if the answer is passed on as it is */
+    struct gguf_buf unparsed;
+    float *raw_logits; /* [n_vocab], before the sampler changes them; only for logprobs */
     struct infer_speculation speculation;
     double phase_start; /* of the prompt, then of decoding */
 };
@@ -30,13 +37,14 @@ struct infer_sequence {
     struct infer_cache cache;
     struct infer_job *job; /* borrowed; NULL unless one runs */
     struct infer_generation generation;
+    uint64_t last_use; /* when its latest job ended, on the scheduler's count */
 };
 
-/* Load what is needed; a failure is an outcome. The generation is {0} but for its stats. `prepared`
- * gives up its prompt, and like the cache it must outlive the generation. */
+/* Load what is needed; a failure is an outcome. The generation is {0} but for its stats. The job,
+ * which is borrowed, gives up its prompt, and like the cache it must outlive the generation. */
 void infer_generation_start(struct infer_generation *generation, struct infer_runtime *runtime,
-                            struct infer_cache *cache, struct gguf_snapshot *snapshot,
-                            struct infer_prepared *prepared);
+                            struct infer_cache *cache, const struct infer_cache *donor,
+                            struct infer_job *job);
 /* How many more tokens the answer may have. */
 size_t infer_generation_room(const struct infer_generation *generation);
 /* Go on from logits[1 + n_guesses][n_vocab], which follow the last of the cache's tokens and each
@@ -50,5 +58,9 @@ void infer_generation_free(struct infer_generation *generation);
 /* One forward pass: a token for each that decodes, and a segment of the prompts of the others. */
 void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *const *running,
                       size_t n_running);
+
+/* Under the lock, which is let go meanwhile: answer the first job of the queue, which embeds, and
+ * as many of the next as go well with it. */
+void infer_embed_next(struct infer_engine *engine, struct infer_runtime *runtime);
 
 #endif

@@ -1,7 +1,18 @@
 /* Prefix reuse. */
 #include "infer/engine/cache.h"
 
-int infer_cache_take(struct infer_cache *cache, const struct infer_runtime *runtime, size_t context,
+size_t infer_cache_shared(const struct infer_cache *cache, const struct infer_runtime *runtime,
+                          const struct infer_tokens *prompt)
+{
+    if (!cache->state || cache->epoch != runtime->epoch)
+        return 0;
+    size_t n_shared = 0, n_most = GGUF_MIN(cache->tokens.n_ids, prompt->n_ids - 1);
+    while (n_shared < n_most && cache->tokens.ids[n_shared] == prompt->ids[n_shared])
+        n_shared++;
+    return n_shared;
+}
+
+int infer_cache_take(struct infer_cache *cache, const struct infer_cache *donor, const struct infer_runtime *runtime, size_t context,
                      struct infer_tokens *prompt, struct gguf_error *err)
 {
     if (!cache->state || cache->epoch != runtime->epoch) {
@@ -11,16 +22,13 @@ int infer_cache_take(struct infer_cache *cache, const struct infer_runtime *runt
             return gguf_fail_memory(err);
         cache->epoch = runtime->epoch;
     }
-    struct infer_tokens old = cache->tokens;
-    size_t n_shared = 0;
-    while (n_shared < GGUF_MIN(old.n_ids, prompt->n_ids - 1) &&
-           old.ids[n_shared] == prompt->ids[n_shared])
-        n_shared++;
     infer_sequence_state_set_context(cache->state, context);
-    infer_sequence_state_cut(cache->state, n_shared);
+    infer_sequence_state_cut(cache->state, donor ? infer_cache_shared(cache, runtime, prompt) : 0);
+    size_t n_offered = donor && donor != cache ? infer_cache_shared(donor, runtime, prompt) : 0;
+    if (n_offered > 0)
+        infer_sequence_state_adopt(cache->state, donor->state, n_offered);
     cache->context = context;
-    cache->tokens = *prompt;
-    *prompt = old;
+    GGUF_SWAP(cache->tokens, *prompt);
     return 0;
 }
 

@@ -16,9 +16,15 @@ struct infer_cache {
     size_t context; /* the most tokens that the sequence may have */
 };
 
-/* Take over the tokens of a new prompt, and keep of the state what they share with the old ones,
- * but never the last, whose logits are wanted. `prompt` gets the old tokens, to free. */
-int infer_cache_take(struct infer_cache *cache, const struct infer_runtime *runtime, size_t context,
+/* How many tokens the prompt shares with a cache that is still good, without the prompt's last,
+ * whose logits are wanted. The state may not have got that far. */
+size_t infer_cache_shared(const struct infer_cache *cache, const struct infer_runtime *runtime,
+                          const struct infer_tokens *prompt);
+/* Take over the tokens of a new prompt, and keep what they share with the state, or with that of
+ * `donor` if that is more. Without a donor, which may be the cache itself, nothing is kept.
+ * `prompt` gets the old tokens, to free. */
+int infer_cache_take(struct infer_cache *cache, const struct infer_cache *donor,
+                     const struct infer_runtime *runtime, size_t context,
                      struct infer_tokens *prompt, struct gguf_error *err);
 /* Leaves it empty and usable. */
 void infer_cache_free(struct infer_cache *cache);

@@ -129,6 +129,15 @@ int infer_conversation_set_option(struct infer_conversation *conversation, size_
     return rc;
 }
 
+int infer_conversation_options(struct infer_conversation *conversation, struct infer_options **out,
+                               struct gguf_error *err)
+{
+    pthread_mutex_lock(&conversation->engine->lock);
+    int rc = infer_options_copy(conversation->options, out, err);
+    pthread_mutex_unlock(&conversation->engine->lock);
+    return rc;
+}
+
 int infer_conversation_put_option(struct infer_conversation *conversation, size_t index,
                                   const struct gguf_snapshot *snapshot, struct gguf_buf *out,
                                   struct gguf_error *err)
@@ -268,6 +277,7 @@ int infer_conversation_send(struct infer_conversation *conversation, enum infer_
         return gguf_fail_memory(err);
     turn->job.cache_owner = turn->conversation = conversation;
     turn->job.on_end = end_turn;
+    turn->job.task.purpose = kind == INFER_CHAT ? INFER_TO_GENERATE : INFER_AS_MODEL_SUITS;
     turn->kind = kind;
     struct gguf_error refusal;
     int rc = infer_transcript_of_message(message, &turn->job.request.transcript, &refusal);

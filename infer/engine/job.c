@@ -21,18 +21,28 @@ void infer_job_unref(struct infer_job *job)
 {
     if (!job || atomic_fetch_sub(&job->n_refs, 1) > 1)
         return;
+    for (size_t i = 0; i < INFER_N_OUTPUTS; i++)
+        free(job->outputs[i].values);
+    job->engine->n_held_bytes -= job->n_output_bytes;
     gguf_buf_free(&job->text);
     free(job);
 }
 
 /* A reader may keep a job for long, and must not keep an old snapshot with it. */
-static void drop_request(struct infer_request request, struct infer_prepared prepared)
+static void drop_request(struct infer_job *job)
 {
-    infer_tokens_free(&prepared.prompt);
-    infer_lexicon_unref(prepared.lexicon);
-    json_decref(request.transcript);
-    infer_options_free(request.options);
-    gguf_snapshot_unref(request.snapshot);
+    struct infer_prepared *prepared = &job->prepared;
+    infer_constraint_free(prepared->constraint);
+    infer_grammar_free(prepared->grammar);
+    infer_bias_free(&prepared->bias);
+    infer_tokens_free(&prepared->markers);
+    infer_tokens_free(&prepared->prompt);
+    infer_lexicon_unref(prepared->lexicon);
+    json_decref(job->task.ids);
+    json_decref(job->task.tool_use.tools);
+    json_decref(job->request.transcript);
+    infer_options_free(job->request.options);
+    gguf_snapshot_unref(job->request.snapshot);
 }
 
 void infer_job_borrow(struct infer_job *job)
@@ -45,7 +55,7 @@ void infer_job_give_back(struct infer_job *job)
     job->is_borrowed = false;
     if (infer_job_has_ended(job)) {
         pthread_mutex_unlock(&job->engine->lock);
-        drop_request(job->request, job->prepared);
+        drop_request(job);
         pthread_mutex_lock(&job->engine->lock);
     }
     infer_job_unref(job);
@@ -75,7 +85,7 @@ void infer_job_end(struct infer_job *job, enum infer_outcome outcome)
     if (job->on_end)
         job->on_end(job);
     if (!job->is_borrowed)
-        drop_request(job->request, job->prepared);
+        drop_request(job);
     infer_job_announce(job);
     infer_queue_remove(job);
 }
@@ -159,6 +169,7 @@ int infer_job_describe(const struct infer_job *job, json_t *object)
         [INFER_AT_STOP_STRING] = {"done", "stop"},
         [INFER_AT_MAX_TOKENS] = {"done", "max_tokens"},
         [INFER_AT_FULL_CONTEXT] = {"done", "context"},
+        [INFER_EMBEDDED] = {"done", "embedded"},
         [INFER_CANCELLED] = {"done", "cancelled"},
         [INFER_FAILED] = {"failed", "error"},
     };

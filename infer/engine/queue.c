@@ -6,6 +6,8 @@
 
 #include "infer/chat/transcript.h"
 
+#define ID_BYTES 40 /* of a token in a JSON list */
+
 /* Roughly. A key or a tensor is described in the header, in the snapshot and in an index. */
 static size_t weigh(const struct gguf_snapshot *snapshot)
 {
@@ -76,7 +78,10 @@ int infer_queue_admit(struct infer_job *job, const struct infer_options *options
 {
     struct infer_engine *engine = job->engine;
     job->n_queued_bytes =
-        infer_transcript_text_bytes(job->request.transcript) + infer_options_bytes(options);
+        infer_options_bytes(options) + json_array_size(job->task.ids) * ID_BYTES;
+    /* The further answers to a prompt share its transcript. */
+    if (job->task.choice == 0)
+        job->n_queued_bytes += infer_transcript_text_bytes(job->request.transcript);
     int rc = check_room(engine, job->n_queued_bytes, snapshot, err);
     if (rc == 0)
         rc = infer_engine_start(engine, err);
@@ -137,6 +142,7 @@ int infer_submit(struct infer_engine *engine, const struct infer_request *reques
         return gguf_fail_memory(err);
     }
     job->request.transcript = request->transcript;
+    job->cache_owner = engine;
     pthread_mutex_lock(&engine->lock);
     int rc = infer_queue_admit(job, request->options, request->snapshot, err);
     if (rc == 0)

@@ -7,13 +7,18 @@
 #include <malloc.h>
 
 #include "infer/engine/batch.h"
+#include "infer/engine/placing.h"
 #include "infer/engine/queue.h"
+#include "infer/model/memory.h"
 
 struct scheduler {
     struct infer_engine *engine;
     struct infer_sequence *sequences;
     struct infer_runtime runtime;
     size_t n_running;
+    uint64_t n_retired;
+    size_t cache_budget; /* in bytes */
+    bool has_embedded;   /* since the last step, which is then due */
 };
 
 static void retire(struct scheduler *scheduler, struct infer_sequence *sequence)
@@ -23,7 +28,9 @@ static void retire(struct scheduler *scheduler, struct infer_sequence *sequence)
     pthread_mutex_lock(&scheduler->engine->lock);
     infer_job_give_back(sequence->job);
     sequence->job = NULL;
+    sequence->last_use = ++scheduler->n_retired;
     scheduler->n_running--;
+    infer_evict_caches(scheduler->engine, scheduler->cache_budget);
 }
 
 static void forget(struct scheduler *scheduler, struct infer_sequence *sequence)
@@ -70,28 +77,11 @@ static void publish(struct infer_sequence *sequence)
         infer_job_end(job, generation->outcome);
 }
 
-/* Among those that run no job: the one with the owner's cache, else one with nobody's, else any. */
-static size_t choose_sequence(const struct scheduler *scheduler, const void *owner)
-{
-    const void *const *owners = scheduler->engine->cache_owners;
-    size_t chosen = 0;
-    for (size_t i = 0; i < INFER_MAX_SEQUENCES; i++) {
-        if (scheduler->sequences[i].job)
-            continue;
-        if (owners[i] == owner)
-            return i;
-        if (scheduler->sequences[chosen].job || (owners[chosen] && !owners[i]))
-            chosen = i;
-    }
-    return chosen;
-}
-
-static void start(struct scheduler *scheduler, struct infer_job *job)
+static void start(struct scheduler *scheduler, struct infer_job *job, struct infer_place place)
 {
     struct infer_engine *engine = scheduler->engine;
-    size_t index = choose_sequence(scheduler, job->cache_owner);
-    struct infer_sequence *sequence = &scheduler->sequences[index];
-    engine->cache_owners[index] = job->cache_owner;
+    struct infer_sequence *sequence = &scheduler->sequences[place.index];
+    engine->cache_owners[place.index] = job->cache_owner;
     infer_queue_take(job);
     infer_job_borrow(job);
     job->outcome = INFER_RUNNING;
@@ -100,7 +90,7 @@ static void start(struct scheduler *scheduler, struct infer_job *job)
     scheduler->n_running++;
     pthread_mutex_unlock(&engine->lock);
     infer_generation_start(&sequence->generation, &scheduler->runtime, &sequence->cache,
-                           job->request.snapshot, &job->prepared);
+                           place.donor, job);
     pthread_mutex_lock(&engine->lock);
     engine->is_loaded = scheduler->runtime.model != NULL;
     publish(sequence);
@@ -115,6 +105,7 @@ static void step(struct scheduler *scheduler)
         if (sequences[i].job)
             running[n_running++] = &sequences[i].generation;
     pthread_mutex_unlock(&scheduler->engine->lock);
+    scheduler->has_embedded = false;
     infer_batch_step(&scheduler->runtime, running, n_running);
     pthread_mutex_lock(&scheduler->engine->lock);
     for (size_t i = 0; i < INFER_MAX_SEQUENCES; i++)
@@ -137,11 +128,25 @@ static bool tidy_one(struct scheduler *scheduler)
     return false;
 }
 
-/* A job that cannot join waits for the others to end, and no later one overtakes it. */
-static bool can_join(const struct scheduler *scheduler, const struct infer_job *job)
+/* A job that cannot start waits for the others, and no later one overtakes it. One that is alone
+ * always can. */
+static bool try_to_start(struct scheduler *scheduler, struct infer_job *job)
 {
-    return job->is_prepared && scheduler->n_running < INFER_MAX_SEQUENCES &&
-           infer_runtime_suits(&scheduler->runtime, job->request.snapshot, &job->prepared.settings);
+    struct infer_runtime *runtime = &scheduler->runtime;
+    if (scheduler->n_running > 0 &&
+        (!job->is_prepared || (job->prepared.embeds && scheduler->has_embedded) ||
+         !infer_runtime_suits(runtime, job->request.snapshot, &job->prepared.settings)))
+        return false;
+    struct infer_place place;
+    if (job->prepared.embeds) {
+        infer_embed_next(scheduler->engine, runtime);
+        scheduler->has_embedded = true;
+    } else if (infer_place_job(scheduler->engine, runtime, job, scheduler->cache_budget, &place)) {
+        start(scheduler, job, place);
+    } else {
+        return false;
+    }
+    return true;
 }
 
 /* Returns false if there was nothing to do. */
@@ -152,9 +157,7 @@ static bool do_chore(struct scheduler *scheduler)
         return true;
     struct infer_job *job = TAILQ_FIRST(&engine->queue);
     if (scheduler->n_running > 0) {
-        if (job && can_join(scheduler, job))
-            start(scheduler, job);
-        else
+        if (!job || !try_to_start(scheduler, job))
             step(scheduler);
         return true;
     }
@@ -163,12 +166,9 @@ static bool do_chore(struct scheduler *scheduler)
         return true;
     if (engine->is_preparing)
         return false;
-    if (engine->must_unload && (!job || job->arrival >= engine->unload_arrival))
-        unload(scheduler);
-    else if (job)
-        start(scheduler, job);
-    else
-        return false;
+    if (!engine->must_unload || (job && job->arrival < engine->unload_arrival))
+        return job && try_to_start(scheduler, job);
+    unload(scheduler);
     return true;
 }
 
@@ -176,6 +176,8 @@ void *infer_scheduler_run(void *argument)
 {
     struct infer_engine *engine = argument;
     struct scheduler scheduler = {engine, engine->sequences, .runtime.stop = &engine->is_stopping};
+    /* That is the quarter of memory which the weights leave. */
+    scheduler.cache_budget = (size_t)GGUF_MAX(infer_room_for_weights(), 0) / 3;
     pthread_mutex_lock(&engine->lock);
     while (!engine->is_stopping || scheduler.n_running > 0 || engine->is_preparing)
         if (!do_chore(&scheduler))

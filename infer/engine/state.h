@@ -18,6 +18,8 @@
 #include "infer/chat/lexicon.h"
 #include "infer/chat/turn.h"
 #include "infer/options.h"
+#include "infer/sample/bias.h"
+#include "infer/sample/constraint.h"
 
 enum infer_outcome {
     INFER_QUEUED,
@@ -27,6 +29,7 @@ enum infer_outcome {
     INFER_AT_STOP_STRING,
     INFER_AT_MAX_TOKENS,
     INFER_AT_FULL_CONTEXT,
+    INFER_EMBEDDED,
     INFER_CANCELLED,
     INFER_FAILED,
 };
@@ -49,6 +52,23 @@ struct infer_stats {
     const char *kernels; /* static; NULL until the job starts */
 };
 
+/* What a job is to do beyond its request. {0} is a plain answer. */
+struct infer_task {
+    enum {
+        INFER_AS_MODEL_SUITS,
+        INFER_TO_GENERATE,
+        INFER_TO_EMBED,
+    } purpose;
+    json_t *ids; /* a list of tokens in place of the transcript, or NULL */
+    struct infer_tool_use tool_use;
+    uint32_t choice;  /* which of several answers it is; added to the seed */
+    bool has_records; /* its text is not the answer, but a list of those in records.h */
+    bool wants_logprobs;
+    size_t n_top_logprobs;
+    size_t n_dimensions; /* to which a vector is cut; 0 for all */
+    bool wants_output[INFER_N_OUTPUTS];
+};
+
 /* A request as the model needs it. */
 struct infer_prepared {
     struct infer_settings settings; /* borrows from the request's options */
@@ -56,13 +76,19 @@ struct infer_prepared {
     struct infer_tokens prompt;
     struct infer_turn turn;
     size_t context; /* the most tokens that prompt and answer may have together */
+    bool embeds;
+    struct infer_tokens markers; /* control tokens that are written as they are spelt */
+    struct infer_bias bias;
+    struct infer_grammar *grammar; /* NULL if the answer is free, and so is the next */
+    struct infer_constraint *constraint;
 };
 
 struct infer_job {
     atomic_size_t n_refs;
     struct infer_engine *engine;
     /* A client may set these before it admits the job. Jobs of one owner share a cache, so they
-     * must be released one at a time. The hook runs under the lock once the outcome is set, and may
+     * must be released one at a time. The engine itself stands for all who ask once: their caches
+     * serve each other. The hook runs under the lock once the outcome is set, and may
      * still change that to a failure. */
     const void *cache_owner;
     void (*on_end)(struct infer_job *job);
@@ -74,11 +100,15 @@ struct infer_job {
     uint64_t arrival;
     size_t n_queued_bytes;
 
-    /* The thread that has borrowed the job uses these two without the lock. They are dropped once
+    /* The thread that has borrowed the job uses these three without the lock. They are dropped once
      * the job has ended and nobody has it. */
     bool is_borrowed;
     struct infer_request request;
+    struct infer_task task;
     struct infer_prepared prepared;
+    /* Likewise, but these stay. They are whole once all of the prompt has been evaluated. */
+    struct infer_array outputs[INFER_N_OUTPUTS];
+    size_t n_output_bytes; /* its share of the engine's n_held_bytes */
 
     enum infer_outcome outcome;
     struct gguf_buf text;
@@ -104,6 +134,7 @@ struct infer_engine {
     uint64_t n_arrivals;
     size_t n_pending;
     size_t n_queued_bytes;
+    atomic_size_t n_held_bytes;
 
     bool is_preparing;
     struct infer_lexicon *lexicon; /* the latest, or NULL; owned by the thread that is preparing */

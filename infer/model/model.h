@@ -69,6 +69,15 @@ void infer_sequence_state_set_context(struct infer_sequence_state *state, size_t
  * one where the latest cut that fell short wanted to be. */
 size_t infer_sequence_state_cut(struct infer_sequence_state *state, size_t n_tokens);
 
+/* How many of its first n_tokens another state could take over from it. */
+size_t infer_sequence_state_reach(const struct infer_sequence_state *state, size_t n_tokens);
+/* Take those over, if they are more than `state` has and memory allows. What is left of the
+ * n_tokens counts as a cut that fell short. */
+void infer_sequence_state_adopt(struct infer_sequence_state *state,
+                                const struct infer_sequence_state *donor, size_t n_tokens);
+/* Roughly what a state of its model takes at that length, if it shares nothing. */
+size_t infer_sequence_state_bytes(const struct infer_sequence_state *state, size_t n_tokens);
+
 /* The next tokens of one sequence. */
 struct infer_segment {
     struct infer_sequence_state *state; /* a different one in each segment of a step */

@@ -149,6 +149,73 @@ size_t infer_sequence_state_cut(struct infer_sequence_state *state, size_t n_tok
     return restore(state, latest);
 }
 
+/* The layers that a copy of at most *position tokens would be made from. *position is lowered. */
+static const struct infer_layer_state *find_source(const struct infer_sequence_state *state,
+                                                   size_t *position)
+{
+    size_t wanted = GGUF_MIN(*position, state->n_recurrent_floats ? state->n_settled : state->length);
+    *position = wanted;
+    if (can_resume(state, wanted))
+        return state->layers;
+    const struct infer_layer_state *layers = NULL;
+    *position = 0;
+    for (size_t i = 0; i < INFER_N_CHECKPOINTS; i++) {
+        const struct infer_checkpoint *checkpoint = &state->checkpoints[i];
+        if (checkpoint->position > *position && checkpoint->position <= wanted) {
+            *position = checkpoint->position;
+            layers = checkpoint->layers;
+        }
+    }
+    return layers;
+}
+
+size_t infer_sequence_state_reach(const struct infer_sequence_state *state, size_t n_tokens)
+{
+    find_source(state, &n_tokens);
+    return n_tokens;
+}
+
+void infer_sequence_state_adopt(struct infer_sequence_state *state,
+                                const struct infer_sequence_state *donor, size_t n_tokens)
+{
+    size_t position = n_tokens;
+    const struct infer_layer_state *source = find_source(donor, &position);
+    if (position > state->length && donor->is_long == state->is_long) {
+        clear(state);
+        for (size_t i = 0; i < state->n_layers; i++) {
+            struct infer_layer_state *layer = &state->layers[i];
+            if (layer->recurrent) {
+                memcpy(layer->recurrent, source[i].recurrent,
+                       state->n_recurrent_floats * sizeof(float));
+                continue;
+            }
+            struct infer_kv *copy =
+                infer_kv_copy((layer->is_windowed ? source : donor->layers)[i].kv, position);
+            if (!copy) {
+                clear(state);
+                return;
+            }
+            infer_kv_free(layer->kv);
+            layer->kv = copy;
+        }
+        state->length = state->n_settled = position;
+    }
+    if (n_tokens > state->length)
+        state->wanted_position = n_tokens;
+}
+
+size_t infer_sequence_state_bytes(const struct infer_sequence_state *state, size_t n_tokens)
+{
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < state->n_layers; i++) {
+        const struct infer_layer_state *layer = &state->layers[i];
+        size_t n_copies = layer->is_windowed || layer->recurrent ? 1 + INFER_N_CHECKPOINTS : 1;
+        n_bytes += n_copies * (layer->kv ? infer_kv_bytes(layer->kv, n_tokens)
+                                         : state->n_recurrent_floats * sizeof(float));
+    }
+    return n_bytes;
+}
+
 size_t infer_segment_n_settled(const struct infer_segment *segment)
 {
     size_t n_tentative = segment->n_logits > 0 ? segment->n_logits - 1 : 0;
