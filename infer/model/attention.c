@@ -97,13 +97,12 @@ static size_t list_kv_segments(const struct infer_step *step, const struct heads
     size_t n_segments = 0;
     for (size_t row = 0; row < step->n_rows; n_segments++) {
         const struct infer_segment *segment = step->rows[row].segment;
-        size_t n_tokens = heads->stores ? segment->n_tokens : segment->n_logits;
+        size_t n_tokens = heads->stores || step->keeps_rows ? segment->n_tokens : segment->n_logits;
         step->kv_segments[n_segments] = (struct infer_kv_segment){
             .kv = segment->state->layers[heads->shape->kv_layer].kv,
             .position = step->rows[row].position,
             .n_tokens = n_tokens,
-            .n_silent =
-                step->layer + 1 == step->hp->n_stateful_layers ? n_tokens - segment->n_logits : 0,
+            .n_silent = infer_step_drops_rows(step) ? n_tokens - segment->n_logits : 0,
         };
         row += n_tokens;
     }

@@ -108,7 +108,7 @@ static void run_layer(struct infer_step *step)
         infer_run_delta_net(step);
     else
         infer_run_attention(step);
-    if (step->layer + 1 == step->hp->n_stateful_layers)
+    if (infer_step_drops_rows(step))
         drop_silent_rows(step, infer_matrix_width(layer->output.matrix));
     infer_step_add_branch(step, layer->output, step->attn_out, layer->post_norm);
 
@@ -123,7 +123,7 @@ static void run_layer(struct infer_step *step)
 }
 
 /* logits = cap * tanh(z / cap), z = W_output norm(x) * logit_scale; without a softcap, z. */
-static void write_logits(const struct infer_step *step, float *logits)
+void infer_write_logits(const struct infer_step *step, float *logits)
 {
     const struct infer_hparams *hp = step->hp;
     const struct infer_weights *weights = step->weights;
@@ -136,7 +136,18 @@ static void write_logits(const struct infer_step *step, float *logits)
         infer_soft_cap(step->compute, logits, hp->logit_softcap, step->n_rows * weights->n_vocab);
 }
 
-void infer_forward(struct infer_step *step, float *logits)
+static void copy_hidden_states(const struct infer_step *step)
+{
+    size_t width = step->hp->d_model;
+    const float *residual = step->residual;
+    for (const struct infer_segment *segment = step->segments;
+         segment < step->segments + step->n_segments; residual += segment++->n_tokens * width)
+        if (segment->hidden)
+            memcpy(segment->hidden + step->layer * segment->hidden_stride, residual,
+                   segment->n_tokens * width * sizeof *residual);
+}
+
+void infer_forward(struct infer_step *step)
 {
     const struct infer_hparams *hp = step->hp;
     const struct infer_weights *weights = step->weights;
@@ -144,8 +155,11 @@ void infer_forward(struct infer_step *step, float *logits)
     infer_step_each_row(step, find_angles, NULL);
     if (weights->input_embedding)
         infer_embed_layer_inputs(step);
-    for (step->layer = 0; step->layer < hp->n_layers && step->n_rows > 0; step->layer++)
+    for (step->layer = 0; step->layer < hp->n_layers && step->n_rows > 0; step->layer++) {
         run_layer(step);
-    if (step->n_rows > 0)
-        write_logits(step, logits);
+        if (step->keeps_rows)
+            copy_hidden_states(step);
+    }
+    if (step->keeps_rows)
+        drop_silent_rows(step, 0);
 }

@@ -171,6 +171,12 @@ static void check_deepstack(struct infer_fields *fields)
             infer_field_decline(fields, "deepstack_mapping", "embeddings added to later layers");
 }
 
+static void read_pooling(struct infer_fields *fields, struct infer_hparams *hp)
+{
+    hp->pooling = infer_field_count(fields, "pooling_type", INFER_POOL_NONE,
+                                    (struct infer_range){0, INFER_POOL_RANK});
+}
+
 static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
 {
     const struct infer_arch *arch = hp->arch;
@@ -190,6 +196,7 @@ static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
             infer_field_count(fields, "embedding_length_per_layer_input", 0, width_or_none);
     if (arch->has_delta_net)
         read_delta_net(fields, &hp->delta);
+    read_pooling(fields, hp);
     read_scales(fields, hp);
     read_experts(fields, hp);
     for (size_t i = 0; i < hp->n_layers && fields->rc == 0; i++) {

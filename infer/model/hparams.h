@@ -20,6 +20,15 @@ enum infer_attention_type {
     INFER_N_ATTENTION_TYPES
 };
 
+/* Which tokens make the vector of an input, by the numbers of the key pooling_type. */
+enum infer_pooling {
+    INFER_POOL_NONE,
+    INFER_POOL_MEAN,
+    INFER_POOL_FIRST,
+    INFER_POOL_LAST,
+    INFER_POOL_RANK, /* a reranker's score */
+};
+
 struct infer_layer_shape {
     size_t d_ffn;
     bool is_recurrent; /* a gated DeltaNet, to which the rest does not apply */
@@ -46,6 +55,8 @@ struct infer_hparams {
     size_t n_context;
     size_t d_model;
     size_t window;
+    bool is_encoder; /* tokens also see those after them */
+    enum infer_pooling pooling;
     size_t d_layer_input;
     size_t n_experts;
     size_t n_experts_used;

@@ -16,8 +16,17 @@ struct infer_model {
 static struct infer_model_facts facts_of(const struct infer_hparams *hp,
                                          const struct infer_weights *weights)
 {
-    return (struct infer_model_facts){weights->n_vocab, hp->n_context,
-                                      weights->n_positions ? weights->n_positions : UINT32_MAX};
+    bool embeds = hp->pooling != INFER_POOL_NONE && hp->pooling != INFER_POOL_RANK;
+    return (struct infer_model_facts){
+        .n_vocab = weights->n_vocab,
+        .n_context = hp->n_context,
+        .max_positions = weights->n_positions ? weights->n_positions : UINT32_MAX,
+        .n_layers = hp->n_layers,
+        .d_model = hp->d_model,
+        .d_embedding = embeds ? hp->d_model : 0,
+        .pools_last = hp->pooling == INFER_POOL_LAST,
+        .is_encoder = hp->is_encoder,
+    };
 }
 
 /* The caller frees both, also after a failure. */
@@ -147,33 +156,95 @@ static int check_segment(const struct infer_model_facts *facts, const struct inf
     return 0;
 }
 
-int infer_model_step(struct infer_model *model, struct infer_compute *compute,
-                     const struct infer_segment *segments, size_t n_segments, float *logits,
-                     struct gguf_error *err)
+/* Check the segments, and run them through the layers. */
+static int run_layers(struct infer_model *model, struct infer_compute *compute,
+                      const struct infer_segment *segments, size_t n_segments,
+                      struct gguf_error *err)
 {
     struct infer_step *step = &model->step;
     step->compute = compute;
     step->segments = segments;
     step->n_segments = n_segments;
     step->n_rows = 0;
+    step->keeps_rows = false;
     int rc = 0;
     for (size_t i = 0; i < n_segments && rc == 0; i++) {
         rc = check_segment(&model->facts, &segments[i], err);
         step->n_rows += segments[i].n_tokens;
+        step->keeps_rows |= segments[i].hidden != NULL;
     }
     if (rc == 0)
         rc = infer_step_reserve(step, err);
-    if (rc == 0) {
-        for (size_t i = 0; i < n_segments; i++)
-            infer_sequence_state_begin(&segments[i]);
-        infer_forward(step, logits);
+    if (rc < 0)
+        return rc;
+    for (size_t i = 0; i < n_segments && !step->is_whole; i++)
+        infer_sequence_state_begin(&segments[i]);
+    infer_forward(step);
+    return 0;
+}
+
+int infer_model_step(struct infer_model *model, struct infer_compute *compute,
+                     const struct infer_segment *segments, size_t n_segments, float *logits,
+                     struct gguf_error *err)
+{
+    model->step.is_whole = false;
+    int rc = model->facts.is_encoder
+                 ? gguf_fail(err, -ENOTSUP,
+                             "this model makes embeddings, and has no logits to predict text with; "
+                             "use a language model")
+                 : run_layers(model, compute, segments, n_segments, err);
+    if (rc == 0 && model->step.n_rows > 0)
+        infer_write_logits(&model->step, logits);
+    if (rc == 0)
         rc = infer_compute_check(compute, err);
-    }
     for (size_t i = 0; i < n_segments; i++) {
         if (rc == 0)
             infer_sequence_state_end(&segments[i]);
         else
             infer_sequence_state_cut(segments[i].state, 0);
     }
+    return rc;
+}
+
+/* The rows that the pooling needs are those that a step would keep for their logits. */
+static int begin_passage(const struct infer_model *model, const struct infer_passage *passage,
+                         struct infer_segment *segment, struct gguf_error *err)
+{
+    *segment = (struct infer_segment){
+        .state = infer_sequence_state_new(model),
+        .tokens = passage->tokens,
+        .n_tokens = passage->n_tokens,
+        .n_logits = model->facts.pools_last ? 1 : passage->n_tokens,
+        .hidden = passage->hidden,
+        .hidden_stride = passage->n_tokens * model->facts.d_model,
+    };
+    if (!segment->state)
+        return gguf_fail_memory(err);
+    infer_sequence_state_set_context(segment->state, passage->n_tokens);
+    return 0;
+}
+
+int infer_model_embed(struct infer_model *model, struct infer_compute *compute,
+                      const struct infer_passage *inputs, size_t n_inputs, struct gguf_error *err)
+{
+    if (model->facts.d_embedding == 0)
+        return gguf_fail(err, -ENOTSUP,
+                         "this is no embedding model; to use it as one, set '%s.pooling_type' to "
+                         "1 for the mean of the tokens or 3 for the last",
+                         model->hp->arch->name);
+    struct infer_segment *segments = calloc(n_inputs, sizeof *segments);
+    int rc = segments ? 0 : gguf_fail_memory(err);
+    for (size_t i = 0; i < n_inputs && rc == 0; i++)
+        rc = begin_passage(model, &inputs[i], &segments[i], err);
+    model->step.is_whole = true;
+    if (rc == 0)
+        rc = run_layers(model, compute, segments, n_inputs, err);
+    if (rc == 0) {
+        infer_write_vectors(&model->step, inputs);
+        rc = infer_compute_check(compute, err);
+    }
+    for (size_t i = 0; segments && i < n_inputs; i++)
+        infer_sequence_state_free(segments[i].state);
+    free(segments);
     return rc;
 }

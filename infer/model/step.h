@@ -24,6 +24,8 @@ struct infer_step {
     struct infer_compute *compute;
     const struct infer_segment *segments;
     size_t n_segments;
+    bool is_whole;   /* each segment is all of its sequence, so nothing is kept for a later step */
+    bool keeps_rows; /* every row goes through all layers, since its hidden states are wanted */
 
     size_t layer;
     /* A row for each token, in order. Once every sequence state has been given its tokens, only
@@ -54,6 +56,12 @@ struct infer_step {
 /* Point the buffers at room for n_rows, which is kept for later steps. */
 int infer_step_reserve(struct infer_step *step, struct gguf_error *err);
 
+/* Whether the rows that want no logits end within the current layer. */
+static inline bool infer_step_drops_rows(const struct infer_step *step)
+{
+    return !step->keeps_rows && step->layer + 1 == step->hp->n_stateful_layers;
+}
+
 typedef void infer_row_task(const struct infer_step *step, const void *context, size_t row);
 void infer_step_each_row(const struct infer_step *step, infer_row_task *task, const void *context);
 
@@ -69,8 +77,11 @@ void infer_step_add_normed(const struct infer_step *step, float *sum, float *bra
 void infer_step_add_branch(const struct infer_step *step, struct infer_linear linear,
                            const float *values, struct infer_norm_weights post_norm);
 
-/* All the layers, then logits for the rows that want them. */
-void infer_forward(struct infer_step *step, float *logits);
+/* All the layers. They leave the residual of the rows that want logits. */
+void infer_forward(struct infer_step *step);
+void infer_write_logits(const struct infer_step *step, float *logits);
+/* Or else, each passage's vector. */
+void infer_write_vectors(const struct infer_step *step, const struct infer_passage *passages);
 
 /* These two read the residual and write `attn_out`. */
 void infer_run_attention(const struct infer_step *step);

@@ -65,6 +65,7 @@ struct infer_weights {
     struct infer_matrix *embedding, *positions;
     struct infer_norm_weights output_norm;
     struct infer_linear output;
+    struct infer_linear dense[2];         /* for a pooled vector: up and down again */
     const float *rope_freq_factors[2];    /* of global layers: in a short and in a long context */
     struct infer_matrix *input_embedding; /* a row holds the inputs of all layers */
     struct infer_linear input_projection;
