@@ -10,10 +10,10 @@ JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-# OpenBLAS and libcurl are loaded at run time. Building needs only the headers of the second.
+# OpenBLAS, libcurl and libmicrohttpd are loaded at run time. Building needs the last two's headers.
 PACKAGES := 'fuse3 >= 3.14' 'libpcre2-8 >= 10.40' 'jansson >= 2.14' libutf8proc 'libxxhash >= 0.8' \
-	nettle
-HEADERS := 'libcurl >= 7.85'
+	nettle libedit
+HEADERS := 'libcurl >= 7.85' 'libmicrohttpd >= 0.9.75'
 # Contraction stays off so that results do not depend on the compiler or the CPU.
 COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DGGUFS_VERSION='"$(VERSION)"' -I. \
 	-pthread -ffp-contract=off -Wall -Wextra -Wshadow -Wmissing-prototypes -Wvla \

@@ -117,10 +117,10 @@ struct infer_call {
     struct gguf_str body;
     const struct infer_options *options; /* for what the body leaves out */
     struct gguf_snapshot *snapshot;
-    const char *model; /* the name in the answer; UTF-8 */
-    bool may_stream;   /* if not, "stream" is ignored */
-    bool has_outputs;  /* if not, "outputs" is refused */
-    bool is_capped;    /* threads and context may not exceed those of `options` */
+    const char *model;        /* the name in the answer; UTF-8 */
+    bool may_stream;          /* if not, "stream" is ignored */
+    bool has_outputs;         /* if not, "outputs" is refused */
+    bool is_capped;           /* threads and context may not exceed those of `options` */
     infer_failure_fn *failed; /* may be NULL */
     void *context;
     const char *name; /* for `failed` */
@@ -241,9 +241,15 @@ struct infer_job *infer_conversation_latest(struct infer_conversation *conversat
 
 /* ---- Without an engine: these work on the calling thread ---- */
 
-/* Append the ids on one line. Control tokens are parsed; no BOS or EOS is added. */
-int infer_put_token_ids(const struct gguf_snapshot *snapshot, struct gguf_str text,
-                        struct gguf_buf *out, struct gguf_error *err);
+enum infer_token_form {
+    INFER_AS_TEXT,   /* in which control tokens are spelt out */
+    INFER_AS_IDS,    /* on one line */
+    INFER_AS_PIECES, /* a line for each: its id, a tab and its escaped text. Never read */
+};
+/* Append the tokens of `input` in another form. No BOS or EOS is added. */
+int infer_put_tokens(const struct gguf_snapshot *snapshot, struct gguf_str input,
+                     enum infer_token_form from, enum infer_token_form to, struct gguf_buf *out,
+                     struct gguf_error *err);
 /* Append what the chat template makes of {"messages": [...], other template variables}. */
 int infer_put_rendering(const struct gguf_snapshot *snapshot, const struct infer_options *options,
                         struct gguf_str json, struct gguf_buf *out, struct gguf_error *err);

@@ -12,7 +12,7 @@ install -D -m 644 LICENSE "$root/usr/share/doc/ggufs/copyright"
 install -m 644 README.md docs/*.md "$root/usr/share/doc/ggufs"
 
 # dpkg-shlibdeps wants to be run beside a control file, even an empty one. It sees only what is
-# linked, so not fusermount3, OpenBLAS or libcurl.
+# linked, so not fusermount3, OpenBLAS, libcurl or libmicrohttpd.
 : >"$stage/debian/control"
 libraries=$(cd "$stage" && dpkg-shlibdeps -O debian/ggufs/usr/bin/ggufs)
 
@@ -23,7 +23,8 @@ Version: $version
 Architecture: $(dpkg --print-architecture)
 Maintainer: The ggufs authors
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
-Depends: fuse3, libopenblas0, libcurl4 (>= 7.85), ca-certificates, ${libraries#shlibs:Depends=}
+Depends: fuse3, libopenblas0, libcurl4 (>= 7.85), libmicrohttpd12 (>= 0.9.75),
+ ca-certificates, ${libraries#shlibs:Depends=}
 Section: science
 Priority: optional
 Description: mount a GGUF model as a directory

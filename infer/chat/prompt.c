@@ -256,20 +256,3 @@ int infer_put_rendering(const struct gguf_snapshot *snapshot, const struct infer
     json_decref(given);
     return rc < 0 ? rc : gguf_buf_check(out, err);
 }
-
-int infer_put_token_ids(const struct gguf_snapshot *snapshot, struct gguf_str text,
-                        struct gguf_buf *out, struct gguf_error *err)
-{
-    struct infer_vocab *vocab;
-    int rc = infer_vocab_new(snapshot, &vocab, err);
-    if (rc < 0)
-        return rc;
-    struct infer_tokens tokens = {0};
-    rc = infer_tokenize(vocab, text, NULL, 0, &tokens, err);
-    for (size_t i = 0; rc == 0 && i < tokens.n_ids; i++)
-        gguf_buf_printf(out, i > 0 ? " %d" : "%d", tokens.ids[i]);
-    gguf_buf_putc(out, '\n');
-    infer_tokens_free(&tokens);
-    infer_vocab_free(vocab);
-    return rc < 0 ? rc : gguf_buf_check(out, err);
-}

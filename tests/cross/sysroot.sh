@@ -19,7 +19,7 @@ foreign_apt() {
 foreign_apt update
 foreign_apt install --download-only --no-install-recommends -y libfuse3-dev \
     libopenblas-pthread-dev libpcre2-dev libjansson-dev libutf8proc-dev libxxhash-dev libcmocka-dev \
-    libcurl4-openssl-dev nettle-dev
+    libcurl4-openssl-dev nettle-dev libedit-dev libmicrohttpd-dev
 for package in "$work"/apt/archives/*.deb; do
     dpkg-deb -x "$package" "$work"
 done
