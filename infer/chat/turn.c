@@ -20,7 +20,7 @@ int infer_turn_grammar(const struct infer_turn *turn, const struct infer_tool_us
     *out = NULL;
     if (use->tools)
         return gguf_fail(err, -ENOTSUP, "ggufs does not know how this model calls tools");
-    struct infer_form_branch branch = {"", schema, ""};
+    struct infer_form_branch branch = {.opening = "", .schema = schema, .closing = ""};
     struct infer_form form = {.given = turn->given, .branches = &branch, .n_branches = 1};
     return schema ? infer_grammar_new(&form, out, err) : 0;
 }
