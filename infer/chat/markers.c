@@ -168,8 +168,7 @@ static void check_turn_end(struct study *study, const struct infer_specimen *spe
     bool is_sure = last != INFER_NO_TOKEN &&
                    (last == earlier || !specimen->after_answers[1].bytes) &&
                    last != first_marker(study, specimen->texts[0]);
-    struct gguf_str source = {"", 0};
-    gguf_value_string(gguf_snapshot_value(study->snapshot, study->key), &source);
+    struct gguf_str source = infer_prompt_source(study->snapshot, study->key);
     const char *key = !is_sure || contains(source, gguf_str_of("eos_token"))
                           ? "tokenizer.ggml.eot_token_id"
                           : "tokenizer.ggml.eos_token_id";

@@ -52,10 +52,11 @@ static int add_named_tokens(const struct gguf_snapshot *snapshot, const struct i
     return 0;
 }
 
-static struct gguf_str source_of(const struct gguf_snapshot *snapshot, const char *key)
+struct gguf_str infer_prompt_source(const struct gguf_snapshot *snapshot, const char *key)
 {
     struct gguf_str source = {"", 0};
-    gguf_value_string(gguf_snapshot_value(snapshot, key), &source);
+    if (key)
+        gguf_value_string(gguf_snapshot_value(snapshot, key), &source);
     return source;
 }
 
@@ -66,7 +67,7 @@ const char *infer_prompt_template_key(const struct gguf_snapshot *snapshot,
                                        INFER_KEY_TEMPLATE ".default"};
     bool has_tools = json_is_array(json_object_get(transcript, "tools"));
     for (size_t i = has_tools ? 0 : 1; i < GGUF_COUNT(keys); i++)
-        if (source_of(snapshot, keys[i]).n_bytes > 0)
+        if (infer_prompt_source(snapshot, keys[i]).n_bytes > 0)
             return keys[i];
     return NULL;
 }
@@ -80,7 +81,7 @@ int infer_prompt_render(const struct gguf_snapshot *snapshot, const char *key,
                         const struct infer_vocab *vocab, const json_t *transcript,
                         bool wants_answer, struct infer_rendering *out, struct gguf_error *err)
 {
-    struct gguf_str source = source_of(snapshot, key);
+    struct gguf_str source = infer_prompt_source(snapshot, key);
     struct infer_template *template = NULL;
     json_t *trusted = json_pack("{sb}", "add_generation_prompt", wants_answer);
     int rc = trusted ? add_named_tokens(snapshot, vocab, trusted, err) : gguf_fail_memory(err);
@@ -127,7 +128,7 @@ static int check_shows_text(const struct gguf_snapshot *snapshot, struct gguf_er
     const char *key = infer_prompt_template_key(snapshot, NULL);
     if (!key || !drops(snapshot, json_string("Hello")))
         return 0;
-    struct gguf_str source = source_of(snapshot, key);
+    struct gguf_str source = infer_prompt_source(snapshot, key);
     if (!memchr(source.bytes, '{', source.n_bytes))
         return gguf_fail(err, -EBADMSG,
                          "the template '%s' is only the text %s, so the user's message is "
@@ -152,7 +153,7 @@ bool infer_prompt_check(const struct gguf_snapshot *snapshot, struct gguf_findin
     if (rc < 0)
         gguf_findings_add(findings, rc == -EBADMSG ? GGUF_ERROR : GGUF_WARNING, "%s", err.message);
     const char *key = infer_prompt_template_key(snapshot, NULL);
-    if (key && is_chatml_name(source_of(snapshot, key)))
+    if (key && is_chatml_name(infer_prompt_source(snapshot, key)))
         gguf_findings_add(findings, GGUF_WARNING,
                           "the template '%s' is only the name " CHATML_NAME ", which ggufs and "
                           "llama.cpp know, but with which other programs drop the user's "
@@ -196,14 +197,26 @@ static int tokenize_plain(const struct infer_vocab *vocab, const struct infer_se
 
 static int tokenize_chat(const struct gguf_snapshot *snapshot, const struct infer_vocab *vocab,
                          const struct infer_settings *settings, const json_t *transcript,
-                         struct infer_tokens *tokens, struct gguf_error *err)
+                         struct infer_tokens *tokens, struct infer_turn *turn,
+                         struct gguf_error *err)
 {
     json_t *whole = infer_transcript_with_system(transcript, settings->system);
+    json_t *messages = json_object_get(whole, "messages");
+    size_t last = json_array_size(messages) - 1;
+    const json_t *begun = json_array_get(messages, last); /* `transcript` holds it too */
+    if (infer_message_has_role(begun, "assistant"))
+        json_array_remove(messages, last);
+    else
+        begun = NULL;
     struct infer_rendering rendering = {0};
     int rc = whole ? render(snapshot, whole, true, &rendering, err) : gguf_fail_memory(err);
     /* A sound template may leave nothing of one message, such as a blank one. */
     if (rc == 0 && rendering.n_quoted == 0)
         rc = check_shows_text(snapshot, err);
+    if (rc == 0)
+        rc = infer_turn_open(
+            infer_prompt_source(snapshot, infer_prompt_template_key(snapshot, whole)), begun,
+            &rendering, turn, err);
     if (rc == 0)
         rc = infer_tokenize(vocab, gguf_buf_str(&rendering.text), rendering.quoted,
                             rendering.n_quoted, tokens, err);
@@ -222,7 +235,7 @@ int infer_prompt_build(const struct gguf_snapshot *snapshot, const struct infer_
     if (rc < 0)
         return rc;
     if (!settings->raw && infer_prompt_template_key(snapshot, transcript))
-        rc = tokenize_chat(snapshot, vocab, settings, transcript, tokens, err);
+        rc = tokenize_chat(snapshot, vocab, settings, transcript, tokens, turn, err);
     else
         rc = tokenize_plain(vocab, settings, transcript, tokens, err);
     if (rc < 0)

@@ -17,6 +17,8 @@
  * NULL if there is none. */
 const char *infer_prompt_template_key(const struct gguf_snapshot *snapshot,
                                       const json_t *transcript);
+/* Empty if the key is NULL. */
+struct gguf_str infer_prompt_source(const struct gguf_snapshot *snapshot, const char *key);
 /* Render with the template of that key. If `vocab` is given, it supplies a BOS and an EOS that have
  * no key, as llama.cpp does. Fails as parsing and rendering do. */
 int infer_prompt_render(const struct gguf_snapshot *snapshot, const char *key,

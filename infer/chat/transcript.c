@@ -9,7 +9,7 @@
 
 /* A value takes up to 256 bytes in memory however short its text is, and when it is shown again,
  * two lines that are indented by its depth. */
-static bool has_too_many_values(struct gguf_str json)
+uint64_t infer_json_tree_bytes(struct gguf_str json)
 {
     enum {
         VALUE_BYTES = 256,
@@ -23,7 +23,12 @@ static bool has_too_many_values(struct gguf_str json)
         if (gguf_json_opens(token) || gguf_json_starts(token, ','))
             n_bytes += VALUE_BYTES + LEVEL_BYTES * GGUF_MIN(depth, JSON_PARSER_MAX_DEPTH);
     }
-    return n_bytes > INFER_MAX_TREE_BYTES;
+    return n_bytes;
+}
+
+static bool has_too_many_values(struct gguf_str json)
+{
+    return infer_json_tree_bytes(json) > INFER_MAX_TREE_BYTES;
 }
 
 static json_t *load(struct gguf_str json, json_error_t *fault)
@@ -62,9 +67,22 @@ int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error
     return 0;
 }
 
+bool infer_message_has_role(const json_t *message, const char *role)
+{
+    return gguf_str_is(gguf_json_str(json_object_get(message, "role")), role);
+}
+
+const char *infer_usual_role(struct gguf_str name)
+{
+    static const char *const roles[] = {"system", "user", "assistant", "tool"};
+    for (size_t i = 0; i < GGUF_COUNT(roles); i++)
+        if (gguf_str_is_word(gguf_str_trim(name), roles[i]))
+            return roles[i];
+    return NULL;
+}
+
 static int settle_role(json_t *message, size_t number, struct gguf_error *err)
 {
-    static const char *const usual_roles[] = {"system", "user", "assistant", "tool"};
     json_t *role = json_object_get(message, "role");
     if (!json_is_string(role))
         return gguf_fail(err, -EBADMSG,
@@ -74,12 +92,8 @@ static int settle_role(json_t *message, size_t number, struct gguf_error *err)
         return gguf_fail(
             err, -EBADMSG,
             "message %zu of the conversation has no \"content\"; write it like " EXAMPLE, number);
-    struct gguf_str name =
-        gguf_str_trim((struct gguf_str){json_string_value(role), json_string_length(role)});
-    for (size_t i = 0; i < GGUF_COUNT(usual_roles); i++)
-        if (gguf_str_is_word(name, usual_roles[i]))
-            return json_string_set(role, usual_roles[i]) == 0 ? 0 : gguf_fail_memory(err);
-    return 0;
+    const char *usual = infer_usual_role(gguf_json_str(role));
+    return !usual || json_string_set(role, usual) == 0 ? 0 : gguf_fail_memory(err);
 }
 
 int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf_error *err)
@@ -187,13 +201,31 @@ json_t *infer_transcript_join(const json_t *earlier, const json_t *later)
     return NULL;
 }
 
+enum {
+    HELD_VALUE_BYTES = 64
+};
+
+static size_t held_bytes(const json_t *value)
+{
+    size_t n_bytes = HELD_VALUE_BYTES + json_string_length(value), n_key_bytes;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        n_bytes += held_bytes(json_array_get(value, i));
+    const char *key;
+    json_t *member;
+    json_object_keylen_foreach((json_t *)value, key, n_key_bytes, member) n_bytes +=
+        n_key_bytes + held_bytes(member);
+    return n_bytes;
+}
+
 size_t infer_transcript_text_bytes(const json_t *transcript)
 {
-    const json_t *messages = json_object_get(transcript, "messages");
-    size_t n_bytes = 0;
-    for (size_t i = 0; i < json_array_size(messages); i++)
-        n_bytes += json_string_length(json_object_get(json_array_get(messages, i), "content"));
-    return n_bytes;
+    /* The limit on a message is for its text, so the five values around that are free. */
+    size_t n_free = (size_t)5 * HELD_VALUE_BYTES + strlen("messages"
+                                                          "role"
+                                                          "user"
+                                                          "content");
+    size_t n_bytes = held_bytes(transcript);
+    return n_bytes - GGUF_MIN(n_bytes, n_free);
 }
 
 /* The text of a channel's first message, which may have been cut short; or nothing. */
@@ -227,22 +259,14 @@ json_t *infer_transcript_append_answer(const json_t *transcript, struct gguf_str
 json_t *infer_transcript_with_system(const json_t *transcript, struct gguf_str content)
 {
     const json_t *first = json_array_get(json_object_get(transcript, "messages"), 0);
-    const char *role = json_string_value(json_object_get(first, "role"));
-    if (content.n_bytes == 0 || (role && strcmp(role, "system") == 0))
+    if (content.n_bytes == 0 || infer_message_has_role(first, "system"))
         return branch(transcript);
     return insert(transcript, 0, "system", content);
 }
 
-static int append_json(const char *bytes, size_t n_bytes, void *out)
-{
-    gguf_buf_append(out, bytes, n_bytes);
-    return 0;
-}
-
 int infer_put_json(const json_t *value, size_t flags, struct gguf_buf *out, struct gguf_error *err)
 {
-    if (!value || json_dump_callback(value, append_json, out, flags | JSON_INDENT(2)) != 0)
-        return gguf_fail_memory(err);
+    gguf_json_dump(out, value, flags | JSON_INDENT(2));
     gguf_buf_putc(out, '\n');
     return gguf_buf_check(out, err);
 }

@@ -15,8 +15,14 @@ int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf
 /* Refuse a draft of that which no further text would mend, in time linear in the final length. */
 int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_error *err);
 
-/* The length of the contents that are plain text. */
+/* The most memory that the values of this text take once parsed, beside the bytes of strings. */
+uint64_t infer_json_tree_bytes(struct gguf_str json);
+/* Roughly the memory of all that it holds. For one plain message, just the length of its text. */
 size_t infer_transcript_text_bytes(const json_t *transcript);
+
+bool infer_message_has_role(const json_t *message, const char *role);
+/* The usual role that this is, in any letter case and between blanks; or NULL. */
+const char *infer_usual_role(struct gguf_str name);
 
 /* These give a new transcript, or NULL if out of memory. A NULL transcript has no messages, and
  * text is valid UTF-8. */

@@ -2,6 +2,7 @@
 #ifndef INFER_CHAT_TURN_H
 #define INFER_CHAT_TURN_H
 
+#include "infer/jinja/template.h"
 #include "infer/schema/grammar.h"
 #include "infer/token/vocab.h"
 
@@ -16,7 +17,8 @@ struct infer_turn {
         INFER_TURN_IN_THOUGHT,
         INFER_TURN_IN_CONTENT,
     } start;               /* where the prompt leaves off */
-    struct gguf_str given; /* the content that is continued; borrowed from the transcript */
+    struct gguf_str given; /* the text that is continued there; borrowed from the transcript */
+    bool thinks;           /* the template knows of thoughts */
 };
 
 /* What a request lets the model call. {0} is nothing. */
@@ -26,6 +28,10 @@ struct infer_tool_use {
     bool is_single; /* one call at most */
 };
 
+/* Find where `prompt` leaves off, which a template with this source rendered up to the answer. If
+ * there is a `message`, add its thought and content as if the model had written them there. */
+int infer_turn_open(struct gguf_str source, const json_t *message, struct infer_rendering *prompt,
+                    struct infer_turn *turn, struct gguf_error *err);
 /* Append the control tokens that the parser must see, and so are written as they are spelt. */
 int infer_turn_markers(const struct infer_turn *turn, const struct infer_vocab *vocab,
                        struct infer_tokens *markers, struct gguf_error *err);
