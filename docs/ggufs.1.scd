@@ -91,11 +91,26 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 	those that change tensors need *overlay*. *--json* prints an array with an
 	object for each model.
 
-*run* _model_ [_prompt_]
-	Print the answer to _prompt_, or to standard input. An empty one fails.
+*run* _model_ [_prompt_ [*-*]]
+	Print the answer to _prompt_, to standard input, or with *-* to the one
+	followed by the other. An empty message fails. An embedding model answers
+	with its vector.
 
-*tokenize* _model_
-	Print the token ids of standard input.
+*chat* _model_
+	Talk with the model, with line editing. Ctrl-C ends an answer and Ctrl-D the
+	chat; */help* lists the commands. From a pipe, each line is a turn.
+
+*batch* _model_
+	Answer the request on each line of standard input, on the same line of the
+	output. A request is the JSON of OpenAI's chat, completion or embedding
+	call; a line that does not start with { is a plain prompt.
+
+*serve* _model_
+	Answer OpenAI's API over HTTP until a signal comes; see *SERVING*.
+
+*tokenize* [*--pieces*] [*--decode*] _model_
+	Print the token ids of standard input. *--pieces* prints a line for each
+	token, with its id and its text. *--decode* reads ids and prints their text.
 
 *render* _model_
 	Put the JSON on standard input, {"messages": [...]}, through the chat
@@ -158,8 +173,36 @@ A mount also takes libfuse's options, such as *allow_other*.
 
 The options for inference are also the files in _infer/options/_, and *--help*
 describes each: *temperature*, *top_k*, *top_p*, *min_p*, *repeat_penalty*,
-*repeat_last_n*, *seed*, *max_tokens*, *stop*, *system*, *raw*, *ignore_eos*,
-*context*, *threads*, *draft* and *isa*.
+*repeat_last_n*, *presence_penalty*, *frequency_penalty*, *logit_bias*, *seed*,
+*max_tokens*, *stop*, *system*, *schema*, *raw*, *ignore_eos*, *truncate*,
+*context*, *threads*, *draft* and *isa*. Each may also be a member of a request.
+
+*schema*=*json*|_schema_
+	Answer only with JSON, or with JSON that fits this JSON schema. In *-o*, put a
+	backslash before each comma.
+
+*logit_bias*=_json_, *presence_penalty*=_x_, *frequency_penalty*=_x_
+	As in OpenAI's API.
+
+*truncate*
+	Cut an input that is too long for an embedding model, and do not fail.
+
+# SERVING
+
+*ggufs serve*, and a mount with *listen*, answer _/v1/chat/completions_,
+_/v1/completions_, _/v1/embeddings_, _/v1/models_ and _/health_. Beside a mount,
+an edit or a change in _infer/options/_ shows in the next answer. No request can
+name a file, or raise *threads* or *context*. There is no TLS.
+
+*listen*=[_host_:]_port_
+	The default is 127.0.0.1:8080, and port 0 picks a free one. A _host_ other
+	than loopback needs *api_key_file*.
+
+*api_key_file*=_file_
+	The keys, one a line, of which a caller must send one as a bearer token.
+
+*idle*=_seconds_
+	How long a caller may keep the server waiting (30).
 
 # THE TREE
 
@@ -184,6 +227,11 @@ _ctl_, _errors_
 
 _infer/_
 	Write to the FIFO _prompt_ or _chat_, then read _response_.
+
+_infer/requests/_, _infer/responses/_
+	Save a request as _name_.json or a prompt as _name_.txt in the first, and read
+	its answer under the same name in the second. Removing either cancels it and
+	frees both.
 
 # FILES
 

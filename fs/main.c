@@ -140,7 +140,8 @@ static void print_help(const struct fs_command *command)
         fs_options_print_one(usage, NULL, own->help);
     }
     if (command->options)
-        puts("\nIts own options:");
+        puts(command == &fs_mount_command ? "\nOptions of serve, and of a mount that serves too:"
+                                          : "\nIts own options:");
     for (const struct fs_command_option *own = command->options; own && own->name; own++)
         fs_options_print_one(own->name, own->value, own->help);
     fs_options_print_all();
@@ -179,10 +180,7 @@ static int check_call(const struct fs_command *command, const struct fs_call *ca
         return gguf_fail(err, -EINVAL, "-f is only for mounting");
     for (size_t i = 0; i < call->options->n_other; i++) {
         const char *name = call->options->other[i].name;
-        const struct fs_command_option *own = command->options;
-        while (own && own->name && strcmp(own->name, name) != 0)
-            own++;
-        if (!own || !own->name)
+        if (!fs_is_among_options(command->options, name))
             return gguf_fail(err, -EINVAL, "there is no option %s; see ggufs %s --help",
                              gguf_quote(gguf_str_of(name)).text, command->name);
     }

@@ -14,14 +14,14 @@ static bool is_separator(char byte)
 static int add_id(const struct infer_vocab *vocab, struct gguf_str word,
                   struct infer_tokens *tokens, struct gguf_error *err)
 {
-    int32_t id = 0, n_tokens = infer_vocab_info(vocab)->n_tokens;
+    int64_t id = 0, n_tokens = infer_vocab_info(vocab)->n_tokens;
     for (size_t i = 0; i < word.n_bytes && id < n_tokens; i++)
         id = isdigit((unsigned char)word.bytes[i]) ? id * 10 + word.bytes[i] - '0' : n_tokens;
     if (id >= n_tokens)
         return gguf_fail(err, -EBADMSG,
-                         "word %zu, %s, is no token id; give whole numbers from 0 to %d",
-                         tokens->n_ids + 1, gguf_quote(word).text, n_tokens - 1);
-    return infer_tokens_add(tokens, id, err);
+                         "word %zu, %s, is no token id; give whole numbers from 0 to %zu",
+                         tokens->n_ids + 1, gguf_quote(word).text, (size_t)n_tokens - 1);
+    return infer_tokens_add(tokens, (int32_t)id, err);
 }
 
 static int parse_ids(const struct infer_vocab *vocab, struct gguf_str text,

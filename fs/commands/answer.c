@@ -10,8 +10,9 @@
 
 static void put_for_terminal(struct gguf_buf *out, struct gguf_str text)
 {
+    static const char kept[] = {'\n', '\t', '\\'};
     for (size_t at = 0, start = 0; at <= text.n_bytes; at++) {
-        if (at < text.n_bytes && !memchr("\n\t\\", text.bytes[at], 3))
+        if (at < text.n_bytes && !memchr(kept, text.bytes[at], sizeof kept))
             continue;
         gguf_buf_put_escaped_value(out, (struct gguf_str){text.bytes + start, at - start});
         gguf_buf_append(out, text.bytes + at, at < text.n_bytes);

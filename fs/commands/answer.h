@@ -21,8 +21,8 @@ int fs_show_answer(struct fs_subject *subject, struct infer_conversation *conver
                    enum infer_message_kind kind, struct gguf_str message,
                    const atomic_bool *is_interrupted, struct gguf_error *err);
 
-/* Write and flush a model's text. A terminal gets control characters other than newline and tab as
- * \xNN, so that it obeys none. */
+/* Write and flush a model's text. A terminal gets control characters other than newline and tab
+ * escaped, so that it obeys none. */
 int fs_show_text(struct gguf_str text, struct gguf_error *err);
 
 #endif

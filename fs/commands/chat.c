@@ -31,7 +31,7 @@ static struct gguf_str take_word(struct gguf_str *rest)
 {
     *rest = gguf_str_trim(*rest);
     struct gguf_str word = {rest->bytes, 0};
-    while (word.n_bytes < rest->n_bytes && !memchr(" \t\r\n=", rest->bytes[word.n_bytes], 5))
+    while (word.n_bytes < rest->n_bytes && !strchr(" \t\r\n=", rest->bytes[word.n_bytes]))
         word.n_bytes++;
     *rest =
         gguf_str_trim((struct gguf_str){rest->bytes + word.n_bytes, rest->n_bytes - word.n_bytes});
@@ -73,7 +73,7 @@ static const struct command {
     int (*run)(struct chat *chat, struct gguf_str rest, struct gguf_error *err);
 } commands[] = {
     {"/reset", NULL, "forget the conversation", reset},
-    {"/set", "NAME VALUE", "set an option, as in /set temperature 0; with no VALUE, unset it", set},
+    {"/set", "NAME VALUE", "set an option, such as temperature; no VALUE unsets it", set},
     {"/exit", NULL, "end the chat, as Ctrl-D does", end},
     {"/help", NULL, "show this", help},
 };
@@ -84,8 +84,8 @@ static int help(struct chat *chat, struct gguf_str rest, struct gguf_error *err)
     for (const struct command *row = commands; row < commands + GGUF_COUNT(commands); row++)
         fprintf(stderr, "%-*s %-*s%s\n", row->arguments ? 0 : 6, row->name,
                 row->arguments ? 13 : 11, row->arguments ? row->arguments : "", row->help);
-    fputs("Alt-Enter starts another line, and a paste is one message. Up and Ctrl-R bring back "
-          "earlier ones.\n",
+    fputs("Alt-Enter starts another line, and a paste is one message.\n"
+          "Up and Ctrl-R bring back earlier messages.\n",
           stderr);
     return 0;
 }

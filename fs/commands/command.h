@@ -28,6 +28,14 @@ struct fs_command_option {
     const char *help;
 };
 
+/* `options` are ended by {0}, and may be NULL. */
+static inline bool fs_is_among_options(const struct fs_command_option *options, const char *name)
+{
+    while (options && options->name && strcmp(options->name, name) != 0)
+        options++;
+    return options && options->name;
+}
+
 struct fs_command {
     const char *name;
     const char *arguments; /* for --help: "MODEL [PROMPT]" */

@@ -32,8 +32,8 @@ static unsigned char insert_newline(EditLine *line, int key)
     return el_winsertstr(line, L"\n") == 0 ? CC_REFRESH : CC_ERROR;
 }
 
-/* Read up to the end mark, whatever happens, or the rest would be typed. Terminals send CR for a
- * newline. A paste past the limit is refused whole. */
+/* Read up to the end mark, whatever happens, or the rest would be typed. libedit has the terminal
+ * swap CR and LF, so CRLF arrives as LFCR. A paste past the limit is refused whole. */
 static unsigned char insert_paste(EditLine *line, int key)
 {
     (void)key;
@@ -42,7 +42,7 @@ static unsigned char insert_paste(EditLine *line, int key)
     for (wchar_t next, last = 0; PASTE_END[n_marked] && el_wgetc(line, &next) == 1; last = next) {
         n_marked = next == PASTE_END[n_marked] ? n_marked + 1 : next == PASTE_END[0];
         text.failed |= text.n_bytes / sizeof next > INFER_MAX_MESSAGE_BYTES;
-        if (next != L'\0' && (next != L'\n' || last != L'\r'))
+        if (next != L'\0' && (next != L'\r' || last != L'\n'))
             gguf_buf_append(&text, next == L'\r' ? L"\n" : &next, sizeof next);
     }
     bool is_whole = !text.failed && !PASTE_END[n_marked];

@@ -1,16 +1,22 @@
 /* ggufs MODEL DIR: mount, and unless -f is given return once the mount answers. */
 #include <fcntl.h>
-#include <malloc.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "fs/commands/serve.h"
 #include "fs/commands/table.h"
 #include "fs/fuse/session.h"
 
+struct daemon {
+    const struct fs_call *call;
+    struct fs_server *server; /* or NULL */
+    int ready_fd;             /* -1 in the foreground */
+};
+
 /* Until now failures reached the terminal, and Ctrl-C reached the daemon. */
-static void detach(void *context)
+static void detach(int ready_fd)
 {
-    const int *ready_fd = context;
     setsid();
     /* In the place of standard input, since no other descriptor may be left. */
     close(STDIN_FILENO);
@@ -19,21 +25,70 @@ static void detach(void *context)
         dup2(null_fd, fd);
     /* If either fails, the caller has gone or a directory stays busy; the mount works anyway. */
     (void)!chdir("/");
-    (void)!write(*ready_fd, "", 1);
-    close(*ready_fd);
+    (void)!write(ready_fd, "", 1);
+    close(ready_fd);
 }
 
-static int serve(const struct fs_call *call, int *ready_fd, struct gguf_error *err)
+static int start_server(void *context, struct fs_tree *tree, struct gguf_error *err)
 {
+    const struct daemon *daemon = context;
+    return daemon->server ? fs_server_start(daemon->server, tree, daemon->call->model_path, err)
+                          : 0;
+}
+
+static void announce(void *context)
+{
+    const struct daemon *daemon = context;
+    if (daemon->server)
+        fs_server_announce(daemon->server);
+    if (daemon->ready_fd >= 0)
+        detach(daemon->ready_fd);
+}
+
+static void stop_server(void *context)
+{
+    const struct daemon *daemon = context;
+    fs_server_free(daemon->server);
+}
+
+/* Leave in `options` only those that are libfuse's to judge. */
+static int drop_server_options(struct fs_options *options, struct gguf_error *err)
+{
+    const struct fs_options given = *options;
+    options->n_other = 0;
+    if (!(options->other = calloc(given.n_other + 1, sizeof *given.other)))
+        return gguf_fail_memory(err);
+    for (size_t i = 0; i < given.n_other; i++) {
+        const char *name = given.other[i].name;
+        if (!fs_is_among_options(fs_server_options, name))
+            options->other[options->n_other++] = given.other[i];
+        else if (!fs_options_find(&given, "listen"))
+            return gguf_fail(err, FS_EXIT_USAGE,
+                             "the option %s is for a server; add -o listen=PORT", name);
+    }
+    return 0;
+}
+
+static int serve(const struct fs_call *call, int ready_fd, struct gguf_error *err)
+{
+    struct daemon daemon = {.call = call, .ready_fd = ready_fd};
+    struct fs_options options = *call->options;
     struct fs_session_plan plan = {
         .model_path = call->model_path,
         .folder = call->arguments[0],
-        .options = call->options,
+        .options = &options,
         .prints_errors = call->foreground,
-        .on_ready = ready_fd ? detach : NULL,
-        .context = ready_fd,
+        .on_open = start_server,
+        .on_ready = announce,
+        .on_close = stop_server,
+        .context = &daemon,
     };
-    int rc = fs_session_run(&plan, err);
+    int rc = drop_server_options(&options, err);
+    if (rc == 0 && fs_options_find(call->options, "listen"))
+        rc = fs_new_server(call, &daemon.server, err);
+    if (rc == 0)
+        rc = fs_session_run(&plan, err);
+    free(options.other);
     return rc == FS_SESSION_BAD_OPTION ? FS_EXIT_USAGE : rc;
 }
 
@@ -53,20 +108,16 @@ static int wait_until_ready(pid_t daemon, int ready_fd, struct gguf_error *err)
 
 static int run_mount(const struct fs_call *call, struct gguf_error *err)
 {
-    /* A daemon should give back what its busiest moment took. By default each worker's arena keeps
-     * that, and after one large header so does the heap. */
-    mallopt(M_ARENA_MAX, 2);
-    mallopt(M_MMAP_THRESHOLD, 1 << 20);
-    mallopt(M_TRIM_THRESHOLD, 4 << 20);
+    fs_tune_for_daemon();
     if (call->foreground)
-        return serve(call, NULL, err);
+        return serve(call, -1, err);
 
     int ends[2];
     pid_t daemon = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (daemon < 0)
         return gguf_fail_errno(err, "cannot start the daemon");
     close(ends[daemon == 0 ? 0 : 1]);
-    return daemon == 0 ? serve(call, &ends[1], err) : wait_until_ready(daemon, ends[0], err);
+    return daemon == 0 ? serve(call, ends[1], err) : wait_until_ready(daemon, ends[0], err);
 }
 
 const struct fs_command fs_mount_command = {
@@ -75,6 +126,7 @@ const struct fs_command fs_mount_command = {
     .summary = "mount the model as a directory",
     .min_arguments = 1,
     .max_arguments = 1,
+    .options = fs_server_options,
     .edits_model = true,
     .run = run_mount,
 };

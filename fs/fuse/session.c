@@ -50,8 +50,7 @@ static void init(void *context, struct fuse_conn_info *connection)
     connection->want |= connection->capable & FUSE_CAP_SPLICE_WRITE;
     /* The bytes of an inode that is cached never change, so reads need not ask. */
     connection->want &= ~(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
-    if (session->plan->on_ready)
-        session->plan->on_ready(session->plan->context);
+    session->plan->on_ready(session->plan->context);
 }
 
 /* fuse_lowlevel.h has the contracts of the handlers. */
@@ -309,11 +308,14 @@ int fs_session_run(const struct fs_session_plan *plan, struct gguf_error *err)
     fs_signals_defer(end_session, session.mount.fuse);
     if (rc == 0)
         rc = open_mount(&session.mount, plan, err);
+    if (rc == 0)
+        rc = plan->on_open(plan->context, session.mount.tree, err);
     if (rc == 0 && fs_signals_are_waiting())
         rc = gguf_fail(err, -EINTR, "a signal came before the model was mounted");
     if (rc == 0)
         rc = serve(&session, err);
     fs_signals_defer(NULL, NULL);
+    plan->on_close(plan->context);
     if (session.mount.fuse)
         fuse_session_destroy(session.mount.fuse);
     close_mount(&session.mount);

@@ -2,15 +2,19 @@
 #ifndef FS_FUSE_SESSION_H
 #define FS_FUSE_SESSION_H
 
-#include "fs/options.h"
+#include "fs/tree/tree.h"
 
 struct fs_session_plan {
     const char *model_path;
     const char *folder;
     const struct fs_options *options;
     bool prints_errors;
-    /* Optional. Called once, on another thread, when the mount starts to answer. */
+    /* Called before mounting, which a failure prevents. */
+    int (*on_open)(void *context, struct fs_tree *tree, struct gguf_error *err);
+    /* Called once, on another thread, when the mount starts to answer. */
     void (*on_ready)(void *context);
+    /* Called in any case, before the tree is closed. */
+    void (*on_close)(void *context);
     void *context;
 };
 

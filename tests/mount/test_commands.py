@@ -151,7 +151,7 @@ def test_without_dev_fuse_it_says_what_still_works(model, tmp_path):
 
 def test_help_names_every_command(ggufs):
     text = ggufs("--help").stdout.decode()
-    commands = "ls cat put rm mv ctl check diff run tokenize render perplexity bench"
+    commands = "ls cat put rm mv ctl check diff run chat serve tokenize render perplexity bench"
     for command in commands.split():
         assert f"ggufs {command} MODEL" in text
         assert f"ggufs {command} MODEL" in ggufs(command, "--help").stdout.decode()

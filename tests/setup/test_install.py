@@ -59,6 +59,7 @@ def test_debian_package(checkout, tmp_path):
     depends = run("dpkg-deb", "-f", package, "Depends").stdout.decode()
     for name in ["fuse3", "libfuse3-", "libopenblas0", "libpcre2-8", "libjansson", "libutf8proc"]:
         assert re.search(rf"(^|, ){name}", depends), depends
+    assert "libedit2" in depends and "libmicrohttpd12" in depends
     assert b"rwxr-xr-x root/root" in run("dpkg-deb", "-c", package).stdout
     run("dpkg-deb", "-x", package, tmp_path / "root")
     shutil.rmtree(checkout)
@@ -137,8 +138,15 @@ def test_completion(tmp_path):
     models.tiny(tmp_path / "m.gguf", keys={"general.$(touch ran)": "x"})
     assert complete("r", cwd=tmp_path) == ["rm", "run", "render"]
     assert complete("m", cwd=tmp_path) == ["mv", "m.gguf"]
-    assert complete("c", cwd=tmp_path) == ["cat", "cp", "ctl", "check"]
+    assert complete("c", cwd=tmp_path) == ["cat", "cp", "ctl", "check", "chat"]
     assert complete("d", cwd=tmp_path) == ["diff"]
+    assert complete("s", cwd=tmp_path) == ["serve"]
+    assert complete("tokenize", "--p", cwd=tmp_path) == ["--pieces"]
+    assert (
+        complete("-o", "li", cwd=tmp_path)
+        == complete("serve", "-o", "li", cwd=tmp_path)
+        == ["listen="]
+    )
     assert complete("diff", "--", cwd=tmp_path) == ["--help", "--version", "--json", "--text"]
     assert complete("ctl", "m.gguf", "re", cwd=tmp_path) == ["redo", "revert", "repair"]
     assert complete("mv", "m.gguf", "a", "tensors/tok", cwd=tmp_path) == [
