@@ -9,6 +9,7 @@
 
 #include "gguf/remote/options.h"
 #include "gguf/store/store.h"
+#include "gguf/text/json_text.h"
 #include "infer/infer.h"
 
 /* Each of these sets a field of its type, and returns whether the text was valid. */
@@ -170,11 +171,28 @@ static int apply(struct fs_options *options, const char *name, const char *value
     return infer_option_check(index, gguf_str_of(setting.value), err);
 }
 
+/* The commas within an object that is given to one of these separate no options. */
+static const char *find_json_end(const char *option)
+{
+    struct gguf_str rest = gguf_str_of(option);
+    if (!gguf_str_starts(rest, "schema=") && !gguf_str_starts(rest, "logit_bias="))
+        return option;
+    rest = gguf_str_of(strchr(option, '=') + 1);
+    for (int depth = 0; rest.n_bytes > 0;) {
+        struct gguf_str token = gguf_json_token(&rest);
+        depth += gguf_json_opens(token) - gguf_json_closes(token);
+        if (depth <= 0)
+            return token.bytes;
+    }
+    return rest.bytes;
+}
+
 /* Cut the first option off *rest, in place. */
 static char *next_option(char **rest)
 {
     char *start = *rest, *from = start, *to = start;
-    while (*from && *from != ',') {
+    const char *json_end = find_json_end(start + strspn(start, " \t"));
+    while (*from && (*from != ',' || from < json_end)) {
         from += from[0] == '\\' && from[1] == ',';
         *to++ = *from++;
     }

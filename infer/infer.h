@@ -150,6 +150,8 @@ bool infer_response_wait(struct infer_response *response, uint64_t offset, int m
 struct infer_response_state {
     int status;     /* HTTP's. 0 until there are bytes to read; 429 if the queue was full */
     bool is_stream; /* the bytes are server-sent events */
+    bool is_plain;
+    bool has_schema; /* it is plain, and JSON nonetheless */
     bool has_ended;
     bool was_cut; /* an answer ran into max_tokens or the end of the context */
     uint64_t n_bytes;

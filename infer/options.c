@@ -1,6 +1,7 @@
 /* THE option table. Values are kept, read and shown as the values of keys are. */
 #include "infer/options.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #include "gguf/text/json_text.h"
@@ -312,7 +313,8 @@ int infer_options_set_json(struct infer_options *options, size_t index, const js
     const struct option *option = &table[index];
     struct gguf_buf dumped = {0}, payload = {0};
     if (!json_is_string(value))
-        gguf_json_dump(&dumped, value, JSON_COMPACT);
+        gguf_json_dump(&dumped, value,
+                       option->form == REAL ? JSON_REAL_PRECISION(FLT_DECIMAL_DIG) : JSON_COMPACT);
     struct gguf_str text = json_is_string(value) ? gguf_json_str(value) : gguf_buf_str(&dumped);
     int rc = 0;
     if (text.n_bytes > INFER_MAX_OPTION_BYTES)

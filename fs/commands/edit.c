@@ -134,6 +134,8 @@ static int put(const struct fs_call *call, struct fs_node *root, struct gguf_err
     int rc = fs_path_open(root, call->arguments[0], &path, err);
     if (rc == 0 && path.node.kind)
         rc = check_target(&path.node, err);
+    else if (rc == 0 && path.dir.kind->directory.check_name)
+        rc = fs_fail_needs_mount(err);
     if (rc == 0)
         rc = (fs_kind_takes_uploads(path.dir.kind) ? put_tensor : put_text)(call, &path, err);
     fs_path_close(&path);

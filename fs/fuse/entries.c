@@ -89,7 +89,8 @@ void fs_op_rmdir(fuse_req_t req, fuse_ino_t dir_id, const char *name)
         fs_inode_unname(&mount->inodes, fs_inode_find(&mount->inodes, dir, name));
         fs_inodes_prune(&mount->inodes);
         pthread_mutex_unlock(&mount->lock);
-        fs_fifos_detach(mount, node.object);
+        if (node.kind->remove)
+            fs_fifos_detach(mount, node.object);
     }
     fs_node_release(&node);
     fs_reply_outcome(req, dir, name, rc, &err);

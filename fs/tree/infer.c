@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "fs/tree/requests.h"
 #include "gguf/store/store.h"
 #include "infer/infer.h"
 
@@ -163,9 +164,11 @@ static const struct fs_kind options_kind = {
 
 static const struct fs_kind conversations_kind;
 
-/* A named conversation has all but the first row. */
+/* A named conversation has all but the first three rows. */
 static const struct fs_row rows[] = {
     {"conversations", &conversations_kind, NULL},
+    {"requests", &fs_requests_kind, NULL},
+    {"responses", &fs_responses_kind, NULL},
     {"prompt", &fifo_kind, &as_prompt},
     {"chat", &fifo_kind, &as_chat},
     {"response", &response_kind, NULL},
@@ -196,7 +199,7 @@ static int remove_conversation(const struct fs_node *node, struct gguf_error *er
 }
 
 static const struct fs_kind conversation_kind = {
-    FS_DIRECTORY, .directory = {.rows = rows + 1, .allows_scratch = true},
+    FS_DIRECTORY, .directory = {.rows = rows + 3, .allows_scratch = true},
     .remove = remove_conversation};
 
 static void ref_conversation(void *conversation)
@@ -231,6 +234,7 @@ static bool find_conversation(const struct fs_node *dir, const char *name, struc
         child->index = (size_t)(named - infer->named);
         child->object = infer_conversation_ref(named->conversation);
         child->holder = &holder;
+        child->goes_with_directory = true;
     }
     pthread_mutex_unlock(&infer->lock);
     return named != NULL;

@@ -44,6 +44,9 @@ struct fs_node {
     uint64_t undo_step;     /* edits that share a value other than 0 are undone together */
     struct gguf_edit *edit; /* if set, removing, renaming and copying gather here, uncommitted */
     const char *type;       /* if set, text is checked and saved as this user.gguf.type */
+    /* Removing it, if it is fixed, succeeds and does nothing, so that rm -r gets to a directory
+     * that can go. */
+    bool goes_with_directory;
 };
 
 /* A fixed entry of a directory. */
@@ -54,7 +57,7 @@ struct fs_row {
 };
 
 struct fs_new_file {
-    struct gguf_str name;         /* unescaped */
+    struct gguf_str name;         /* unescaped if it is a key's; a NUL follows */
     const struct fs_node *former; /* what had the name until a moment ago, or NULL */
     size_t place;                 /* among the items; SIZE_MAX is last */
     bool replaces; /* the file exists, but its type was a guess, which is to be made again */
@@ -81,6 +84,8 @@ struct fs_directory {
 
     /* FIFOs in the new directory start to deliver by themselves, and stop when it is removed. */
     int (*make_directory)(const struct fs_node *dir, const char *name, struct gguf_error *err);
+    /* Only where new files are no keys: whether one may have this name. */
+    int (*check_name)(const char *name, struct gguf_error *err);
     /* As the `check` and `save` of a text, for one of `item_kind` that does not exist yet. */
     int (*check_file)(const struct fs_node *dir, const struct fs_new_file *file,
                       struct gguf_str draft, size_t n_checked, struct gguf_error *err);
@@ -90,6 +95,11 @@ struct fs_directory {
     /* It holds editable files, so editors may put their temporary files here. */
     bool allows_scratch;
 };
+
+static inline bool fs_directory_takes_keys(const struct fs_directory *directory)
+{
+    return directory->make_file && !directory->check_name;
+}
 
 void fs_listing_add(struct fs_listing *listing, const char *name, const struct fs_kind *kind);
 
@@ -180,7 +190,7 @@ struct fs_kind {
     int64_t (*time)(const struct fs_node *node);
     /* rm, or rmdir, which does not ask that the directory be empty. */
     int (*remove)(const struct fs_node *node, struct gguf_error *err);
-    /* mv within the directory. `name` is unescaped, and may be taken already. */
+    /* mv within the directory. `name` is as that of a new file, and may be taken already. */
     int (*rename)(const struct fs_node *node, struct gguf_str name, struct gguf_error *err);
     /* Its changes write the model. They are refused when that is read-only; otherwise they run one
      * at a time, on a node of the newest snapshot, and may take long. */

@@ -12,6 +12,7 @@
 #include "fs/tree/infer.h"
 #include "fs/tree/names.h"
 #include "fs/tree/origin.h"
+#include "fs/tree/requests.h"
 #include "gguf/remote/remote.h"
 #include "gguf/source/imatrix.h"
 #include "gguf/store/store.h"
@@ -126,6 +127,18 @@ static int check_imatrix(struct fs_tree *tree, struct gguf_error *err)
     return rc;
 }
 
+static char *name_model(const char *path)
+{
+    size_t end = strlen(path);
+    while (end > 1 && path[end - 1] == '/')
+        end--;
+    const char *slash = memrchr(path, '/', end), *start = slash ? slash + 1 : path;
+    struct gguf_buf name = {0};
+    gguf_buf_grow(&name, 0);
+    gguf_buf_put_escaped(&name, (struct gguf_str){start, (size_t)(path + end - start)});
+    return name.bytes;
+}
+
 static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_error *err)
 {
     tree->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -133,7 +146,9 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
         return gguf_fail_errno(err, "cannot make an event descriptor");
     tree->names = fs_names_new();
     tree->errors = calloc(1, sizeof *tree->errors);
-    if (!tree->names || !tree->errors)
+    tree->requests = fs_requests_new();
+    tree->model_name = name_model(model_path);
+    if (!tree->names || !tree->errors || !tree->requests || !tree->model_name)
         return gguf_fail_memory(err);
     pthread_mutex_init(&tree->errors->lock, NULL);
 
@@ -183,6 +198,7 @@ void fs_tree_close(struct fs_tree *tree)
     if (!tree)
         return;
     gguf_remote_stop(tree->remote);
+    fs_requests_free(tree->requests);
     fs_infer_close(tree);
     infer_engine_free(tree->engine);
     gguf_store_close(tree->store);
@@ -192,6 +208,7 @@ void fs_tree_close(struct fs_tree *tree)
         gguf_snapshot_unref(tree->adapters[i].snapshot);
     fs_names_free(tree->names);
     free(tree->errors);
+    free(tree->model_name);
     if (tree->wake_fd >= 0)
         close(tree->wake_fd);
     free(tree);

@@ -12,6 +12,7 @@
 struct fs_errors;
 struct fs_infer;
 struct fs_names;
+struct fs_requests;
 struct gguf_remote;
 struct gguf_store;
 struct infer_engine;
@@ -25,6 +26,8 @@ struct fs_tree {
     struct gguf_adapter adapters[FS_MAX_ADAPTERS];
     struct infer_engine *engine;
     struct fs_infer *infer; /* the state behind infer/ */
+    struct fs_requests *requests;
+    char *model_name; /* in answers: the last part of its path or address, escaped */
     struct fs_errors *errors;
     struct fs_names *names;
     int wake_fd;                /* an eventfd */

@@ -134,18 +134,29 @@ int fs_node_control(const struct fs_node *node, struct gguf_str text, struct ggu
 
 int fs_node_remove(const struct fs_node *node, struct gguf_error *err)
 {
+    if (!node->kind->remove && node->goes_with_directory)
+        return 0;
     if (!node->kind->remove)
         return gguf_fail(err, -EPERM, "this is a fixed part of the tree and cannot be removed");
     int rc = check_model(node->tree, node->kind, err);
     return rc < 0 ? rc : node->kind->remove(node, err);
 }
 
+/* Only the model's own names may hold any bytes, and so are escaped. */
+static void put_name(const struct fs_kind *kind, const char *file_name, struct gguf_buf *name)
+{
+    if (kind->edits_model)
+        fs_name_unescape(file_name, name);
+    else
+        gguf_buf_puts(name, file_name);
+}
+
 int fs_node_rename(const struct fs_node *node, const char *file_name, struct gguf_error *err)
 {
     if (!node->kind->rename)
-        return gguf_fail(err, -EPERM, "only keys and tensors can be renamed");
+        return gguf_fail(err, -EPERM, "only keys and tensors can be renamed, and requests");
     struct gguf_buf name = {0};
-    fs_name_unescape(file_name, &name);
+    put_name(node->kind, file_name, &name);
     int rc = gguf_buf_check(&name, err);
     if (rc == 0)
         rc = check_model(node->tree, node->kind, err);
@@ -162,7 +173,7 @@ int fs_node_make_file(const struct fs_node *dir, const char *file_name, struct f
     if (!directory->make_file)
         return gguf_fail(err, -EPERM, "no such file, and only metadata/ and npy/ take new ones");
     struct gguf_buf name = {0};
-    fs_name_unescape(file_name, &name);
+    put_name(directory->item_kind, file_name, &name);
     int rc = gguf_buf_check(&name, err);
     if (rc == 0)
         rc = check_model(dir->tree, directory->item_kind, err);
@@ -177,7 +188,7 @@ int fs_node_check_file(const struct fs_node *dir, const char *file_name, struct 
                        struct gguf_str draft, size_t n_checked, struct gguf_error *err)
 {
     struct gguf_buf name = {0};
-    fs_name_unescape(file_name, &name);
+    put_name(dir->kind->directory.item_kind, file_name, &name);
     file.name = gguf_buf_str(&name);
     int rc = dir->kind->directory.check_file(dir, &file, draft, n_checked, err);
     gguf_buf_free(&name);

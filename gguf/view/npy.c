@@ -8,15 +8,15 @@
 #define NPY_LENGTH_BYTES 2
 #define NPY_ALIGNMENT 64
 
-static void put_header(struct gguf_buf *header, const struct gguf_tensor *tensor)
+void gguf_npy_put_header(struct gguf_buf *header, const char *code, const uint64_t *dims,
+                         size_t n_dims)
 {
-    const char *code = tensor->type->numpy_code;
     gguf_buf_append(header, NPY_MAGIC, NPY_MAGIC_BYTES);
     gguf_buf_grow(header, NPY_LENGTH_BYTES);
     gguf_buf_printf(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
                     GGUF_HOST_ORDER == GGUF_BIG ? '>' : '<', code ? code : "f4");
-    for (uint32_t i = tensor->info.n_dims; i-- > 0;)
-        gguf_buf_printf(header, "%" PRIu64 ", ", tensor->info.dims[i]);
+    for (size_t i = n_dims; i-- > 0;)
+        gguf_buf_printf(header, "%" PRIu64 ", ", dims[i]);
     gguf_buf_puts(header, ")}");
     size_t n_bytes = gguf_round_up(header->n_bytes + 1, NPY_ALIGNMENT);
     gguf_buf_printf(header, "%*s", (int)(n_bytes - header->n_bytes), "\n");
@@ -33,7 +33,7 @@ int gguf_npy_export(struct gguf_snapshot *snapshot, const struct gguf_tensor *te
     if (rc < 0)
         return rc;
     struct gguf_buf header = {0};
-    put_header(&header, tensor);
+    gguf_npy_put_header(&header, tensor->type->numpy_code, tensor->info.dims, tensor->info.n_dims);
     struct gguf_view *view = gguf_view_new(snapshot);
     gguf_view_add_memory(view, &header);
     if (tensor->type->numpy_code)

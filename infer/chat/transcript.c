@@ -5,8 +5,6 @@
 #include "gguf/text/lines.h"
 #include "infer/infer.h"
 
-#define EXAMPLE "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}]}"
-
 /* A value takes up to 256 bytes in memory however short its text is, and when it is shown again,
  * two lines that are indented by its depth. */
 uint64_t infer_json_tree_bytes(struct gguf_str json)
@@ -37,31 +35,39 @@ static json_t *load(struct gguf_str json, json_error_t *fault)
     return json_loadb(json.bytes, json.n_bytes, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, fault);
 }
 
-int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error *err)
+int infer_load_json(const char *what, struct gguf_str json, json_t **out, struct gguf_error *err)
 {
     if (json.n_bytes > INFER_MAX_MESSAGE_BYTES)
-        return gguf_fail(err, -EFBIG, "the conversation is longer than %zu MiB; drop some messages",
+        return gguf_fail(err, -EFBIG, "the %s is longer than %zu MiB; drop some messages", what,
                          INFER_MAX_MESSAGE_BYTES >> 20);
     if (gguf_str_starts(json, "\xff\xfe") || gguf_str_starts(json, "\xfe\xff"))
-        return gguf_fail(err, -EBADMSG, "the conversation is in UTF-16; save it as UTF-8");
+        return gguf_fail(err, -EBADMSG, "the %s is in UTF-16; save it as UTF-8", what);
     if (has_too_many_values(json))
         return gguf_fail(err, -EFBIG,
-                         "the conversation has too many JSON values or too great a depth for %zu "
+                         "the %s has too many JSON values or too great a depth for %zu "
                          "MiB of memory; drop some messages, tools or variables",
-                         INFER_MAX_TREE_BYTES >> 20);
+                         what, INFER_MAX_TREE_BYTES >> 20);
     json_error_t fault;
-    json_t *root = load(json, &fault);
-    if (!root)
+    if (!(*out = load(json, &fault)))
         return gguf_fail(err, -EBADMSG,
-                         "the conversation is not JSON (line %d: %s); write it like " EXAMPLE,
-                         fault.line, fault.text);
+                         "the %s is not JSON (line %d: %s); write it like " INFER_EXAMPLE_JSON,
+                         what, fault.line, fault.text);
+    return 0;
+}
+
+int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error *err)
+{
+    json_t *root;
+    int rc = infer_load_json("conversation", json, &root, err);
+    if (rc < 0)
+        return rc;
     if (json_is_array(root) && !(root = json_pack("{so}", "messages", root)))
         return gguf_fail_memory(err);
     if (!json_is_array(json_object_get(root, "messages"))) {
         json_decref(root);
         return gguf_fail(
             err, -EBADMSG,
-            "the conversation has no list called \"messages\"; write it like " EXAMPLE);
+            "the conversation has no list called \"messages\"; write it like " INFER_EXAMPLE_JSON);
     }
     *out = root;
     return 0;
@@ -85,13 +91,15 @@ static int settle_role(json_t *message, size_t number, struct gguf_error *err)
 {
     json_t *role = json_object_get(message, "role");
     if (!json_is_string(role))
-        return gguf_fail(err, -EBADMSG,
-                         "message %zu of the conversation has no \"role\"; write it like " EXAMPLE,
-                         number);
+        return gguf_fail(
+            err, -EBADMSG,
+            "message %zu of the conversation has no \"role\"; write it like " INFER_EXAMPLE_JSON,
+            number);
     if (!json_object_get(message, "content") && !json_object_get(message, "tool_calls"))
         return gguf_fail(
             err, -EBADMSG,
-            "message %zu of the conversation has no \"content\"; write it like " EXAMPLE, number);
+            "message %zu of the conversation has no \"content\"; write it like " INFER_EXAMPLE_JSON,
+            number);
     const char *usual = infer_usual_role(gguf_json_str(role));
     return !usual || json_string_set(role, usual) == 0 ? 0 : gguf_fail_memory(err);
 }

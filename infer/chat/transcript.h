@@ -7,6 +7,10 @@
 
 #include "gguf/base/error.h"
 
+#define INFER_EXAMPLE_JSON "{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}]}"
+
+/* Any object or list, within the limits on a conversation. Messages call it "the WHAT". */
+int infer_load_json(const char *what, struct gguf_str json, json_t **out, struct gguf_error *err);
 /* Takes such an object or a bare list of messages, whatever the messages hold. */
 int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error *err);
 /* The same for a conversation that is to go on: each message needs a role, the usual roles are

@@ -94,8 +94,13 @@ static int create_at(struct fs_spot *spot, int flags, mode_t mode, struct fs_ino
         return gguf_fail(err, -EPERM,
                          "there is no such file, and none can be kept here; ls shows the names, "
                          "and new keys go in metadata/");
+    const struct fs_directory *directory = &spot->dir.kind->directory;
     struct fs_buffer *empty;
-    int rc = fs_buffer_new(&mount->saving->buffers, &(struct fs_node){0}, &empty, err);
+    int rc = class == FS_NAME_PLAIN && directory->check_name
+                 ? directory->check_name(spot->slot->name, err)
+                 : 0;
+    if (rc == 0)
+        rc = fs_buffer_new(&mount->saving->buffers, &(struct fs_node){0}, &empty, err);
     if (rc < 0)
         return rc;
     pthread_mutex_lock(&mount->lock);
@@ -135,6 +140,8 @@ static int unlink_at(struct fs_spot *spot, struct gguf_error *err)
     struct fs_slot *slot = spot->slot;
     struct fs_mount *mount = slot->mount;
     struct fs_node *file = &spot->file;
+    if (file->kind && !file->kind->remove && !fs_node_is_editable(file))
+        return fs_node_remove(file, err); /* it stays, and a FIFO stays attached */
     pthread_mutex_lock(&mount->lock);
     const struct fs_inode *inode = fs_inode_find(&mount->inodes, slot->dir, slot->name);
     bool is_extra = inode && inode->is_extra;
@@ -233,7 +240,7 @@ static int set_type_at(struct fs_spot *spot, struct fs_inode *inode, struct gguf
 {
     struct fs_mount *mount = spot->slot->mount;
     /* No message: tools that copy attributes try this on every file, and carry on. */
-    if (!spot->dir.kind->directory.make_file)
+    if (!fs_directory_takes_keys(&spot->dir.kind->directory))
         return -ENOTSUP;
     struct gguf_form form;
     int rc = gguf_store_check_writable(mount->tree->store, err);

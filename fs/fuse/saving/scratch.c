@@ -60,6 +60,9 @@ bool fs_is_of_mkstemp(int flags, mode_t mode)
 enum fs_name_class fs_name_classify(const struct fs_node *dir, const char *name, int flags,
                                     mode_t mode)
 {
+    const struct fs_directory *directory = &dir->kind->directory;
+    if (directory->check_name && directory->check_name(name, NULL) == 0)
+        return FS_NAME_PLAIN;
     const char *suffix = find_suffix(dir, name);
     bool looks_like_key = matches(name, "[a-z]*.*") && !matches(name, "*[!a-z0-9._-]*");
     bool is_of_mkstemp = fs_is_of_mkstemp(flags, mode);
@@ -70,7 +73,7 @@ enum fs_name_class fs_name_classify(const struct fs_node *dir, const char *name,
         return FS_NAME_TEMPORARY;
     bool is_doubtful = is_of_mkstemp || matches(name, "*.@(old|new|" BACKUP_SUFFIXES ")") ||
                        matches(name, "*.@(save|tmp)?([!a-z]*)[0-9]*");
-    if (!dir->kind->directory.make_file)
+    if (!fs_directory_takes_keys(directory))
         return is_doubtful || suffix ? FS_NAME_TEMPORARY : FS_NAME_PLAIN;
     return is_doubtful || !looks_like_key || (suffix && is_doubtful_suffix(suffix, flags))
                ? FS_NAME_DOUBTFUL

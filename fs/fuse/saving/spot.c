@@ -80,8 +80,7 @@ static int prepare(struct fs_spot *spot, const struct fs_save *save, struct fs_n
     if (!spot->file.kind && save->former && save->former->kind)
         file->former = save->former;
     if (!spot->file.kind && !save->is_new)
-        return gguf_fail(err, -ENOENT,
-                         "the key was removed while this file was open; save it again");
+        return gguf_fail(err, -ENOENT, "it was removed while this file was open; save it again");
     if (spot->file.kind && !fs_node_is_editable(&spot->file))
         return gguf_fail(err, -EPERM, "this is a fixed part of the tree and cannot be replaced");
     /* A guess from the first part of a text must not refuse the rest. */
@@ -105,7 +104,7 @@ int fs_spot_save(struct fs_spot *spot, const struct fs_save *save, struct gguf_e
     struct fs_slot *slot = spot->slot;
     struct fs_new_file file;
     int rc = prepare(spot, save, &file, err);
-    bool guesses = rc > 0 && !spot->dir.type && !file.former;
+    bool guesses = rc > 0 && slot->edits_model && !spot->dir.type && !file.former;
     if (rc > 0)
         rc = fs_node_make_file(&spot->dir, slot->name, file, save->text, err);
     else if (rc == 0)
