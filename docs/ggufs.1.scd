@@ -178,8 +178,7 @@ describes each: *temperature*, *top_k*, *top_p*, *min_p*, *repeat_penalty*,
 *context*, *threads*, *draft* and *isa*. Each may also be a member of a request.
 
 *schema*=*json*|_schema_
-	Answer only with JSON, or with JSON that fits this JSON schema. In *-o*, put a
-	backslash before each comma.
+	Answer only with JSON, or with JSON that fits this JSON schema.
 
 *logit_bias*=_json_, *presence_penalty*=_x_, *frequency_penalty*=_x_
 	As in OpenAI's API.

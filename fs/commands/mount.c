@@ -9,7 +9,6 @@
 #include "fs/fuse/session.h"
 
 struct daemon {
-    const struct fs_call *call;
     struct fs_server *server; /* or NULL */
     int ready_fd;             /* -1 in the foreground */
 };
@@ -32,8 +31,7 @@ static void detach(int ready_fd)
 static int start_server(void *context, struct fs_tree *tree, struct gguf_error *err)
 {
     const struct daemon *daemon = context;
-    return daemon->server ? fs_server_start(daemon->server, tree, daemon->call->model_path, err)
-                          : 0;
+    return daemon->server ? fs_server_start(daemon->server, tree, err) : 0;
 }
 
 static void announce(void *context)
@@ -71,7 +69,7 @@ static int drop_server_options(struct fs_options *options, struct gguf_error *er
 
 static int serve(const struct fs_call *call, int ready_fd, struct gguf_error *err)
 {
-    struct daemon daemon = {.call = call, .ready_fd = ready_fd};
+    struct daemon daemon = {.ready_fd = ready_fd};
     struct fs_options options = *call->options;
     struct fs_session_plan plan = {
         .model_path = call->model_path,

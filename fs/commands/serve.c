@@ -55,15 +55,14 @@ static void post(void *semaphore)
     sem_post(semaphore);
 }
 
-static int serve(struct fs_server *server, struct fs_tree *tree, const char *model_path,
-                 struct gguf_error *err)
+static int serve(struct fs_server *server, struct fs_tree *tree, struct gguf_error *err)
 {
     static sem_t signalled;
     sem_init(&signalled, 0, 0);
     signal(SIGPIPE, SIG_IGN);
     fs_signals_defer(post, &signalled);
     tree->prints_errors = true;
-    int rc = fs_server_start(server, tree, model_path, err);
+    int rc = fs_server_start(server, tree, err);
     if (rc < 0)
         return rc;
     fs_server_announce(server);
@@ -81,7 +80,7 @@ static int run(const struct fs_call *call, struct gguf_error *err)
     if (rc == 0)
         rc = fs_tree_open(call->model_path, call->options, &tree, err);
     if (rc == 0)
-        rc = serve(server, tree, call->model_path, err);
+        rc = serve(server, tree, err);
     fs_server_free(server);
     fs_tree_close(tree);
     return rc;

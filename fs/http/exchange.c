@@ -61,7 +61,7 @@ static enum MHD_Result ask_engine(struct exchange *exchange, const char *rest)
         .body = gguf_buf_str(&exchange->body),
         .options = options,
         .snapshot = gguf_store_snapshot(tree->store),
-        .model = exchange->service->model.bytes,
+        .model = tree->model_name,
         .may_stream = true,
         .is_capped = true,
     };
@@ -78,7 +78,7 @@ static enum MHD_Result ask_engine(struct exchange *exchange, const char *rest)
 
 static json_t *describe_model(const struct fs_service *service)
 {
-    return json_pack("{ss ss sI ss}", "id", service->model.bytes, "object", "model", "created",
+    return json_pack("{ss ss sI ss}", "id", service->tree->model_name, "object", "model", "created",
                      (json_int_t)service->created, "owned_by", "ggufs");
 }
 
@@ -91,7 +91,7 @@ static enum MHD_Result list_models(struct exchange *exchange, const char *rest)
 
 static enum MHD_Result show_model(struct exchange *exchange, const char *id)
 {
-    struct gguf_str own = gguf_buf_str(&exchange->service->model);
+    struct gguf_str own = gguf_str_of(exchange->service->tree->model_name);
     if (gguf_str_is(own, id))
         return fs_reply_json(exchange->connection, describe_model(exchange->service));
     return refuse(exchange, gguf_fail(&exchange->why, MHD_HTTP_NOT_FOUND,
@@ -191,7 +191,8 @@ static int keep_part(struct exchange *exchange, struct gguf_str part)
     gguf_buf_put(&exchange->body, part);
     if (gguf_buf_check(&exchange->body, err) < 0)
         return MHD_HTTP_INTERNAL_SERVER_ERROR;
-    if (atomic_fetch_add(&exchange->service->n_body_bytes, part.n_bytes) + part.n_bytes > MAX_HELD_BYTES)
+    if (atomic_fetch_add(&exchange->service->n_body_bytes, part.n_bytes) + part.n_bytes >
+        MAX_HELD_BYTES)
         return gguf_fail(err, MHD_HTTP_TOO_MANY_REQUESTS,
                          "the bodies that are arriving exceed the limit of %zu MiB together; send "
                          "fewer requests at once",

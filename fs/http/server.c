@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "fs/http/exchange.h"
-#include "fs/tree/infer.h"
 
 /* So many more are let in to be told that there are too many. The next are closed at once. */
 #define MAX_SURPLUS_CONNECTIONS 128
@@ -66,16 +65,12 @@ static void note_connection(void *context, struct MHD_Connection *connection, vo
         shutdown(fd, SHUT_RDWR);
 }
 
-int fs_server_start(struct fs_server *server, struct fs_tree *tree, const char *model_path,
-                    struct gguf_error *err)
+int fs_server_start(struct fs_server *server, struct fs_tree *tree, struct gguf_error *err)
 {
     struct fs_service *service = &server->service;
     service->tree = tree;
     service->created = time(NULL);
-    gguf_buf_puts(&service->model, basename(model_path));
-    int rc = gguf_buf_check(&service->model, err);
-    if (rc == 0)
-        rc = fs_peers_new(FS_MAX_CONNECTIONS, service->idle_seconds, &service->peers, err);
+    int rc = fs_peers_new(FS_MAX_CONNECTIONS, service->idle_seconds, &service->peers, err);
     if (rc < 0)
         return rc;
     /* clang-format off */
@@ -94,8 +89,7 @@ int fs_server_start(struct fs_server *server, struct fs_tree *tree, const char *
 
 void fs_server_announce(const struct fs_server *server)
 {
-    fprintf(stderr, "ggufs: serving %s at http://%s/v1\n",
-            gguf_quote(gguf_buf_str(&server->service.model)).text,
+    fprintf(stderr, "ggufs: serving '%s' at http://%s/v1\n", server->service.tree->model_name,
             fs_address_text(&server->service.access.address).text);
 }
 
@@ -110,6 +104,5 @@ void fs_server_free(struct fs_server *server)
         close(server->socket_fd);
     fs_peers_free(server->service.peers);
     fs_access_free(&server->service.access);
-    gguf_buf_free(&server->service.model);
     free(server);
 }

@@ -18,8 +18,7 @@ struct fs_server;
 int fs_server_new(const struct fs_server_plan *plan, struct fs_server **out,
                   struct gguf_error *err);
 /* Answer from now on, on threads of its own. */
-int fs_server_start(struct fs_server *server, struct fs_tree *tree, const char *model_path,
-                    struct gguf_error *err);
+int fs_server_start(struct fs_server *server, struct fs_tree *tree, struct gguf_error *err);
 /* Close every connection, which cancels its job. Do this before the tree is closed. */
 void fs_server_free(struct fs_server *server);
 

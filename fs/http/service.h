@@ -10,7 +10,6 @@
 
 struct fs_service {
     struct fs_tree *tree;
-    struct gguf_buf model; /* its id, in UTF-8 */
     time_t created;
     unsigned idle_seconds;
     struct fs_access access;
