@@ -55,6 +55,7 @@ def test_chat(client):
     assert (cut.usage.prompt_tokens, cut.usage.completion_tokens) == (reply.usage.prompt_tokens, 2)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_completions(client):
     reply = client.completions.create(model="any", prompt=["O", "OK,"], stop="!")
     assert [choice.text for choice in reply.choices] == ["K, é", " é"]

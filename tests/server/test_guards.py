@@ -109,8 +109,9 @@ def test_a_request_names_no_file(serve, model, tmp_path):
     named = tmp_path / "named"
     named.write_text('{"const": "secret"}')
     server = serve(model)
-    for name in "model", "lora", "overlay", "api_key_file", "system":
+    for name in "model", "imatrix", "overlay", "api_key_file", "system":
         assert server.say(**{name: str(named)}) == "OK, é!"
+    assert refusal(server, CHAT, {"messages": HELLO, "lora": str(named)})[0] == 400
     for schema in str(named), f"@{named}", {"$ref": named.as_uri()}, {"$ref": str(named)}:
         status, message = refusal(server, CHAT, {"messages": HELLO, "schema": schema})
         assert status == 400 and "secret" not in message
