@@ -92,6 +92,8 @@ static enum MHD_Result list_models(struct exchange *exchange, const char *rest)
 static enum MHD_Result show_model(struct exchange *exchange, const char *id)
 {
     struct gguf_str own = gguf_str_of(exchange->service->tree->model_name);
+    if (!id[0])
+        return list_models(exchange, id);
     if (gguf_str_is(own, id))
         return fs_reply_json(exchange->connection, describe_model(exchange->service));
     return refuse(exchange, gguf_fail(&exchange->why, MHD_HTTP_NOT_FOUND,

@@ -65,6 +65,15 @@ static void note_connection(void *context, struct MHD_Connection *connection, vo
         shutdown(fd, SHUT_RDWR);
 }
 
+/* Most of its complaints are about callers. One about a limit is why a caller got no answer. */
+static void note_complaint(void *tree, const char *format, va_list arguments)
+{
+    (void)arguments;
+    if (strstr(format, " limit"))
+        fs_tree_report(tree, "the server turned a connection away, at a limit on connections, "
+                             "threads, memory or open files; send fewer at once, or raise ulimit");
+}
+
 int fs_server_start(struct fs_server *server, struct fs_tree *tree, struct gguf_error *err)
 {
     struct fs_service *service = &server->service;
@@ -75,8 +84,10 @@ int fs_server_start(struct fs_server *server, struct fs_tree *tree, struct gguf_
         return rc;
     /* clang-format off */
     server->daemon = fs_mhd.start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
+            MHD_USE_ERROR_LOG,
         0, NULL, NULL, fs_exchange_advance, service,
+        MHD_OPTION_EXTERNAL_LOGGER, note_complaint, tree,
         MHD_OPTION_LISTEN_SOCKET, server->socket_fd,
         MHD_OPTION_CONNECTION_LIMIT, FS_MAX_CONNECTIONS + MAX_SURPLUS_CONNECTIONS,
         MHD_OPTION_NOTIFY_CONNECTION, note_connection, service,

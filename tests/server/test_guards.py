@@ -3,8 +3,10 @@
 import contextlib
 import http.client
 import json
+import resource
 import select
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +90,7 @@ def test_routes_and_methods(server):
     status, message = refusal(server, "/chat/completions", {"messages": HELLO})
     assert status == 404 and CHAT in message
     assert refusal(server, "/v1/models/%ff%0d%0a")[0] == 404
+    assert server.ask("/v1/models/") == server.ask("/v1/models")
     reply = server.send(CHAT).getresponse()
     assert (reply.status, reply.headers["Allow"]) == (405, "POST")
     assert refusal(server, "/v1/models", b"{}")[0] == 405
@@ -148,6 +151,18 @@ def test_connections_are_bounded(server):
         held[-1].sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert reply_on(held[-1])[0] == 200
     eventually(lambda: server.ask("/health")[0] == 200)
+
+
+def test_a_connection_that_finds_no_thread_is_reported(server):
+    pid = server.process.pid
+    n_bytes = int(Path(f"/proc/{pid}/statm").read_text().split()[0]) * resource.getpagesize()
+    before = resource.prlimit(pid, resource.RLIMIT_AS)
+    resource.prlimit(pid, resource.RLIMIT_AS, (n_bytes + MIB, before[1]))
+    with pytest.raises(ConnectionError):
+        server.ask("/health")
+    assert b"turned a connection away" in server.process.stderr.readline()
+    resource.prlimit(pid, resource.RLIMIT_AS, before)
+    assert server.say() == "OK, é!"
 
 
 def is_closed(channel):
