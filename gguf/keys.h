@@ -4,6 +4,9 @@
 
 #include "gguf/form.h"
 
+/* Ours, after the architecture's name: where sentence-transformers cuts an input. llama.cpp wants
+ * context_length to be the count of learned positions. */
+#define GGUF_FIELD_MAX_INPUT "max_seq_length"
 #define GGUF_KEY_ARCHITECTURE "general.architecture"
 
 /* What llama.cpp does when the key has another type. */

@@ -29,6 +29,7 @@ struct bundle {
     size_t first_split;
     size_t n_splits;
     size_t first_task; /* when spread */
+    size_t segment_end;
 };
 
 struct job {
@@ -62,6 +63,15 @@ static struct softmax softmax_at(const struct job *job, float *floats, size_t in
     float *sums = floats + index * softmax_floats(job);
     float *exp_sums = sums + job->max_rows * job->kv->d_padded;
     return (struct softmax){sums, exp_sums, exp_sums + job->max_rows * INFER_MAX_LANES};
+}
+
+/* One past the last position that the bundle's token t sees. */
+static size_t end_of_view(const struct job *job, const struct bundle *bundle, size_t t)
+{
+    size_t position = bundle->position + t, window = bundle->kv->shape.window;
+    if (!job->attention->looks_ahead)
+        return position + 1;
+    return window > 0 ? GGUF_MIN(position + window, bundle->segment_end) : bundle->segment_end;
 }
 
 static void store_tokens(const struct job *job, const struct bundle *bundle)
@@ -105,7 +115,7 @@ static bool gather_queries(const struct job *job, const struct bundle *bundle, s
                token_floats * sizeof *values);
         for (size_t i = 0; i < job->group; i++, row++) {
             bounds[row] = infer_kv_window_start(bundle->kv, bundle->position + t);
-            bounds[n_rows + row] = bundle->position + t + 1;
+            bounds[n_rows + row] = end_of_view(job, bundle, t);
         }
     }
     job->compute->kernels->scale(values, attention->scale, n_rows * d_key);
@@ -130,10 +140,10 @@ static void attend_split(const struct job *job, const struct bundle *bundle,
     for (size_t row = 0; row < queries.n_rows; row++)
         out.max_scores[row] = -FLT_MAX;
     size_t start = (bundle->first_split + index) * SPLIT;
-    size_t end = GGUF_MIN(start + SPLIT, bundle->position + bundle->n_tokens);
+    size_t last_end = queries.end[queries.n_rows - 1], end = GGUF_MIN(start + SPLIT, last_end);
     start = GGUF_MAX(start, queries.first[0] - queries.first[0] % INFER_KV_BLOCK);
     for (size_t at = start; at < end; at += INFER_KV_BLOCK) {
-        size_t next = GGUF_MIN(at + INFER_KV_BLOCK, bundle->position + bundle->n_tokens - 1);
+        size_t next = GGUF_MIN(at + INFER_KV_BLOCK, last_end - 1);
         job->compute->kernels->attend(&queries, infer_kv_block(bundle->kv, bundle->head, at), at,
                                       infer_kv_block(bundle->kv, bundle->head, next));
     }
@@ -242,9 +252,10 @@ static void add_bundles(struct job *job, const struct infer_kv_segment *segment,
                 .n_tokens = GGUF_MIN(step, segment->n_tokens - t),
                 .first_split = infer_kv_window_start(segment->kv, segment->position + t) / SPLIT,
                 .first_task = *n_splits,
+                .segment_end = segment->position + segment->n_tokens,
             };
-            bundle.n_splits =
-                infer_count_parts(bundle.position + bundle.n_tokens, SPLIT) - bundle.first_split;
+            size_t end = end_of_view(job, &bundle, bundle.n_tokens - 1);
+            bundle.n_splits = infer_count_parts(end, SPLIT) - bundle.first_split;
             *n_splits += bundle.n_splits;
             job->max_rows = GGUF_MAX(job->max_rows, bundle.n_tokens * job->group);
             job->bundles[job->n_bundles++] = bundle;

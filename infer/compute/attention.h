@@ -1,4 +1,4 @@
-/* Causal attention over KV caches, for a batch that may hold several sequences.
+/* Attention over KV caches, for a batch that may hold several sequences.
  * A token's result has the same bits however its sequence was cut into batches. */
 #ifndef INFER_COMPUTE_ATTENTION_H
 #define INFER_COMPUTE_ATTENTION_H
@@ -33,6 +33,9 @@ struct infer_attention {
     float scale;        /* of the scores */
     float cap;          /* scaled scores become cap * tanh(score / cap); 0 for none */
     const float *sinks; /* [n_heads] scores that join the softmax with no value; may be NULL */
+    /* A token also sees the later ones of its segment, as far ahead as a window lets it look back.
+     */
+    bool looks_ahead;
 };
 
 void infer_attend(struct infer_compute *compute, const struct infer_attention *attention,

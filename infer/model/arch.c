@@ -10,6 +10,8 @@
     .activation = INFER_GELU, .scales_embedding = true, .has_post_norms = true,                    \
     .has_logit_softcap = true, .has_sliding_window = true
 #define GEMMA3 GEMMA, .has_qk_norms = true, .has_plain_local_rope = true, .default_window_period = 6
+#define BERT                                                                                       \
+    .is_encoder = true, .has_token_types = true, .normalizes_sums = true, .uses_layer_norm = true
 
 static const struct infer_arch architectures[] = {
     {"llama", LLAMA, .forbids_partial_rope = true},
@@ -34,6 +36,11 @@ static const struct infer_arch architectures[] = {
      .gating = INFER_UNGATED, .uses_layer_norm = true},
     {"gpt-oss", .activation = INFER_CLAMPED_SWIGLU, .ffn_norm = "post_attention_norm",
      .has_sliding_window = true, .default_window_period = 2, .has_sinks = true},
+    {"bert", BERT, .positions = INFER_LEARNED_POSITIONS, .activation = INFER_GELU,
+     .gating = INFER_UNGATED, .forbids_experts = true},
+    {"nomic-bert", BERT, .activation = INFER_SILU, .forbids_experts = true},
+    {"gemma-embedding", GEMMA3, .is_encoder = true, .has_dense_maps = true,
+     .forbids_experts = true},
 };
 
 const struct infer_arch *infer_arch_find(struct gguf_str name)

@@ -1,4 +1,4 @@
-/* The architecture table. Decoder-only models differ in a few dozen small mechanisms, so there is
+/* The architecture table. Transformers differ in a few dozen small mechanisms, so there is
  * one forward pass that has them all, and a row says which of them an architecture uses. Nothing
  * else knows its name.
  *
@@ -28,7 +28,12 @@ struct infer_arch {
     enum infer_gating gating;
     const char *ffn_norm; /* the tensor before the FFN, if that is not ffn_norm */
 
+    bool is_encoder;     /* tokens also see those after them, and a window lies half each way */
+    bool has_dense_maps; /* two may follow the pooling */
+
     /* Embedding, norms and logits */
+    bool has_token_types;      /* the first row of a table is added to every embedding */
+    bool normalizes_sums;      /* the embedding and each residual sum, and no branch's input */
     bool scales_embedding;     /* by sqrt(d_model) */
     bool has_multipliers;      /* keys scale the embedding, scores, branches and logits */
     bool has_deepstack;        /* a key may add embeddings to later layers, which we decline */

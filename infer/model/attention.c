@@ -95,11 +95,12 @@ static void project(const struct infer_step *step, const struct heads *heads)
 static size_t list_kv_segments(const struct infer_step *step, const struct heads *heads)
 {
     size_t n_segments = 0;
+    size_t layer = step->is_whole ? heads->shape->spent_layer : heads->shape->kv_layer;
     for (size_t row = 0; row < step->n_rows; n_segments++) {
         const struct infer_segment *segment = step->rows[row].segment;
         size_t n_tokens = heads->stores || step->keeps_rows ? segment->n_tokens : segment->n_logits;
         step->kv_segments[n_segments] = (struct infer_kv_segment){
-            .kv = segment->state->layers[heads->shape->kv_layer].kv,
+            .kv = segment->state->layers[layer].kv,
             .position = step->rows[row].position,
             .n_tokens = n_tokens,
             .n_silent = infer_step_drops_rows(step) ? n_tokens - segment->n_logits : 0,
@@ -139,6 +140,7 @@ void infer_run_attention(const struct infer_step *step)
         .scale = shape->score_scale,
         .cap = step->hp->score_softcap,
         .sinks = heads.weights->sinks,
+        .looks_ahead = step->hp->is_encoder,
     };
     infer_attend(step->compute, &attention, step->kv_segments, list_kv_segments(step, &heads));
     if (is_gated)

@@ -166,7 +166,7 @@ struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
 }
 
 /* Tensors that llama.cpp has a use for and we do not: scales beside FP4 weights, the heads of
- * rerankers and embedders, shared experts where we expect none, norms that adapt to a delay in
+ * embedders, shared experts where we expect none, norms that adapt to a delay in
  * sound, and biases that are apart while their weights are joined or tied. */
 static bool is_foreign(const struct infer_binder *binder, struct gguf_str name)
 {
@@ -175,7 +175,7 @@ static bool is_foreign(const struct infer_binder *binder, struct gguf_str name)
     if (gguf_patterns_match(".attn_q.bias .attn_k.bias .attn_v.bias", kind))
         return infer_binder_find(&at, "attn_output", ".weight");
     return gguf_patterns_match(
-        "*scale *_shexp.weight cls.* dense_* *_ada_down.weight *_ada_up.weight output.bias", kind);
+        "*scale *_shexp.weight dense_* *_ada_down.weight *_ada_up.weight output.bias", kind);
 }
 
 void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_blocks)
@@ -185,7 +185,12 @@ void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_
         size_t layer = gguf_layer_of(name, NULL);
         if (binder->is_taken[i] || (layer >= n_layers && layer < n_blocks))
             continue;
-        if (is_foreign(binder, name))
+        if (gguf_str_starts(name, "cls."))
+            refuse(binder, -ENOTSUP,
+                   "tensor %s is the head of a reranker or a classifier, which ggufs cannot "
+                   "run; " INFER_USE_ANOTHER,
+                   gguf_quote(name).text);
+        else if (is_foreign(binder, name))
             refuse(binder, -ENOTSUP,
                    "ggufs cannot run a model that has tensor %s; " INFER_USE_ANOTHER,
                    gguf_quote(name).text);

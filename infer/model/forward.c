@@ -1,15 +1,15 @@
 /* The forward pass of every architecture.
  *
  * Each token is a row x of the residual stream. It starts as the token's embedding, and each layer
- * adds two branches to it: attention (or a gated DeltaNet), which looks at earlier tokens, and an
- * FFN (or experts), which looks at the row alone. The last x gives the logits. The rows of all
- * sequences go through each matrix together, so a step reads the weights once.
+ * adds two branches to it: attention (or a gated DeltaNet), which looks at other tokens, and an
+ * FFN (or experts), which looks at the row alone. The last x gives the logits or the vector. The
+ * rows of all sequences go through each matrix together, so a step reads the weights once.
  *
  * Norms, activations and residual adds are fused into the products, so each step has its formula
  * above it. In those, `*` is element by element, norm is RMSNorm or LayerNorm with that step's
  * weights, and act is the architecture's activation. Any W may have a bias. What a model lacks,
  * such as a post_norm, is left out, and a branch without a post_norm is scaled by
- * residual_scale. */
+ * residual_scale. BERT has no norm before a branch, and normalises x itself after each sum. */
 #include "infer/model/step.h"
 
 static void expect_embeddings(const struct infer_step *step)
@@ -25,7 +25,21 @@ static void expect_embeddings(const struct infer_step *step)
     }
 }
 
-/* x = E[token] * embedding_scale + E_position[position] */
+static void normalize_row(const struct infer_step *step, const void *norm, size_t row)
+{
+    float *residual = step->residual + row * step->hp->d_model;
+    infer_normalize(step->compute, norm, residual, residual, step->hp->d_model);
+}
+
+/* x = norm(x), if the model has that norm. */
+static void normalize_sum(const struct infer_step *step, struct infer_norm_weights weights)
+{
+    struct infer_norm norm = infer_step_norm(step, weights);
+    if (weights.weight)
+        infer_step_each_row(step, normalize_row, &norm);
+}
+
+/* x = E[token] * embedding_scale + E_type[0] + E_position[position] */
 static void embed(struct infer_step *step)
 {
     const struct infer_weights *weights = step->weights;
@@ -39,6 +53,8 @@ static void embed(struct infer_step *step)
             infer_matrix_row(step->compute, weights->embedding, (size_t)segment->tokens[i],
                              residual);
             infer_scale(step->compute, residual, step->hp->embedding_scale, width);
+            if (weights->token_types)
+                infer_add_scaled(step->compute, residual, weights->token_types, 1, width);
             if (weights->positions) {
                 infer_matrix_row(step->compute, weights->positions, step->rows[row].position,
                                  step->branch);
@@ -111,11 +127,13 @@ static void run_layer(struct infer_step *step)
     if (infer_step_drops_rows(step))
         drop_silent_rows(step, infer_matrix_width(layer->output.matrix));
     infer_step_add_branch(step, layer->output, step->attn_out, layer->post_norm);
+    normalize_sum(step, layer->sum_norm);
 
     if (layer->experts.ffns)
         infer_run_experts(step);
     else
         run_ffn(step, layer);
+    normalize_sum(step, layer->ffn_sum_norm);
     if (layer->input_gate.matrix)
         infer_run_layer_input(step);
     if (layer->scale)
@@ -152,6 +170,7 @@ void infer_forward(struct infer_step *step)
     const struct infer_hparams *hp = step->hp;
     const struct infer_weights *weights = step->weights;
     embed(step);
+    normalize_sum(step, weights->embedding_norm);
     infer_step_each_row(step, find_angles, NULL);
     if (weights->input_embedding)
         infer_embed_layer_inputs(step);

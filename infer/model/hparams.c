@@ -109,19 +109,31 @@ static float score_scale(struct infer_fields *fields, const struct infer_hparams
     return hp->arch->has_multipliers ? infer_field_factor(fields, "attention.scale", scale) : scale;
 }
 
+static bool have_like_caches(const struct infer_layer_shape *a, const struct infer_layer_shape *b)
+{
+    return a->attention_type == b->attention_type && a->n_kv_heads == b->n_kv_heads &&
+           a->d_head == b->d_head;
+}
+
 /* A layer without a cache uses the last one of its own attention type. */
 static void share_cache(struct infer_fields *fields, struct infer_hparams *hp,
                         struct infer_layer_shape *layer)
 {
     for (size_t i = hp->n_stateful_layers; i-- > 0;) {
-        const struct infer_layer_shape *owner = &hp->layers[i];
-        if (owner->attention_type == layer->attention_type &&
-            owner->n_kv_heads == layer->n_kv_heads && owner->d_head == layer->d_head) {
+        if (have_like_caches(&hp->layers[i], layer)) {
             layer->kv_layer = i;
             return;
         }
     }
     infer_field_refuse(fields, "attention.shared_kv_layers", "leaves a layer no cache to share");
+}
+
+static size_t find_spent_layer(const struct infer_hparams *hp, size_t index)
+{
+    for (size_t i = 0; i < index && hp->n_stateful_layers == hp->n_layers; i++)
+        if (have_like_caches(&hp->layers[i], &hp->layers[index]))
+            return i;
+    return hp->layers[index].kv_layer;
 }
 
 static void read_attention(struct infer_fields *fields, struct infer_hparams *hp, size_t index)
@@ -148,6 +160,7 @@ static void read_attention(struct infer_fields *fields, struct infer_hparams *hp
     layer->kv_layer = index;
     if (index >= hp->n_stateful_layers)
         share_cache(fields, hp, layer);
+    layer->spent_layer = find_spent_layer(hp, index);
 
     layer->rotates =
         arch->positions != INFER_LEARNED_POSITIONS &&
@@ -171,10 +184,32 @@ static void check_deepstack(struct infer_fields *fields)
             infer_field_decline(fields, "deepstack_mapping", "embeddings added to later layers");
 }
 
+static void read_direction(struct infer_fields *fields, struct infer_hparams *hp)
+{
+    const struct infer_arch *arch = hp->arch;
+    const char *field = "attention.causal";
+    hp->is_encoder = !infer_field_count(fields, field, !arch->is_encoder, flag);
+    if (arch->is_encoder && !hp->is_encoder)
+        infer_field_decline(fields, field, "an encoder that does not look ahead");
+    if (!arch->is_encoder && hp->is_encoder && (hp->window > 0 || arch->has_delta_net))
+        infer_field_decline(fields, field, "windows or recurrent layers that look ahead");
+    if (hp->is_encoder && hp->window > 0)
+        hp->window = hp->window / 2 + 1;
+}
+
+/* A language model does without the pooling, so one that we do not know counts as none. */
 static void read_pooling(struct infer_fields *fields, struct infer_hparams *hp)
 {
-    hp->pooling = infer_field_count(fields, "pooling_type", INFER_POOL_NONE,
-                                    (struct infer_range){0, INFER_POOL_RANK});
+    uint64_t pooling = INFER_POOL_NONE;
+    gguf_value_uint(infer_field(fields, "pooling_type"), &pooling);
+    hp->pooling = pooling < INFER_POOL_RANK ? pooling : INFER_POOL_NONE;
+    if (hp->is_encoder && pooling == INFER_POOL_RANK)
+        infer_field_decline(fields, "pooling_type", "a reranker's scores");
+    if (hp->arch->has_dense_maps)
+        hp->d_dense = infer_field_count(fields, "dense_2_feat_out", 0, width_or_none);
+    hp->max_input = hp->pooling == INFER_POOL_NONE
+                        ? length.most
+                        : infer_field_count(fields, GGUF_FIELD_MAX_INPUT, length.most, length);
 }
 
 static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
@@ -196,6 +231,7 @@ static void read_model(struct infer_fields *fields, struct infer_hparams *hp)
             infer_field_count(fields, "embedding_length_per_layer_input", 0, width_or_none);
     if (arch->has_delta_net)
         read_delta_net(fields, &hp->delta);
+    read_direction(fields, hp);
     read_pooling(fields, hp);
     read_scales(fields, hp);
     read_experts(fields, hp);
@@ -248,11 +284,6 @@ int infer_hparams_read(const struct gguf_snapshot *snapshot, struct infer_hparam
                          "the file has no tensors, so it cannot be run; open the full model");
 
     struct infer_fields fields = {snapshot, arch->name, err, check_unrotated(snapshot, err)};
-    if (infer_field_count(&fields, "attention.causal", 1, flag) == 0 && fields.rc == 0)
-        return gguf_fail(err, -ENOTSUP,
-                         "'%s.attention.causal' is false, so this model makes embeddings and not "
-                         "text; use a program that does that",
-                         arch->name);
     size_t n_blocks = infer_field_count(&fields, "block_count", INFER_REQUIRED,
                                         (struct infer_range){1, INFER_MAX_LAYERS});
     struct infer_hparams *hp = calloc(1, size_of(n_blocks));

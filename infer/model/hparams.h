@@ -26,7 +26,7 @@ enum infer_pooling {
     INFER_POOL_MEAN,
     INFER_POOL_FIRST,
     INFER_POOL_LAST,
-    INFER_POOL_RANK, /* a reranker's score */
+    INFER_POOL_RANK, /* a reranker's score, which we lack */
 };
 
 struct infer_layer_shape {
@@ -37,7 +37,8 @@ struct infer_layer_shape {
     size_t n_heads;
     size_t n_kv_heads;
     size_t d_head;
-    size_t kv_layer; /* whose cache it uses: its own index, or an earlier one */
+    size_t kv_layer;    /* whose cache it uses: its own index, or an earlier one */
+    size_t spent_layer; /* whose cache it may overwrite if no step follows; or else kv_layer */
     float score_scale;
 };
 
@@ -54,9 +55,11 @@ struct infer_hparams {
     const struct infer_arch *arch;
     size_t n_context;
     size_t d_model;
-    size_t window;
-    bool is_encoder; /* tokens also see those after them */
+    size_t max_input; /* tokens */
+    size_t window;    /* a token sees this many, itself included; an encoder's does so each way */
+    bool is_encoder;  /* tokens also see those after them */
     enum infer_pooling pooling;
+    size_t d_dense; /* between the two maps after the pooling */
     size_t d_layer_input;
     size_t n_experts;
     size_t n_experts_used;

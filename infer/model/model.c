@@ -16,17 +16,29 @@ struct infer_model {
 static struct infer_model_facts facts_of(const struct infer_hparams *hp,
                                          const struct infer_weights *weights)
 {
-    bool embeds = hp->pooling != INFER_POOL_NONE && hp->pooling != INFER_POOL_RANK;
     return (struct infer_model_facts){
         .n_vocab = weights->n_vocab,
         .n_context = hp->n_context,
-        .max_positions = weights->n_positions ? weights->n_positions : UINT32_MAX,
+        .max_positions =
+            GGUF_MIN(weights->n_positions ? weights->n_positions : UINT32_MAX, hp->max_input),
         .n_layers = hp->n_layers,
         .d_model = hp->d_model,
-        .d_embedding = embeds ? hp->d_model : 0,
+        .d_embedding = hp->pooling != INFER_POOL_NONE ? hp->d_model : 0,
         .pools_last = hp->pooling == INFER_POOL_LAST,
         .is_encoder = hp->is_encoder,
     };
+}
+
+/* It is no fault of the file, so any fault is told first. */
+static int check_pooling(const struct infer_hparams *hp, struct gguf_error *err)
+{
+    if (!hp->is_encoder || hp->pooling != INFER_POOL_NONE)
+        return 0;
+    return gguf_fail(err, -ENOTSUP,
+                     "this model makes embeddings, but does not say how its tokens become one "
+                     "vector; set '%s.pooling_type' to 1 for their mean, 2 for the first or 3 for "
+                     "the last, as its model card says",
+                     hp->arch->name);
 }
 
 /* The caller frees both, also after a failure. */
@@ -34,7 +46,9 @@ static int probe(const struct gguf_snapshot *snapshot, struct infer_hparams **hp
                  struct infer_weights *weights, struct gguf_error *err)
 {
     int rc = infer_hparams_read(snapshot, hp, err);
-    return rc < 0 ? rc : infer_weights_probe(snapshot, *hp, weights, err);
+    if (rc == 0)
+        rc = infer_weights_probe(snapshot, *hp, weights, err);
+    return rc < 0 ? rc : check_pooling(*hp, err);
 }
 
 int infer_model_probe(const struct gguf_snapshot *snapshot, struct infer_model_facts *facts,
@@ -82,6 +96,8 @@ int infer_model_reload(struct infer_model *model, struct infer_compute *compute,
     if (rc < 0)
         return rc;
     rc = infer_weights_load(compute, snapshot, hp, &model->weights, err);
+    if (rc == 0)
+        rc = check_pooling(hp, err);
     if (rc < 0)
         free(hp);
     else

@@ -1,4 +1,4 @@
-/* A decoder-only transformer: its weights, what it remembers of a sequence, and one forward step.
+/* A transformer: its weights, what it remembers of a sequence, and one forward step.
  * One thread at a time uses a model and its sequence states. They belong to no compute, so any will
  * do. */
 #ifndef INFER_MODEL_MODEL_H
@@ -18,7 +18,8 @@ struct infer_sequence_state;
 struct infer_model_facts {
     size_t n_vocab;       /* logits for each token; a tokenizer may know fewer */
     size_t n_context;     /* the length that it was trained for */
-    size_t max_positions; /* a step past this fails; only learned positions make it small */
+    size_t max_positions; /* a step past this fails; learned positions or an embedder's limit make
+                             it small */
     size_t n_layers;
     size_t d_model;
     size_t d_embedding; /* of an input's vector; 0 unless it is an embedding model */

@@ -18,6 +18,7 @@ static struct widths widths_of(const struct infer_hparams *hp)
     struct widths widths = {GGUF_MAX(hp->d_shared_expert, hp->d_layer_input * hp->n_layers),
                             d_delta};
     widths.hidden = GGUF_MAX(widths.hidden, hp->delta.d_input + d_delta);
+    widths.hidden = GGUF_MAX(widths.hidden, hp->d_dense);
     for (size_t i = 0; i < hp->n_layers; i++) {
         const struct infer_layer_shape *layer = &hp->layers[i];
         size_t n_queries = hp->arch->gates_attention ? 3 * layer->n_heads : layer->n_heads;
@@ -116,7 +117,8 @@ void infer_step_project(const struct infer_step *step, struct infer_norm_weights
                         const struct infer_product *products, size_t n_products)
 {
     struct infer_norm norm = infer_step_norm(step, weights);
-    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL, &norm};
+    struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL,
+                                step->hp->arch->normalizes_sums ? NULL : &norm};
     infer_multiply(step->compute, &input, products, n_products);
 }
 

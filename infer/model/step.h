@@ -67,7 +67,7 @@ void infer_step_each_row(const struct infer_step *step, infer_row_task *task, co
 
 struct infer_norm infer_step_norm(const struct infer_step *step, struct infer_norm_weights weights);
 struct infer_product infer_product_of(struct infer_linear linear, float *out, size_t stride);
-/* Run products on norm(residual). */
+/* Run products on norm(residual), or where sums are normalised, on the residual as it is. */
 void infer_step_project(const struct infer_step *step, struct infer_norm_weights weights,
                         const struct infer_product *products, size_t n_products);
 /* sum += norm(branch), both [n_rows][d_model]; `branch` is spoilt. */

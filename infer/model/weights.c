@@ -11,6 +11,8 @@
 #include "infer/model/binder.h"
 #include "infer/model/memory.h"
 
+#define MAX_TOKEN_TYPES 1024
+
 static bool has(const struct infer_binder *binder, const char *stem)
 {
     return infer_binder_find(binder, stem, ".weight");
@@ -222,14 +224,19 @@ static void bind_layer(struct infer_binder *binder, const struct infer_hparams *
 {
     const struct infer_arch *arch = hp->arch;
     const struct infer_layer_shape *shape = &hp->layers[binder->layer];
-    layer->norm = norm_weights(binder, "attn_norm", hp->d_model);
+    if (arch->normalizes_sums) {
+        layer->sum_norm = norm_weights(binder, "attn_output_norm", hp->d_model);
+        layer->ffn_sum_norm = norm_weights(binder, "layer_output_norm", hp->d_model);
+    } else {
+        layer->norm = norm_weights(binder, "attn_norm", hp->d_model);
+        layer->ffn_norm =
+            norm_weights(binder, arch->ffn_norm ? arch->ffn_norm : "ffn_norm", hp->d_model);
+    }
     (shape->is_recurrent ? bind_delta_net : bind_attention)(binder, hp, layer);
     /* These fit keys and values into an 8-bit cache. They cancel out, and our cache needs none. */
     optional_vector(binder, "attn_k", ".k_scale", 1);
     optional_vector(binder, "attn_v", ".v_scale", 1);
 
-    layer->ffn_norm =
-        norm_weights(binder, arch->ffn_norm ? arch->ffn_norm : "ffn_norm", hp->d_model);
     if (hp->n_experts == 0 || arch->has_experts_beside_ffn)
         bind_ffns(binder, (struct ffn_names){"ffn_gate", "ffn_up", "ffn_down"}, arch->gating,
                   (struct infer_dims){hp->d_model, shape->d_ffn, 0}, &layer->ffn);
@@ -264,17 +271,46 @@ static void bind_positions(struct infer_binder *binder, const struct infer_hpara
     }
 }
 
+/* Of a table that no key gives the length of. */
+static size_t count_rows(const struct infer_binder *binder, const char *stem, size_t most)
+{
+    const struct gguf_tensor *table = infer_binder_find(binder, stem, ".weight");
+    return GGUF_MAX(GGUF_MIN(table ? gguf_layout_dim(&table->info, 1) : 1, most), 1);
+}
+
+/* What comes before the layers, and after them. */
+static void bind_ends(struct infer_binder *binder, const struct infer_hparams *hp,
+                      struct infer_weights *weights)
+{
+    size_t width = hp->d_model, n_vocab = weights->n_vocab;
+    bool is_tied = !has(binder, "output");
+    if (!hp->is_encoder)
+        weights->output = linear(binder, is_tied ? "token_embd" : "output", width, n_vocab);
+    else if (!is_tied)
+        lookup_table(binder, "output", width, n_vocab); /* never read */
+    weights->embedding = is_tied && !hp->is_encoder
+                             ? weights->output.matrix
+                             : lookup_table(binder, "token_embd", width, n_vocab);
+    if (hp->arch->has_token_types && has(binder, "token_types")) {
+        struct infer_dims dims = {width, count_rows(binder, "token_types", MAX_TOKEN_TYPES), 0};
+        weights->token_types =
+            infer_binder_floats(binder, infer_binder_take(binder, "token_types", ".weight", dims));
+    }
+    if (hp->arch->normalizes_sums)
+        weights->embedding_norm = norm_weights(binder, "token_embd_norm", width);
+    else
+        weights->output_norm = norm_weights(binder, "output_norm", width);
+    if (hp->d_dense > 0 && (has(binder, "dense_2") || has(binder, "dense_3"))) {
+        weights->dense[0] = linear(binder, "dense_2", width, hp->d_dense);
+        weights->dense[1] = linear(binder, "dense_3", hp->d_dense, width);
+    }
+}
+
 static void bind_model(struct infer_binder *binder, const struct infer_hparams *hp,
                        struct infer_weights *weights)
 {
-    const struct gguf_tensor *embedding = infer_binder_find(binder, "token_embd", ".weight");
-    uint64_t n_rows = embedding && embedding->info.n_dims > 1 ? embedding->info.dims[1] : 1;
-    size_t n_vocab = weights->n_vocab = GGUF_MAX(GGUF_MIN(n_rows, INT32_MAX), 1);
-    bool is_tied = !has(binder, "output");
-    weights->output = linear(binder, is_tied ? "token_embd" : "output", hp->d_model, n_vocab);
-    weights->embedding =
-        is_tied ? weights->output.matrix : lookup_table(binder, "token_embd", hp->d_model, n_vocab);
-    weights->output_norm = norm_weights(binder, "output_norm", hp->d_model);
+    size_t n_vocab = weights->n_vocab = count_rows(binder, "token_embd", INT32_MAX);
+    bind_ends(binder, hp, weights);
     bind_positions(binder, hp, weights);
     if (hp->d_layer_input > 0) {
         size_t d_inputs = hp->d_layer_input * hp->n_layers;

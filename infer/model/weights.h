@@ -57,13 +57,16 @@ struct infer_layer_weights {
     struct infer_linear input_gate, input_projection;
     struct infer_norm_weights input_norm;
     const float *scale; /* [1], of all that leaves the layer */
+
+    struct infer_norm_weights sum_norm, ffn_sum_norm; /* of the residual, after each branch */
 };
 
 struct infer_weights {
     size_t n_vocab;
     size_t n_positions; /* learned ones */
     struct infer_matrix *embedding, *positions;
-    struct infer_norm_weights output_norm;
+    const float *token_types; /* [at least 1][d_model] */
+    struct infer_norm_weights embedding_norm, output_norm;
     struct infer_linear output;
     struct infer_linear dense[2];         /* for a pooled vector: up and down again */
     const float *rope_freq_factors[2];    /* of global layers: in a short and in a long context */

@@ -54,8 +54,8 @@ static bool set_flags(struct infer_vocab *vocab, const char *spelling, uint32_t 
     return token != NULL;
 }
 
-static int32_t read_id(const struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
-                       const char *key, int32_t fallback)
+int32_t infer_vocab_read_id(const struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
+                            const char *key, int32_t fallback)
 {
     uint64_t id;
     if (gguf_value_uint(gguf_snapshot_value(snapshot, key), &id) &&
@@ -67,12 +67,14 @@ static int32_t read_id(const struct infer_vocab *vocab, const struct gguf_snapsh
 static void read_info(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot)
 {
     struct infer_vocab_info *info = &vocab->info;
-    unsigned pre_flags = vocab->pre ? vocab->pre->flags : PRE_ADDS_BOS;
-    info->bos = read_id(vocab, snapshot, TOKENIZER_KEY("bos_token_id"),
-                        pre_flags & PRE_NO_BOS_ID ? INFER_NO_TOKEN : info->bos);
-    info->eos = read_id(vocab, snapshot, TOKENIZER_KEY("eos_token_id"), info->eos);
-    info->unknown = read_id(vocab, snapshot, TOKENIZER_KEY("unknown_token_id"), info->unknown);
+    unsigned pre_flags = vocab->pre ? vocab->pre->flags : vocab->cut ? 0 : PRE_ADDS_BOS;
+    info->bos = infer_vocab_read_id(vocab, snapshot, TOKENIZER_KEY("bos_token_id"),
+                                    pre_flags & PRE_NO_BOS_ID ? INFER_NO_TOKEN : info->bos);
+    info->eos = infer_vocab_read_id(vocab, snapshot, TOKENIZER_KEY("eos_token_id"), info->eos);
+    info->unknown =
+        infer_vocab_read_id(vocab, snapshot, TOKENIZER_KEY("unknown_token_id"), info->unknown);
     info->add_bos = pre_flags & PRE_ADDS_BOS;
+    info->add_eos = vocab->cut != NULL;
     gguf_value_bool(gguf_snapshot_value(snapshot, TOKENIZER_KEY("add_bos_token")), &info->add_bos);
     gguf_value_bool(gguf_snapshot_value(snapshot, TOKENIZER_KEY("add_eos_token")), &info->add_eos);
     info->add_bos = (info->add_bos || pre_flags & PRE_NEEDS_BOS) && info->bos >= 0;
@@ -82,7 +84,7 @@ static void read_info(struct infer_vocab *vocab, const struct gguf_snapshot *sna
 static void assign_role(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
                         const struct role *role)
 {
-    int32_t id = read_id(vocab, snapshot, role->key, INFER_NO_TOKEN);
+    int32_t id = infer_vocab_read_id(vocab, snapshot, role->key, INFER_NO_TOKEN);
     if (id >= 0) {
         vocab->tokens[id].flags |= role->flags;
         return;

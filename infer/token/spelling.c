@@ -7,8 +7,6 @@
 
 #include "infer/token/table.h"
 
-#define SPACE_MARK "\xe2\x96\x81"
-
 static const struct {
     int32_t first_byte, n_bytes, first_character;
 } moved[] = {{0x00, 33, 0x100}, {0x7f, 34, 0x121}, {0xad, 1, 0x143}};

@@ -1,6 +1,7 @@
 /* Text to ids, in three stages. Special tokens are cut out. The pre-tokenizer splits what lies
  * between them into words. Each word starts as single characters, and neighbours are merged until
- * the vocabulary has no merge left. No token crosses a boundary of an earlier stage. */
+ * the vocabulary has no merge left. No token crosses a boundary of an earlier stage. WordPiece and
+ * Unigram have their own second and third stages. */
 #include <stdlib.h>
 
 #include "infer/token/merge.h"
@@ -61,6 +62,8 @@ static int put_fragment(struct job *job, struct gguf_str text, size_t start, siz
     if (start >= end)
         return 0;
     struct gguf_str fragment = {text.bytes + start, end - start};
+    if (job->vocab->cut)
+        return job->vocab->cut(job->vocab, fragment, job->tokens, err);
     if (!job->vocab->pre)
         return put_word(job, fragment, err);
     return infer_split(&job->vocab->splitter, fragment, put_word, job, err);

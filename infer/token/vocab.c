@@ -19,10 +19,14 @@ static const struct tokenizer {
     bool has_merges;
     const char *pre; /* if the key is not consulted */
     int32_t bos, eos, unknown;
+    infer_cut_fn *cut; /* these two are NULL for those that merge */
+    int (*read)(struct infer_vocab *, const struct gguf_snapshot *, struct gguf_error *);
 } tokenizers[] = {
-    {"llama", false, NULL, 1, 2, 0},
-    {"gpt2", true, NULL, 11, 11, INFER_NO_TOKEN},
-    {"gemma4", true, "gemma4", INFER_NO_TOKEN, INFER_NO_TOKEN, INFER_NO_TOKEN},
+    {"llama", false, NULL, 1, 2, 0, NULL, NULL},
+    {"gpt2", true, NULL, 11, 11, INFER_NO_TOKEN, NULL, NULL},
+    {"gemma4", true, "gemma4", INFER_NO_TOKEN, INFER_NO_TOKEN, INFER_NO_TOKEN, NULL, NULL},
+    {"bert", false, NULL, 101, 102, 100, infer_wordpiece_cut, infer_wordpiece_read},
+    {"t5", false, NULL, INFER_NO_TOKEN, 1, 2, infer_unigram_cut, infer_unigram_read},
 };
 
 static int read_name(const struct gguf_snapshot *snapshot, const char *key, struct gguf_str *name,
@@ -132,6 +136,7 @@ static void set_score(struct infer_token *token, double score)
     float narrow = (float)score + 0.0F;
     uint32_t bits;
     memcpy(&bits, &narrow, sizeof bits);
+    token->score = narrow;
     token->rank = bits >> 31 ? bits : ~bits & INT32_MAX;
 }
 
@@ -183,6 +188,24 @@ static int check_no_prefix(const struct gguf_snapshot *snapshot, struct gguf_err
                      key, gguf_quote(scheme).text);
 }
 
+/* These have no tokens for bytes to fall back on, and try each length of token at each place. */
+static int prepare_cutting(struct infer_vocab *vocab, struct gguf_error *err)
+{
+    if (vocab->info.unknown < 0)
+        return gguf_fail(err, -EBADMSG,
+                         "%s names no token; find the unknown token in info/tokens.tsv and write "
+                         "its id",
+                         TOKENIZER_KEY("unknown_token_id"));
+    for (int32_t id = 0; id < vocab->info.n_tokens; id++) {
+        if (vocab->tokens[id].n_bytes > INFER_MAX_PIECE_BYTES)
+            return gguf_fail(err, -EFBIG,
+                             "token %d is longer than the limit of %d bytes; shorten it", id,
+                             INFER_MAX_PIECE_BYTES);
+        vocab->longest_bytes = GGUF_MAX(vocab->longest_bytes, vocab->tokens[id].n_bytes);
+    }
+    return 0;
+}
+
 static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot, bool merges,
                 struct gguf_error *err)
 {
@@ -197,7 +220,7 @@ static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
         if (rc == 0 && merges && (rc = check_no_prefix(snapshot, err)) == 0)
             rc = read_merges(vocab, snapshot, err);
     } else {
-        vocab->add_space_prefix = true;
+        vocab->add_space_prefix = !tokenizer->cut;
         gguf_value_bool(gguf_snapshot_value(snapshot, TOKENIZER_KEY("add_space_prefix")),
                         &vocab->add_space_prefix);
         rc = read_column(vocab, snapshot, TOKENIZER_KEY("scores"), set_score, err);
@@ -207,7 +230,11 @@ static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
     vocab->info.bos = tokenizer->bos;
     vocab->info.eos = tokenizer->eos;
     vocab->info.unknown = tokenizer->unknown;
+    vocab->cut = tokenizer->cut;
     infer_vocab_assign_roles(vocab, snapshot);
+    if (vocab->cut && ((rc = prepare_cutting(vocab, err)) < 0 ||
+                       (rc = tokenizer->read(vocab, snapshot, err)) < 0))
+        return rc;
     return infer_specials_init(&vocab->specials, vocab, err);
 }
 
@@ -243,6 +270,7 @@ void infer_vocab_free(struct infer_vocab *vocab)
     gguf_index_free(&vocab->merge_ranks);
     gguf_index_free(&vocab->ids);
     gguf_buf_free(&vocab->merges);
+    infer_charsmap_free(&vocab->charsmap);
     gguf_buf_free(&vocab->spellings);
     free(vocab->tokens);
     free(vocab);

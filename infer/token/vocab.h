@@ -10,6 +10,7 @@
 #define INFER_MAX_VOCAB_TOKENS (1 << 22)
 #define INFER_MAX_VOCAB_MERGES (1 << 23)
 #define INFER_MAX_SPECIAL_BYTES 256
+#define INFER_MAX_PIECE_BYTES 256 /* any token of WordPiece or Unigram */
 #define INFER_MAX_TEXT_BYTES (1 << 28)
 
 #define INFER_NO_TOKEN (-1)
