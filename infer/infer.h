@@ -117,10 +117,10 @@ struct infer_call {
     struct gguf_str body;
     const struct infer_options *options; /* for what the body leaves out */
     struct gguf_snapshot *snapshot;
-    const char *model; /* the name in the answer; UTF-8 */
-    bool may_stream;   /* if not, "stream" is ignored */
-    bool has_outputs;  /* if not, "outputs" is refused */
-    bool is_capped;    /* threads and context may not exceed those of `options` */
+    const char *model;        /* the name in the answer; UTF-8 */
+    bool may_stream;          /* if not, "stream" is ignored */
+    bool has_outputs;         /* if not, "outputs" is refused */
+    bool is_capped;           /* threads and context may not exceed those of `options` */
     infer_failure_fn *failed; /* may be NULL */
     void *context;
     const char *name; /* for `failed` */

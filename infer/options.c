@@ -71,16 +71,20 @@ static const struct option table[] = {
     {OPTION(repeat_last_n, WHOLE, "N", "how many tokens count as recent; -1 is the most"),
      .min = -1, .max = INFER_MAX_REPEAT_TOKENS, .preset = 64,
      .model_key = "general.sampling.penalty_last_n"},
-    {OPTION(presence_penalty, REAL, "X", "taken off the logits of tokens that the answer has"), .min = -2, .max = 2},
-    {OPTION(frequency_penalty, REAL, "X", "taken off them for each time that it has them"), .min = -2, .max = 2},
-    {OPTION(logit_bias, TEXT, "JSON", "token ids and what to add to their logits; -100 bans"), .check = infer_bias_check},
+    {OPTION(presence_penalty, REAL, "X", "taken off the logits of tokens that the answer has"),
+     .min = -2, .max = 2},
+    {OPTION(frequency_penalty, REAL, "X", "taken off them for each time that it has them"),
+     .min = -2, .max = 2},
+    {OPTION(logit_bias, TEXT, "JSON", "token ids and what to add to their logits; -100 bans"),
+     .check = infer_bias_check},
     {OPTION(seed, WHOLE, "N", "seed of every job; -1 draws a new one each time"), .min = -1,
      .max = UINT32_MAX, .preset = -1},
     {OPTION(max_tokens, WHOLE, "N", "longest answer; -1 is until the context is full"), .min = -1,
      .max = INT32_MAX, .preset = -1},
     {OPTION(stop, LINES, "TEXT", "strings that end the answer, one a line")},
     {OPTION(system, TEXT, "TEXT", "the system message")},
-    {OPTION(schema, TEXT, "JSON", "a JSON schema that answers must fit, or json for any JSON"), .check = infer_schema_check},
+    {OPTION(schema, TEXT, "JSON", "a JSON schema that answers must fit, or json for any JSON"),
+     .check = infer_schema_check},
     {OPTION(raw, SWITCH, "BOOL", "skip the chat template and parse control tokens")},
     {OPTION(ignore_eos, SWITCH, "BOOL", "never choose a token that ends the answer")},
     {OPTION(truncate, SWITCH, "BOOL", "cut an input that is too long to embed, and do not fail")},
@@ -298,7 +302,8 @@ static int put_stops(struct gguf_buf *payload, const json_t *value, struct gguf_
         put_string(payload, gguf_json_str(stop));
     }
     int rc = gguf_buf_check(payload, err);
-    return rc < 0 ? rc : check_stops(&(struct gguf_value){GGUF_VALUE_ARRAY, gguf_buf_str(payload)}, err);
+    return rc < 0 ? rc
+                  : check_stops(&(struct gguf_value){GGUF_VALUE_ARRAY, gguf_buf_str(payload)}, err);
 }
 
 int infer_options_set_json(struct infer_options *options, size_t index, const json_t *value,

@@ -35,6 +35,13 @@
 #define GPT_OSS_BIASES                                                                             \
     ".attn_output.bias .ffn_gate_inp.bias .ffn_gate_exps.bias .ffn_up_exps.bias "                  \
     ".ffn_down_exps.bias "
+#define BERT_BIASES "token_embd_norm.bias .attn_output_norm.bias .layer_output_norm.bias "
+#define BERT                                                                                       \
+    QKV QKV_BIASES BERT_BIASES "token_embd.weight token_types.weight token_embd_norm.weight "      \
+                               ".attn_output.weight .attn_output.bias "                            \
+                               ".attn_output_norm.weight .layer_output_norm.weight "               \
+                               ".ffn_up.weight .ffn_up.bias .ffn_down.weight .ffn_down.bias "
+#define ENCODER (GGUF_HEADS_FILL_WIDTH | GGUF_LIKE_BERT)
 
 static const struct gguf_demands table[] = {
     {"llama", GGUF_ROTATES_WHOLE_HEADS, RMS, "vocab_size", LLAMA, "", ""},
@@ -82,6 +89,13 @@ static const struct gguf_demands table[] = {
     {"gpt-oss", GGUF_ROTATES_WHOLE_HEADS, RMS "expert_feed_forward_length attention.sliding_window",
      WINDOW, DECODER EXPERTS GPT_OSS_BIASES ".post_attention_norm.weight .attn_sinks.weight",
      GPT_OSS_BIASES "output.weight", ""},
+    {"bert", ENCODER | GGUF_NO_ROPE, "attention.layer_norm_epsilon", "",
+     BERT "position_embd.weight cls.weight cls.bias cls.output.weight cls.output.bias", BERT_BIASES,
+     ""},
+    {"nomic-bert", ENCODER, "attention.layer_norm_epsilon", "", BERT ".ffn_gate.weight",
+     BERT_BIASES, ""},
+    {"gemma-embedding", 0, RMS "attention.sliding_window", WINDOW "dense_*",
+     DECODER QK_NORMS FFN_NORM POST_NORMS FFN "dense_2.weight dense_3.weight", "", ""},
 };
 
 const struct gguf_demands *gguf_demands_find(struct gguf_str architecture)

@@ -181,12 +181,39 @@ static void check_temperature(const struct gguf_exam *exam)
                         gguf_exam_quote(exam, field).text);
 }
 
+static void check_bert(const struct gguf_exam *exam)
+{
+    const char *key = "tokenizer.ggml.token_type_count";
+    const struct gguf_tensor *types =
+        gguf_snapshot_tensor(exam->snapshot, gguf_str_of("token_types.weight"));
+    uint64_t count = 0;
+    gguf_value_uint(gguf_snapshot_value(exam->snapshot, key), &count);
+    uint64_t right = types ? gguf_layout_dim(&types->info, 1) : GGUF_MAX(count, 1);
+    if (count != right && right <= UINT32_MAX) {
+        gguf_exam_error(exam,
+                        "key '%s' is missing or not %" PRIu64
+                        ", so llama.cpp refuses the model; write that to it",
+                        key, right);
+        gguf_findings_cure(exam->findings, "set '%s' to %" PRIu64, key, right);
+        gguf_findings_set_number(exam->findings, key, GGUF_VALUE_U32, right);
+    }
+    bool is_causal = true;
+    gguf_value_bool(gguf_exam_field(exam, "attention.causal"), &is_causal);
+    if (is_causal)
+        gguf_exam_warn(exam,
+                       "key %s is true or missing, so llama.cpp hides later words from each token "
+                       "and gives other embeddings; write false to it",
+                       gguf_exam_quote(exam, "attention.causal").text);
+}
+
 void gguf_check_sizes(const struct gguf_exam *exam)
 {
     check_heads(exam);
     if (!exam->demands)
         return;
     check_expert_width(exam);
+    if (exam->demands->rules & GGUF_LIKE_BERT)
+        check_bert(exam);
     if (reads(exam, "attention.temperature_scale"))
         check_temperature(exam);
     if (reads(exam, "ssm.inner_size"))

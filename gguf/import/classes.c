@@ -99,6 +99,24 @@ static const struct gguf_tensor_rule gpt2[] = {
     {0},
 };
 
+#define ENCODER(stored_name, name) "encoder.layer.#." stored_name, "blk.#." name
+static const struct gguf_tensor_rule bert[] = {
+    {"embeddings.word_embeddings", "token_embd", SHAPE(VOCAB, WIDTH), KEPT},
+    {"embeddings.position_embeddings", "position_embd", SHAPE(CONTEXT, WIDTH), .stays_f32 = true},
+    {"embeddings.token_type_embeddings", "token_types", SHAPE(TOKEN_TYPES, WIDTH),
+     .stays_f32 = true},
+    {"embeddings.LayerNorm", "token_embd_norm", NORM, KEPT},
+    {ENCODER("attention.self.query", "attn_q"), SHAPE(Q, WIDTH), KEPT},
+    {ENCODER("attention.self.key", "attn_k"), SHAPE(KV, WIDTH), KEPT},
+    {ENCODER("attention.self.value", "attn_v"), SHAPE(KV, WIDTH), KEPT},
+    {ENCODER("attention.output.dense", "attn_output"), SHAPE(WIDTH, Q), KEPT},
+    {ENCODER("attention.output.LayerNorm", "attn_output_norm"), NORM, KEPT},
+    {ENCODER("intermediate.dense", "ffn_up"), SHAPE(FFN, WIDTH), KEPT},
+    {ENCODER("output.dense", "ffn_down"), SHAPE(WIDTH, FFN), KEPT},
+    {ENCODER("output.LayerNorm", "layer_output_norm"), NORM, KEPT},
+    {0},
+};
+
 /* ---- Keys ---- */
 
 #define RMS_EPSILON "rms_norm_eps", ".attention.layer_norm_rms_epsilon", false
@@ -127,6 +145,11 @@ static const struct gguf_key_rule gpt2_keys[] = {
     {"layer_norm_epsilon", ".attention.layer_norm_epsilon", false},
     {0},
 };
+static const struct gguf_key_rule bert_keys[] = {
+    {"layer_norm_eps", ".attention.layer_norm_epsilon", false},
+    {"type_vocab_size", "tokenizer.ggml.token_type_count", true},
+    {0},
+};
 
 /* ---- Classes ---- */
 
@@ -151,6 +174,13 @@ static const struct gguf_key_rule gpt2_keys[] = {
            "use_bidirectional_attention": [false, null]}),                                         \
      {gemma_frame, attention, gemma_head_norms, ffn}, gemma_keys,                                  \
      .window_period = 6, .width_scaled_n_layers = 62}
+
+#define BERT(name, traits)                                                                         \
+    {name, "bert", GGUF_LEARNS_POSITIONS | GGUF_ENCODES | (traits),                                \
+     JSON({"layer_norm_eps": 1e-12, "type_vocab_size": 2}),                                        \
+     JSON({"hidden_act": ["gelu", "gelu_new", "gelu_pytorch_tanh"], "is_decoder": [false],         \
+           "position_embedding_type": ["absolute"]}),                                              \
+     {bert}, .keys = bert_keys}
 
 const struct gguf_class gguf_classes[] = {
     {"LlamaForCausalLM", "llama", GGUF_LIKE_LLAMA | GGUF_STATES_HEAD_SIZE,
@@ -200,6 +230,10 @@ const struct gguf_class gguf_classes[] = {
      JSON({"activation_function": ["gelu_new", "gelu_fast", "gelu_pytorch_tanh"],
            "scale_attn_weights": [true], "scale_attn_by_inverse_layer_idx": [false]}),
      {gpt2}, .keys = gpt2_keys},
+    BERT("BertModel", 0),
+    BERT("BertForMaskedLM", 0),
+    BERT("XLMRobertaModel", GGUF_COUNTS_FROM_PADDING),
+    BERT("XLMRobertaForMaskedLM", GGUF_COUNTS_FROM_PADDING),
     {0},
 };
 /* clang-format on */

@@ -20,6 +20,7 @@ enum gguf_size {
     GGUF_SIZE_QKV,
     GGUF_SIZE_EXPERTS,
     GGUF_SIZE_EXPERT_FFN,
+    GGUF_SIZE_TOKEN_TYPES,
     GGUF_N_SIZES,
 };
 
@@ -53,6 +54,8 @@ enum gguf_class_trait {
     GGUF_OMITS_USUAL_BASE = 1 << 5, /* of RoPE */
     GGUF_HAS_EXPERTS = 1 << 6,
     GGUF_NEVER_HAS_OUTPUT = 1 << 7,
+    GGUF_ENCODES = 1 << 8,             /* and is pooled as sentence-transformers says */
+    GGUF_COUNTS_FROM_PADDING = 1 << 9, /* its first position is the padding token's id plus 1 */
 };
 
 #define GGUF_MAX_RULE_LISTS 5

@@ -10,6 +10,7 @@
 #define MAX_WIDTH (1 << 20)
 #define MAX_HEADS 4096
 #define MAX_EXPERTS 4096
+#define MAX_TOKEN_TYPES 1024
 #define MAX_VOCAB (1 << 22)
 
 /* Other names of settings, most of them GPT-2's. */
@@ -208,6 +209,22 @@ static void read_sizes(struct gguf_conversion *conversion)
     }
 }
 
+static void read_encoder_sizes(struct gguf_conversion *conversion)
+{
+    uint64_t *sizes = conversion->sizes, padding = 1;
+    sizes[GGUF_SIZE_TOKEN_TYPES] = read_count(conversion, "type_vocab_size", MAX_TOKEN_TYPES, 0);
+    if (!(conversion->class->traits & GGUF_COUNTS_FROM_PADDING))
+        return;
+    struct gguf_str stated = gguf_setting(conversion, "pad_token_id");
+    if ((stated.n_bytes > 0 && !gguf_json_count(stated, UINT32_MAX, &padding)) ||
+        padding + 1 >= sizes[GGUF_SIZE_CONTEXT]) {
+        refuse_number(conversion, "pad_token_id", stated, "an id that leaves a position for text");
+        return;
+    }
+    conversion->n_dropped_positions = padding + 1;
+    sizes[GGUF_SIZE_CONTEXT] -= padding + 1;
+}
+
 static void add_sizes(struct gguf_conversion *conversion)
 {
     const uint64_t *sizes = conversion->sizes;
@@ -314,8 +331,12 @@ void gguf_convert_config(struct gguf_conversion *conversion)
     add_name(conversion);
     add_sampling(conversion);
     read_sizes(conversion);
+    if (class->traits & GGUF_ENCODES)
+        read_encoder_sizes(conversion);
     add_sizes(conversion);
     add_listed_keys(conversion);
+    if (class->traits & GGUF_ENCODES)
+        gguf_convert_pooling(conversion);
     if (class->window_period > 0)
         add_gemma_attention(conversion);
     if (class->no_rope_period > 0)

@@ -24,6 +24,10 @@ enum gguf_file {
     GGUF_FILE_TEMPLATE_JSON,
     GGUF_FILE_TEMPLATE,
     GGUF_FILE_PIECES,
+    /* Those of sentence-transformers, which are read for encoders only. */
+    GGUF_FILE_MODULES,
+    GGUF_FILE_SENTENCE_CONFIG,
+    GGUF_FILE_POOLING,
     GGUF_N_FILES,
 };
 
@@ -45,7 +49,7 @@ struct gguf_conversion {
     struct gguf_error *err;
 
     struct gguf_buf storage[GGUF_N_FILES];
-    struct gguf_str files[GGUF_N_FILES]; /* empty if absent; JSON is a valid object */
+    struct gguf_str files[GGUF_N_FILES]; /* empty if absent; JSON is valid */
     int64_t times[GGUF_N_FILES];
     size_t n_shards;
     struct gguf_weights_file *shards;
@@ -53,6 +57,7 @@ struct gguf_conversion {
     const struct gguf_class *class;
     struct gguf_str text_config;
     uint64_t sizes[GGUF_N_SIZES];
+    uint64_t n_dropped_positions; /* stored rows before the first that a text uses */
     struct gguf_made_tensor made[2];
 
     /* Of struct gguf_key; and their names and payloads in turn. */
@@ -84,7 +89,7 @@ void gguf_read_config(struct gguf_conversion *conversion);
 /* The other small files, and the headers of the weights. */
 void gguf_read_files(struct gguf_conversion *conversion);
 
-/* ---- config.c and rope.c ---- */
+/* ---- config.c, rope.c and pooling.c ---- */
 
 /* From config.json, or else the class's default. */
 struct gguf_str gguf_setting(const struct gguf_conversion *conversion, const char *name);
@@ -98,6 +103,7 @@ void gguf_refuse_setting(struct gguf_conversion *conversion, const char *name,
 void gguf_choose_class(struct gguf_conversion *conversion);
 void gguf_convert_config(struct gguf_conversion *conversion);
 void gguf_convert_rope(struct gguf_conversion *conversion);
+void gguf_convert_pooling(struct gguf_conversion *conversion);
 
 /* ---- vocab.c and tensors.c ---- */
 

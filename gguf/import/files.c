@@ -14,6 +14,7 @@ static const struct small_file {
     unsigned most_mib;
     enum {
         JSON,
+        JSON_LIST,
         TEXT,
         BYTES
     } form;
@@ -27,6 +28,9 @@ static const struct small_file {
     [GGUF_FILE_TEMPLATE_JSON] = {"chat_template.json", 1, JSON},
     [GGUF_FILE_TEMPLATE] = {"chat_template.jinja", 1, TEXT},
     [GGUF_FILE_PIECES] = {"tokenizer.model", 64, BYTES},
+    [GGUF_FILE_MODULES] = {"modules.json", 1, JSON_LIST},
+    [GGUF_FILE_SENTENCE_CONFIG] = {"sentence_bert_config.json", 1, JSON},
+    [GGUF_FILE_POOLING] = {GGUF_POOLING_FILE, 1, JSON},
 };
 
 /* Its index, or -1. */
@@ -70,10 +74,12 @@ static int check_form(const struct gguf_source *file, const struct small_file *s
     if (rc < 0 || small->form == BYTES)
         return rc;
     rc = gguf_lines_start(text, &cause);
-    if (rc >= 0 && small->form == JSON)
+    if (rc >= 0 && small->form != TEXT)
         rc = gguf_json_validate_pythons(text, &cause);
     if (rc >= 0 && small->form == JSON && !gguf_json_starts(*text, '{'))
         rc = gguf_fail(&cause, -EBADMSG, "this is no JSON object; download it again");
+    if (rc >= 0 && small->form == JSON_LIST && !gguf_json_starts(*text, '['))
+        rc = gguf_fail(&cause, -EBADMSG, "this is no JSON list; download it again");
     if (rc >= 0 && small->form == TEXT && !gguf_is_utf8(*text))
         rc = gguf_fail(&cause, -EBADMSG, "this is not UTF-8; save it as that");
     return rc < 0 ? gguf_fail(err, rc, "%s: %s", file->address, cause.message) : 0;
@@ -85,7 +91,7 @@ static int read_small(struct gguf_conversion *conversion, enum gguf_file which,
 {
     const struct small_file *small = &small_files[which];
     int64_t index = find_file(conversion->folder, gguf_str_of(small->name));
-    if (index < 0)
+    if (index < 0 || (which >= GGUF_FILE_MODULES && !(conversion->class->traits & GGUF_ENCODES)))
         return 0;
     struct gguf_source *file = NULL;
     int rc = conversion->folder->open(conversion->folder, index, &file, err);

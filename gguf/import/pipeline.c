@@ -1,6 +1,8 @@
 /* tokenizer.json spells out how a text is normalised and split, and GGUF has only a name for that.
  * The converter finds the name from the ids of a test text, which fails for each new vocabulary. We
  * compare the steps themselves, and whole, since patterns differ in few characters. */
+#include <nettle/base64.h>
+
 #include "gguf/import/vocab.h"
 
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -32,7 +34,7 @@ static const struct splitting {
     {CASED("", "\\p{N}"), false, NULL, "tekken"},
 };
 
-#define MAX_STEPS 3
+#define MAX_STEPS 4
 
 struct steps {
     size_t count; /* MAX_STEPS stands for any more */
@@ -51,7 +53,8 @@ static bool has_flag(struct gguf_str step, const char *name)
 
 static struct steps steps_of(struct gguf_str stage, const char *list_name)
 {
-    struct steps steps = {.items = {GGUF_JSON_ABSENT, GGUF_JSON_ABSENT, GGUF_JSON_ABSENT}};
+    struct steps steps = {
+        .items = {GGUF_JSON_ABSENT, GGUF_JSON_ABSENT, GGUF_JSON_ABSENT, GGUF_JSON_ABSENT}};
     struct gguf_str rest = gguf_json_elements(gguf_json_member(stage, list_name)), step;
     if (!is_of_type(stage, "Sequence") && !gguf_json_is_none(stage))
         steps.items[steps.count++] = stage;
@@ -184,8 +187,121 @@ const char *gguf_pipeline_read(struct gguf_vocab *vocab)
     return "default";
 }
 
+static void read_wordpiece(struct gguf_vocab *vocab, struct gguf_str prefix)
+{
+    struct gguf_str normalizer = vocab->normalizer;
+    vocab->algorithm = GGUF_WORDPIECE;
+    if (!gguf_json_says(prefix, "##") ||
+        !gguf_str_is(gguf_json_member(vocab->model, "max_input_chars_per_word"), "100"))
+        refuse_step(vocab, "model", gguf_str_of("\"WordPiece\""));
+    if (!is_of_type(normalizer, "BertNormalizer") || !has_flag(normalizer, "clean_text") ||
+        !has_flag(normalizer, "handle_chinese_chars"))
+        refuse_step(vocab, "normalizer", normalizer);
+    if (!is_of_type(vocab->pre_tokenizer, "BertPreTokenizer"))
+        refuse_step(vocab, "pre-tokenizer", vocab->pre_tokenizer);
+}
+
+static bool squeezes_spaces(struct gguf_str step)
+{
+    struct gguf_str content = gguf_json_member(step, "content");
+    return is_of_type(step, "Replace") && gguf_json_says(pattern_of(step, "Regex"), " {2,}") &&
+           (gguf_json_says(content, " ") || gguf_json_says(content, GGUF_SPACE_MARK));
+}
+
+/* Runs of spaces are squeezed either by a normalizer or by splitting at them. */
+static void read_unigram(struct gguf_vocab *vocab)
+{
+    vocab->algorithm = GGUF_UNIGRAM;
+    if (has_flag(vocab->model, "byte_fallback"))
+        refuse_step(vocab, "model", gguf_str_of("\"Unigram\""));
+    struct steps steps = steps_of(vocab->normalizer, "normalizers");
+    size_t n_known = is_of_type(steps.items[0], "Precompiled");
+    if (n_known > 0)
+        vocab->charsmap = gguf_json_member(steps.items[0], "precompiled_charsmap");
+    bool strips = is_of_type(steps.items[n_known], "Strip");
+    vocab->squeezes_spaces = squeezes_spaces(steps.items[n_known + strips]);
+    n_known += vocab->squeezes_spaces ? 1 + strips : 0;
+    if (steps.count > n_known)
+        refuse_step(vocab, "normalizer", steps.items[n_known]);
+    steps = steps_of(vocab->pre_tokenizer, "pretokenizers");
+    bool splits_first = is_of_type(steps.items[0], "WhitespaceSplit");
+    struct gguf_str last = steps.items[splits_first];
+    struct gguf_str scheme = gguf_json_member(last, "prepend_scheme");
+    if (steps.count != 1 + (size_t)splits_first || !is_of_type(last, "Metaspace") ||
+        !gguf_json_says(gguf_json_member(last, "replacement"), GGUF_SPACE_MARK) ||
+        !(gguf_json_says(scheme, "always") ||
+          (scheme.n_bytes == 0 && has_flag(last, "add_prefix_space"))))
+        refuse_step(vocab, "pre-tokenizer", last);
+    vocab->squeezes_spaces |= splits_first;
+}
+
+/* Old files do not say the model's type. */
+void gguf_pipeline_read_encoder(struct gguf_vocab *vocab)
+{
+    struct gguf_str type, prefix, merges;
+    gguf_json_pick(vocab->model, (struct gguf_json_pick[]){{"type", &type},
+                                                           {"vocab", &vocab->ids},
+                                                           {"merges", &merges},
+                                                           {"continuing_subword_prefix", &prefix},
+                                                           {0}});
+    if (gguf_json_starts(vocab->ids, '['))
+        read_unigram(vocab);
+    else if (gguf_json_starts(vocab->ids, '{') && merges.n_bytes == 0)
+        read_wordpiece(vocab, prefix);
+    else
+        refuse_step(vocab, "model", type);
+    bool lowers_case =
+        vocab->algorithm == GGUF_WORDPIECE && has_flag(vocab->normalizer, "lowercase");
+    if (!lowers_case &&
+        has_flag(vocab->conversion->files[GGUF_FILE_SENTENCE_CONFIG], "do_lower_case"))
+        gguf_refuse(vocab->conversion, -ENOTSUP,
+                    "sentence_bert_config.json has do_lower_case, which this tokenizer has no key "
+                    "for; make it false, and send the text in lower case");
+}
+
+static void add_charsmap(const struct gguf_vocab *vocab)
+{
+    struct gguf_conversion *conversion = vocab->conversion;
+    struct gguf_buf text = {0}, map = {0};
+    struct base64_decode_ctx decoder;
+    gguf_json_unquote(vocab->charsmap, &text);
+    size_t n_bytes = BASE64_DECODE_LENGTH(text.n_bytes);
+    uint8_t *bytes = gguf_buf_grow(&map, n_bytes);
+    base64_decode_init(&decoder);
+    if (gguf_need_memory(conversion, bytes && !text.failed) &&
+        !(base64_decode_update(&decoder, &n_bytes, bytes, text.n_bytes, text.bytes) &&
+          base64_decode_final(&decoder)))
+        gguf_refuse(
+            conversion, -EBADMSG,
+            "tokenizer.json has a precompiled_charsmap that is not base64; download it again");
+    if (conversion->rc == 0) {
+        struct gguf_buf *payload =
+            gguf_add_key(conversion, "tokenizer.ggml.precompiled_charsmap", GGUF_VALUE_ARRAY);
+        gguf_put_array_start(payload, GGUF_VALUE_U8, n_bytes);
+        gguf_buf_append(payload, bytes, n_bytes);
+    }
+    gguf_buf_free(&text);
+    gguf_buf_free(&map);
+}
+
+static void add_normalizer_flag(const struct gguf_vocab *vocab, const char *name, const char *key)
+{
+    struct gguf_str flag = gguf_json_member(vocab->normalizer, name);
+    if (gguf_json_is_boolean(flag))
+        gguf_add_flag(vocab->conversion, key, gguf_json_is_true(flag));
+}
+
 void gguf_pipeline_add_keys(const struct gguf_vocab *vocab)
 {
+    if (vocab->algorithm == GGUF_WORDPIECE) {
+        add_normalizer_flag(vocab, "lowercase", "tokenizer.ggml.normalizer.lowercase");
+        add_normalizer_flag(vocab, "strip_accents", "tokenizer.ggml.normalizer.strip_accents");
+    }
+    if (vocab->algorithm == GGUF_UNIGRAM)
+        gguf_add_flag(vocab->conversion, "tokenizer.ggml.remove_extra_whitespaces",
+                      vocab->squeezes_spaces);
+    if (gguf_json_is_string(vocab->charsmap))
+        add_charsmap(vocab);
     if (is_of_type(steps_of(vocab->normalizer, "normalizers").items[0], "NFC"))
         gguf_add_flag(vocab->conversion, "tokenizer.ggml.normalizer.nfc", true);
     static const char *const schemes[] = {"always", "first", "never"};

@@ -121,6 +121,14 @@ static void read_pair(struct roles *roles, struct gguf_str items)
     }
 }
 
+/* It is given as [text, id]. */
+static int64_t token_of_mark(const struct gguf_vocab *vocab, struct gguf_str processor,
+                             const char *name)
+{
+    struct gguf_str rest = gguf_json_elements(gguf_json_member(processor, name)), text;
+    return gguf_json_next(&rest, &text) ? find_token(vocab, text) : NO_ID;
+}
+
 static void read_processor(struct roles *roles, struct gguf_str processor)
 {
     struct gguf_str type = gguf_json_member(processor, "type");
@@ -131,8 +139,28 @@ static void read_processor(struct roles *roles, struct gguf_str processor)
                read_single(roles, gguf_json_elements(gguf_json_member(processor, "single")))) {
         roles->has_template = true;
         read_pair(roles, gguf_json_elements(gguf_json_member(processor, "pair")));
+    } else if (roles->vocab->algorithm != GGUF_BPE && (gguf_json_says(type, "BertProcessing") ||
+                                                       gguf_json_says(type, "RobertaProcessing"))) {
+        roles->ids[BOS] = token_of_mark(roles->vocab, processor, "cls");
+        roles->ids[EOS] = roles->ids[SEP] = token_of_mark(roles->vocab, processor, "sep");
+        roles->is_added[BOS] = roles->is_added[EOS] = YES;
     } else {
         refuse_processor(roles, type);
+    }
+}
+
+static void add_ids(const struct roles *roles)
+{
+    struct gguf_conversion *conversion = roles->vocab->conversion;
+    for (enum role role = 0; role < N_ROLES; role++) {
+        const char *name = names[role].id;
+        int64_t id = roles->ids[role];
+        if (id < 0)
+            id = read_id(roles->vocab,
+                         gguf_json_or(gguf_json_member(conversion->files[GGUF_FILE_CONFIG], name),
+                                      gguf_setting(conversion, name)));
+        if (id >= 0)
+            gguf_add_count(conversion, names[role].key, id);
     }
 }
 
@@ -156,22 +184,22 @@ static void add_special_tokens(const struct gguf_vocab *vocab)
         roles.ids[role] = find_token(
             vocab, gguf_json_or(gguf_json_member(tokens[role], "content"), tokens[role]));
 
+    if (vocab->algorithm != GGUF_BPE && roles.ids[UNKNOWN] < 0)
+        roles.ids[UNKNOWN] = vocab->algorithm == GGUF_WORDPIECE
+                                 ? find_token(vocab, gguf_json_member(vocab->model, "unk_token"))
+                                 : read_id(vocab, gguf_json_member(vocab->model, "unk_id"));
+
     struct gguf_str rest = gguf_json_member(vocab->post_processor, "processors"), processor;
     if (rest.n_bytes == 0 && !gguf_json_is_none(vocab->post_processor))
         read_processor(&roles, vocab->post_processor);
     for (rest = gguf_json_elements(rest); conversion->rc == 0 && gguf_json_next(&rest, &processor);)
         read_processor(&roles, processor);
 
-    for (enum role role = 0; role < N_ROLES; role++) {
-        const char *name = names[role].id;
-        int64_t id = roles.ids[role];
-        if (id < 0)
-            id = read_id(vocab,
-                         gguf_json_or(gguf_json_member(conversion->files[GGUF_FILE_CONFIG], name),
-                                      gguf_setting(conversion, name)));
-        if (id >= 0)
-            gguf_add_count(conversion, names[role].key, id);
-    }
+    /* Programs end WordPiece's text with the separator. */
+    if (vocab->algorithm == GGUF_WORDPIECE && roles.is_added[EOS] == YES)
+        roles.ids[SEP] = roles.ids[EOS];
+
+    add_ids(&roles);
     for (enum role role = 0; role < N_ADDED_ROLES; role++) {
         enum answer answer = roles.is_added[role];
         if (answer == UNSAID && gguf_json_is_boolean(flags[role]))

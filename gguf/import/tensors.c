@@ -9,6 +9,7 @@
 
 #include "gguf/header.h"
 #include "gguf/import/conversion.h"
+#include "gguf/keys.h"
 
 #define MAX_NAME_BYTES 96
 #define FILE_TYPE_F16 1
@@ -43,7 +44,8 @@ struct planner {
 /* These depend on the class that saved the model. */
 static struct gguf_str without_prefixes(struct gguf_str name)
 {
-    static const char *const prefixes[] = {"model.", "language_model.", "model.", "transformer."};
+    static const char *const prefixes[] = {"model.",       "language_model.", "model.",
+                                           "transformer.", "bert.",           "roberta."};
     for (size_t i = 0; i < GGUF_COUNT(prefixes); i++) {
         size_t n_bytes = gguf_str_starts(name, prefixes[i]) ? strlen(prefixes[i]) : 0;
         name = (struct gguf_str){name.bytes + n_bytes, name.n_bytes - n_bytes};
@@ -51,9 +53,13 @@ static struct gguf_str without_prefixes(struct gguf_str name)
     return name;
 }
 
-/* Tables that follow from config.json, and the parts for images. */
+/* Tables that follow from config.json, the parts for images, and an encoder's heads for training.
+ */
 static bool is_left_out(const struct gguf_class *class, struct gguf_str name)
 {
+    if (class->traits & GGUF_ENCODES)
+        return gguf_patterns_match(
+            "embeddings.*_ids pooler.* cls.predictions.* cls.seq_relationship.* lm_head.*", name);
     return gguf_str_ends(name, "rotary_emb.inv_freq") || gguf_str_ends(name, ".attn.bias") ||
            gguf_str_ends(name, ".attn.masked_bias") || gguf_str_starts(name, "vision_tower.") ||
            gguf_str_starts(name, "multi_modal_projector.") ||
@@ -133,6 +139,12 @@ static struct name fill_in(const char *pattern, size_t layer, size_t expert, con
 static struct input *find(const struct planner *planner, struct name name)
 {
     int64_t index = gguf_index_find(&planner->index, gguf_str_of(name.text));
+    /* Files that came from TensorFlow have other names for these. */
+    char *norm = strstr(name.text, "LayerNorm.");
+    if (index < 0 && norm) {
+        strcpy(norm, strcmp(norm, "LayerNorm.weight") == 0 ? "LayerNorm.gamma" : "LayerNorm.beta");
+        index = gguf_index_find(&planner->index, gguf_str_of(name.text));
+    }
     return index < 0 ? NULL : &planner->inputs[index];
 }
 
@@ -173,7 +185,7 @@ static bool use(struct planner *planner, struct input *input, struct name name,
 
 /* The rule for a bias is that for a vector with a value for each row. */
 static void add_part(struct planner *planner, const struct gguf_tensor_rule *rule,
-                     struct output *output, const struct input *input, uint64_t n_skipped)
+                     struct output *output, const struct input *input, uint64_t n_skipped_rows)
 {
     const uint64_t *sizes = planner->conversion->sizes;
     struct gguf_part part = {
@@ -185,8 +197,8 @@ static void add_part(struct planner *planner, const struct gguf_tensor_rule *rul
         .n_rows = 1,
         .row_elems = 1,
     };
-    part.file_offset =
-        input->stored->offset + n_skipped * part.n_elems * part.stored_type->block_bytes;
+    part.file_offset = input->stored->offset +
+                       n_skipped_rows * sizes[rule->columns] * part.stored_type->block_bytes;
     if (rule->change == GGUF_INTERLEAVED || rule->change == GGUF_TRANSPOSED) {
         part.n_rows = sizes[rule->change == GGUF_INTERLEAVED ? GGUF_SIZE_HEAD : rule->rows];
         part.row_elems = sizes[rule->columns];
@@ -225,14 +237,18 @@ static void add_output(struct planner *planner, const struct gguf_tensor_rule *r
             shape[1] *= rule->n_stacked;
             if (!use(planner, stacked, name, shape, 3))
                 return;
-            add_part(planner, rule, &output, stacked, expert * rule->n_stacked + rule->place);
+            add_part(planner, rule, &output, stacked,
+                     (expert * rule->n_stacked + rule->place) * n_rows);
             continue;
         }
         name = fill_in(rule->stored_name, layer, expert, suffix);
         struct input *input = stacked ? stacked : find(planner, name);
+        uint64_t n_dropped =
+            rule->rows == GGUF_SIZE_CONTEXT ? planner->conversion->n_dropped_positions : 0;
+        shape[1] += n_dropped;
         if (!use(planner, input, name, shape + 1, n_dims))
             return;
-        add_part(planner, rule, &output, input, 0);
+        add_part(planner, rule, &output, input, n_dropped);
     }
     gguf_buf_append(&planner->outputs, &output, sizeof output);
 }

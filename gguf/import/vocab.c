@@ -79,8 +79,35 @@ static void read_ids(struct gguf_vocab *vocab)
         size_t start = vocab->spellings.n_bytes;
         gguf_json_unquote(text, &vocab->spellings);
         set_token(vocab, id, start, UNMERGED_SCORE, GGUF_TOKEN_NORMAL);
-        if (!vocab->is_byte_level && is_byte_token(gguf_token_text(vocab, id)))
+        if (vocab->algorithm == GGUF_BPE && !vocab->is_byte_level &&
+            is_byte_token(gguf_token_text(vocab, id)))
             vocab->tokens[id].type = GGUF_TOKEN_BYTE;
+    }
+}
+
+/* Unigram lists [text, score] by id. An added token, which is there already, keeps its type. */
+static void read_scored(struct gguf_vocab *vocab)
+{
+    uint64_t unknown = UINT64_MAX;
+    gguf_json_count(gguf_json_member(vocab->model, "unk_id"), UINT32_MAX, &unknown);
+    struct gguf_str rest = gguf_json_elements(vocab->ids), entry, text, number;
+    for (size_t id = 0; vocab->conversion->rc == 0 && gguf_json_next(&rest, &entry); id++) {
+        struct gguf_str pair = gguf_json_elements(entry);
+        double score;
+        if (id >= vocab->n_tokens) {
+            refuse_surplus(vocab, "tokenizer.json");
+        } else if (!gguf_json_next(&pair, &text) || !gguf_json_is_string(text) ||
+                   !gguf_json_next(&pair, &number) || !gguf_json_real(number, &score)) {
+            gguf_refuse(vocab->conversion, -EBADMSG,
+                        "tokenizer.json has the token %s, which is not a text and a score; "
+                        "download it again",
+                        gguf_json_quote(entry).text);
+        } else {
+            enum gguf_token_type type = id == unknown ? GGUF_TOKEN_UNKNOWN : vocab->tokens[id].type;
+            size_t start = vocab->spellings.n_bytes;
+            gguf_json_unquote(text, &vocab->spellings);
+            set_token(vocab, id, start, (float)score, type ? type : GGUF_TOKEN_NORMAL);
+        }
     }
 }
 
@@ -248,6 +275,19 @@ static struct gguf_buf *start_column(const struct gguf_vocab *vocab, const char 
     return payload;
 }
 
+/* WordPiece marks the tokens that go on with a word, and GGUF those that start one. */
+static void put_wordpiece(const struct gguf_vocab *vocab, size_t id, struct gguf_buf *payload)
+{
+    struct gguf_str text = gguf_token_text(vocab, id), mark = gguf_str_of("");
+    if (vocab->tokens[id].type != GGUF_TOKEN_CONTROL && gguf_str_starts(text, "##"))
+        text = (struct gguf_str){text.bytes + 2, text.n_bytes - 2};
+    else if (vocab->tokens[id].type != GGUF_TOKEN_CONTROL)
+        mark = gguf_str_of(GGUF_SPACE_MARK);
+    gguf_put_bits(payload, GGUF_VALUE_U64, mark.n_bytes + text.n_bytes);
+    gguf_buf_put(payload, mark);
+    gguf_buf_put(payload, text);
+}
+
 static void add_columns(struct gguf_vocab *vocab)
 {
     for (size_t id = 0; id < vocab->n_tokens; id++) {
@@ -258,15 +298,19 @@ static void add_columns(struct gguf_vocab *vocab)
         set_token(vocab, id, start, PADDING_SCORE, GGUF_TOKEN_UNUSED);
     }
     struct gguf_buf *payload = start_column(vocab, "tokenizer.ggml.tokens", GGUF_VALUE_STRING);
-    for (size_t id = 0; id < vocab->n_tokens; id++)
-        gguf_put_string(payload, gguf_token_text(vocab, id));
+    for (size_t id = 0; id < vocab->n_tokens; id++) {
+        if (vocab->algorithm == GGUF_WORDPIECE)
+            put_wordpiece(vocab, id, payload);
+        else
+            gguf_put_string(payload, gguf_token_text(vocab, id));
+    }
     start_column(vocab, "tokenizer.ggml.token_type", GGUF_VALUE_I32);
     for (size_t id = 0; id < vocab->n_tokens; id++)
         gguf_put_bits(payload, GGUF_VALUE_I32, vocab->tokens[id].type);
-    if (vocab->is_byte_level) {
+    if (vocab->is_byte_level)
         add_merges(vocab);
+    if (vocab->is_byte_level || vocab->algorithm == GGUF_WORDPIECE)
         return;
-    }
     start_column(vocab, "tokenizer.ggml.scores", GGUF_VALUE_F32);
     for (size_t id = 0; id < vocab->n_tokens; id++)
         gguf_put_bits(payload, GGUF_VALUE_F32, gguf_bits_of_float(vocab->tokens[id].score));
@@ -278,11 +322,27 @@ static void add_space_prefix(const struct gguf_vocab *vocab)
     const char *key = "tokenizer.ggml.add_space_prefix";
     struct gguf_str stated =
         gguf_json_member(conversion->files[GGUF_FILE_TOKENIZER_CONFIG], "add_prefix_space");
-    if (!vocab->is_byte_level && !vocab->adds_space)
+    if (vocab->algorithm == GGUF_WORDPIECE)
+        return;
+    if (vocab->algorithm == GGUF_UNIGRAM)
+        gguf_add_flag(conversion, key, true);
+    else if (!vocab->is_byte_level && !vocab->adds_space)
         gguf_add_flag(conversion, key, false);
     else if (gguf_json_is_boolean(stated) &&
              (!vocab->is_byte_level || conversion->class->traits & GGUF_LIKE_LLAMA))
         gguf_add_flag(conversion, key, gguf_json_is_true(stated));
+}
+
+static void read_encoders_ids(struct gguf_vocab *vocab)
+{
+    if (vocab->conversion->files[GGUF_FILE_TOKENIZER].n_bytes == 0)
+        gguf_refuse(
+            vocab->conversion, -ENOENT,
+            "there is no tokenizer.json; copy it from the base model, or save the tokenizer "
+            "here with transformers");
+    gguf_pipeline_read_encoder(vocab);
+    if (vocab->algorithm == GGUF_WORDPIECE)
+        read_ids(vocab);
 }
 
 /* Returns the name of the pre-tokenizer. */
@@ -298,7 +358,9 @@ static const char *read_tokens(struct gguf_vocab *vocab)
         return pre;
     }
     vocab->is_byte_level = gguf_pipeline_is_byte_level(vocab);
-    if (!vocab->is_byte_level && conversion->files[GGUF_FILE_PIECES].n_bytes > 0) {
+    if (conversion->class->traits & GGUF_ENCODES) {
+        read_encoders_ids(vocab);
+    } else if (!vocab->is_byte_level && conversion->files[GGUF_FILE_PIECES].n_bytes > 0) {
         read_pieces(vocab);
     } else if (conversion->files[GGUF_FILE_TOKENIZER].n_bytes > 0) {
         pre = gguf_pipeline_read(vocab);
@@ -311,12 +373,17 @@ static const char *read_tokens(struct gguf_vocab *vocab)
                     "model, or save its tokenizer here with transformers");
     }
     read_added_tokens(vocab);
+    if (vocab->algorithm == GGUF_UNIGRAM)
+        read_scored(vocab);
     return pre;
 }
 
 void gguf_convert_vocab(struct gguf_conversion *conversion)
 {
-    struct gguf_vocab vocab = {conversion, .n_tokens = conversion->sizes[GGUF_SIZE_VOCAB]};
+    static const char *const names[] = {
+        [GGUF_BPE] = "llama", [GGUF_WORDPIECE] = "bert", [GGUF_UNIGRAM] = "t5"};
+    struct gguf_vocab vocab = {conversion, .charsmap = GGUF_JSON_ABSENT,
+                               .n_tokens = conversion->sizes[GGUF_SIZE_VOCAB]};
     vocab.tokens = calloc(vocab.n_tokens, sizeof *vocab.tokens);
     if (!vocab.tokens) {
         gguf_need_memory(conversion, false);
@@ -332,7 +399,7 @@ void gguf_convert_vocab(struct gguf_conversion *conversion)
     const char *pre = read_tokens(&vocab);
     if (conversion->rc == 0) {
         gguf_add_text(conversion, "tokenizer.ggml.model",
-                      gguf_str_of(vocab.is_byte_level ? "gpt2" : "llama"));
+                      gguf_str_of(vocab.is_byte_level ? "gpt2" : names[vocab.algorithm]));
         gguf_add_text(conversion, "tokenizer.ggml.pre", gguf_str_of(pre));
         add_columns(&vocab);
         add_space_prefix(&vocab);

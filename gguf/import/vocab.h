@@ -14,6 +14,12 @@ struct gguf_token {
     enum gguf_token_type type;
 };
 
+enum gguf_algorithm {
+    GGUF_BPE,
+    GGUF_WORDPIECE,
+    GGUF_UNIGRAM,
+};
+
 struct gguf_vocab {
     struct gguf_conversion *conversion;
     size_t n_tokens;
@@ -22,7 +28,10 @@ struct gguf_vocab {
     /* Members of tokenizer.json, and of its model. */
     struct gguf_str added_tokens, normalizer, pre_tokenizer, post_processor, model;
     struct gguf_str ids, merges;
-    bool is_byte_level; /* or else it is of SentencePiece's kind */
+    enum gguf_algorithm algorithm;
+    bool is_byte_level; /* or else BPE is of SentencePiece's kind */
+    bool squeezes_spaces;
+    struct gguf_str charsmap; /* a JSON string in base64, or absent */
     bool adds_space;
 };
 
@@ -38,7 +47,9 @@ bool gguf_pipeline_is_byte_level(const struct gguf_vocab *vocab);
 /* Refuse what GGUF cannot express, and fill in `ids`, `merges` and `adds_space`. Returns the name
  * for tokenizer.ggml.pre. */
 const char *gguf_pipeline_read(struct gguf_vocab *vocab);
-/* The keys that only describe it. */
+/* The same for an encoder, which also gets its `algorithm`. */
+void gguf_pipeline_read_encoder(struct gguf_vocab *vocab);
+/* The keys that describe it. */
 void gguf_pipeline_add_keys(const struct gguf_vocab *vocab);
 
 /* ---- roles.c ---- */

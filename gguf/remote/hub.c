@@ -112,7 +112,9 @@ static int import(struct gguf_remote *remote, const char *prefix, struct gguf_so
                              strlen(prefix)};
     for (size_t i = 0; i < gguf_listing_count(listing); i++) {
         const char *path = gguf_listing_at(listing, i)->path;
-        if (gguf_str_starts(gguf_str_of(path), prefix) && !strchr(path + hub.n_prefix, '/'))
+        if (gguf_str_starts(gguf_str_of(path), prefix) &&
+            (!strchr(path + hub.n_prefix, '/') ||
+             strcmp(path + hub.n_prefix, GGUF_POOLING_FILE) == 0))
             names[hub.folder.n_files++] = path + hub.n_prefix;
     }
     int rc = hub.folder.n_files > 0

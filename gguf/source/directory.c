@@ -27,12 +27,17 @@ static int open_file(const struct gguf_folder *folder, size_t index, struct gguf
 
 static int may_be_file(const struct dirent *entry)
 {
-    return entry->d_type != DT_DIR;
+    return entry->d_type != DT_DIR || strcmp(entry->d_name, GGUF_POOLING_FOLDER) == 0;
+}
+
+static const char *name_of(const struct dirent *entry)
+{
+    return strcmp(entry->d_name, GGUF_POOLING_FOLDER) == 0 ? GGUF_POOLING_FILE : entry->d_name;
 }
 
 static int compare_names(const struct dirent **a, const struct dirent **b)
 {
-    return strcmp((*a)->d_name, (*b)->d_name);
+    return strcmp(name_of(*a), name_of(*b));
 }
 
 /* Hugging Face's cache keeps a model in models--OWNER--NAME/snapshots/REVISION. */
@@ -66,7 +71,7 @@ static int list(struct directory *directory, const char *path, struct gguf_error
     if (!directory->address || !directory->name || !directory->names)
         return gguf_fail_memory(err);
     for (int i = 0; i < n_files; i++)
-        directory->names[i] = directory->entries[i]->d_name;
+        directory->names[i] = name_of(directory->entries[i]);
     return 0;
 }
 

@@ -4,11 +4,15 @@
 
 #include "gguf/source.h"
 
+/* sentence-transformers keeps one file that a conversion needs in a folder of its own. */
+#define GGUF_POOLING_FOLDER "1_Pooling"
+#define GGUF_POOLING_FILE GGUF_POOLING_FOLDER "/config.json"
+
 struct gguf_folder {
     const char *address;   /* for messages */
     const char *canonical; /* the same from any folder and through any link */
     const char *name;      /* the last part of the address, such as SmolLM2-135M-Instruct */
-    /* The files at its top, in ascending order of their bytes. */
+    /* The files at its top and GGUF_POOLING_FILE, in ascending order of their bytes. */
     size_t n_files;
     const char *const *file_names;
     /* A file goes by its index, so that no name from a model or a server is ever made a path. Read

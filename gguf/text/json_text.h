@@ -53,7 +53,8 @@ void gguf_json_unquote(struct gguf_str json, struct gguf_buf *bytes);
 /* For the trees of jansson: a string's content, and any value as text. */
 static inline struct gguf_str gguf_json_str(const json_t *string)
 {
-    return (struct gguf_str){json_is_string(string) ? json_string_value(string) : "", json_string_length(string)};
+    return (struct gguf_str){json_is_string(string) ? json_string_value(string) : "",
+                             json_string_length(string)};
 }
 void gguf_json_dump(struct gguf_buf *text, const json_t *value, size_t flags);
 

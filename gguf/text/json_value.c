@@ -9,9 +9,9 @@
 #include <stdlib.h>
 
 #include "gguf/header.h"
+#include "gguf/text/json_text.h"
 #include "gguf/text/lines.h"
 #include "gguf/text/scalar.h"
-#include "gguf/text/json_text.h"
 
 #define FIRST_INEXACT_INTEGER 0x1p53
 

@@ -74,7 +74,8 @@ static void share_out(struct infer_generation *const *running, size_t n_running,
 }
 
 /* Have a segment of a prompt give what the job's outputs hold for it. */
-static void ask_for_outputs(const struct infer_generation *generation, struct infer_segment *segment, size_t *n_scorable)
+static void ask_for_outputs(const struct infer_generation *generation,
+                            struct infer_segment *segment, size_t *n_scorable)
 {
     const struct infer_array *hidden = &generation->outputs[INFER_HIDDEN];
     if (generation->outputs[INFER_LOGITS].values) {
@@ -129,7 +130,8 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
             continue;
         }
         stats->largest_batch = GGUF_MAX(stats->largest_batch, n_running);
-        take_results(running[i], runtime, &segments[i], runtime->logits + n_used * runtime->n_vocab, n_guesses);
+        take_results(running[i], runtime, &segments[i], runtime->logits + n_used * runtime->n_vocab,
+                     n_guesses);
         n_used += segments[i].n_logits;
     }
 }

@@ -12,7 +12,8 @@ size_t infer_cache_shared(const struct infer_cache *cache, const struct infer_ru
     return n_shared;
 }
 
-int infer_cache_take(struct infer_cache *cache, const struct infer_cache *donor, const struct infer_runtime *runtime, size_t context,
+int infer_cache_take(struct infer_cache *cache, const struct infer_cache *donor,
+                     const struct infer_runtime *runtime, size_t context,
                      struct infer_tokens *prompt, struct gguf_error *err)
 {
     if (!cache->state || cache->epoch != runtime->epoch) {

@@ -38,7 +38,8 @@ static void gather(struct infer_engine *engine, struct group *group)
         group->jobs[group->n_jobs++] = job;
         n_tokens += tokens->n_ids;
         job = TAILQ_FIRST(&engine->queue);
-    } while (job && n_tokens < INFER_STEP_TOKENS && group->n_jobs < INFER_MAX_SEQUENCES && goes_with(job, first));
+    } while (job && n_tokens < INFER_STEP_TOKENS && group->n_jobs < INFER_MAX_SEQUENCES &&
+             goes_with(job, first));
 }
 
 /* Models that are trained for it put what matters most first, so a vector's start can serve. */
@@ -57,7 +58,8 @@ static void put_vector(const struct infer_task *task, float *vector, size_t n_di
     if (task->n_dimensions > 0)
         shorten(vector, n_dimensions = task->n_dimensions);
     if (task->has_records)
-        infer_record_put(text, INFER_VECTOR, (struct gguf_str){(char *)vector, n_dimensions * sizeof *vector});
+        infer_record_put(text, INFER_VECTOR,
+                         (struct gguf_str){(char *)vector, n_dimensions * sizeof *vector});
     for (size_t i = 0; !task->has_records && i < n_dimensions; i++)
         gguf_buf_printf(text, i > 0 ? " " INFER_FLOAT_FORMAT : INFER_FLOAT_FORMAT, vector[i]);
 }
@@ -74,7 +76,8 @@ static int embed(struct group *group, struct infer_runtime *runtime, struct gguf
     int rc = infer_runtime_bind(runtime, first->request.snapshot, &first->prepared.settings,
                                 &group->has_packed, err);
     if (rc == 0)
-        rc = infer_model_embed(runtime->model, runtime->compute, group->passages, group->n_jobs, err);
+        rc = infer_model_embed(runtime->model, runtime->compute, group->passages, group->n_jobs,
+                               err);
     for (size_t i = 0; rc == 0 && i < group->n_jobs * width; i++)
         if (!isfinite(vectors[i]))
             rc = infer_runtime_fail_not_finite(runtime, err);

@@ -35,16 +35,19 @@ static void keep_part(void *context, enum infer_reply_part part, struct gguf_str
         gguf_buf_put(&generation->text, text);
 }
 
-static int set_up_answer(struct infer_generation *generation, size_t n_vocab, struct gguf_error *err)
+static int set_up_answer(struct infer_generation *generation, size_t n_vocab,
+                         struct gguf_error *err)
 {
     const struct infer_task *task = generation->task;
     const struct infer_prepared *prepared = generation->prepared;
     if ((task->has_records || prepared->grammar) &&
-        !(generation->reply = infer_reply_new(&prepared->turn, &task->tool_use, keep_part, generation)))
+        !(generation->reply =
+              infer_reply_new(&prepared->turn, &task->tool_use, keep_part, generation)))
         return gguf_fail_memory(err);
     if (task->wants_logprobs && !(generation->raw_logits = calloc(n_vocab, sizeof(float))))
         return gguf_fail_memory(err);
-    int rc = infer_sampler_new(&generation->settings, generation->stats.seed, n_vocab, &generation->sampler, err);
+    int rc = infer_sampler_new(&generation->settings, generation->stats.seed, n_vocab,
+                               &generation->sampler, err);
     if (rc == 0 && prepared->constraint)
         infer_sampler_constrain(generation->sampler, prepared->constraint);
     return rc;
@@ -59,7 +62,8 @@ static int load(struct infer_generation *generation, struct infer_runtime *runti
     struct infer_stats *stats = &generation->stats;
     int rc = infer_runtime_bind(runtime, snapshot, settings, &stats->has_packed, err);
     if (rc == 0)
-        rc = infer_cache_take(generation->cache, donor, runtime, prepared->context, &prepared->prompt, err);
+        rc = infer_cache_take(generation->cache, donor, runtime, prepared->context,
+                              &prepared->prompt, err);
     if (rc == 0)
         rc = choose_seed(generation, err);
     if (rc < 0)
@@ -125,8 +129,8 @@ static void rule_out(const struct infer_tokens *tokens, float *logits)
 }
 
 /* The id, or a negative errno. */
-static int32_t choose(struct infer_generation *generation, struct infer_runtime *runtime, float *logits,
-                  struct gguf_error *err)
+static int32_t choose(struct infer_generation *generation, struct infer_runtime *runtime,
+                      float *logits, struct gguf_error *err)
 {
     const struct infer_lexicon *lexicon = generation->lexicon;
     const struct infer_tokens *tokens = &generation->cache->tokens;

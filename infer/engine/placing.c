@@ -76,7 +76,7 @@ static enum rank rank_of(const struct infer_engine *engine, const struct infer_r
         return owner == job->cache_owner ? CONTINUED : owner ? FOREIGN : EMPTY;
     size_t n_shared = infer_cache_shared(&sequence->cache, runtime, &job->prepared.prompt);
     bool is_stale = sequence->cache.epoch != runtime->epoch;
-    return is_stale ? EMPTY
+    return is_stale                                                                     ? EMPTY
            : job->cache_owner == engine && 2 * n_shared >= sequence->cache.tokens.n_ids ? CONTINUED
                                                                                         : COMMON;
 }
@@ -91,7 +91,8 @@ bool infer_place_job(const struct infer_engine *engine, const struct infer_runti
     for (size_t i = 0; i < INFER_MAX_SEQUENCES; i++) {
         enum rank rank = rank_of(engine, runtime, job, i);
         is_alone &= rank != BUSY;
-        if (rank < best || (rank == best && sequences[i].last_use < sequences[out->index].last_use)) {
+        if (rank < best ||
+            (rank == best && sequences[i].last_use < sequences[out->index].last_use)) {
             best = rank;
             out->index = i;
         }

@@ -14,7 +14,8 @@
 
 const char *const infer_output_names[] = {[INFER_LOGITS] = "logits", [INFER_HIDDEN] = "hidden"};
 
-static int fail_too_long(const struct infer_prepared *prepared, size_t n_tokens, struct gguf_error *err)
+static int fail_too_long(const struct infer_prepared *prepared, size_t n_tokens,
+                         struct gguf_error *err)
 {
     if (prepared->embeds)
         return gguf_fail(err, -E2BIG,
@@ -45,25 +46,32 @@ static int read_ids(const json_t *ids, struct infer_prepared *out, struct gguf_e
     return rc;
 }
 
-static int tokenize_input(const json_t *transcript, struct infer_prepared *out, struct gguf_error *err)
+static int tokenize_input(const json_t *transcript, struct infer_prepared *out,
+                          struct gguf_error *err)
 {
     const json_t *message = json_array_get(json_object_get(transcript, "messages"), 0);
     size_t n_uncut;
-    int rc = infer_tokenize_input(out->lexicon->vocab, gguf_json_str(json_object_get(message, "content")),
-                                  out->lexicon->facts.pools_last, out->context, &out->prompt, &n_uncut, err);
+    int rc = infer_tokenize_input(
+        out->lexicon->vocab, gguf_json_str(json_object_get(message, "content")),
+        out->lexicon->facts.pools_last, out->context, &out->prompt, &n_uncut, err);
     if (rc == 0 && out->prompt.n_ids == 0)
         return gguf_fail(err, -ENODATA, "the input has no tokens; send some text");
-    return rc == 0 && n_uncut > out->context && !out->settings.truncate ? fail_too_long(out, n_uncut, err) : rc;
+    return rc == 0 && n_uncut > out->context && !out->settings.truncate
+               ? fail_too_long(out, n_uncut, err)
+               : rc;
 }
 
-static int settle_purpose(const struct infer_task *task, struct infer_prepared *out, struct gguf_error *err)
+static int settle_purpose(const struct infer_task *task, struct infer_prepared *out,
+                          struct gguf_error *err)
 {
     const struct infer_model_facts *facts = &out->lexicon->facts;
-    out->embeds = task->purpose == INFER_TO_EMBED || (task->purpose == INFER_AS_MODEL_SUITS && facts->d_embedding > 0);
+    out->embeds = task->purpose == INFER_TO_EMBED ||
+                  (task->purpose == INFER_AS_MODEL_SUITS && facts->d_embedding > 0);
     if (out->embeds && facts->d_embedding == 0)
-        return gguf_fail(err, -ENOTSUP,
-                         "this is no embedding model; use one, or set its key "
-                         "ARCHITECTURE.pooling_type to 1 for the mean of its tokens or 3 for the last");
+        return gguf_fail(
+            err, -ENOTSUP,
+            "this is no embedding model; use one, or set its key "
+            "ARCHITECTURE.pooling_type to 1 for the mean of its tokens or 3 for the last");
     if (!out->embeds && facts->is_encoder)
         return gguf_fail(err, -ENOTSUP,
                          "this model only embeds, and writes no text; send it a plain prompt, or "
@@ -75,7 +83,8 @@ static int settle_purpose(const struct infer_task *task, struct infer_prepared *
 }
 
 /* What narrows the choice of tokens. */
-static int prepare_sampling(const struct infer_task *task, struct infer_prepared *out, struct gguf_error *err)
+static int prepare_sampling(const struct infer_task *task, struct infer_prepared *out,
+                            struct gguf_error *err)
 {
     json_t *schema = NULL;
     int rc = infer_bias_read(&out->settings, out->lexicon->facts.n_vocab, &out->bias, err);
@@ -100,7 +109,10 @@ static int reserve_outputs(struct infer_job *job, struct gguf_error *err)
     size_t n_tokens = job->prepared.prompt.n_ids;
     const struct infer_array shapes[] = {
         [INFER_LOGITS] = {NULL, facts->n_vocab * n_tokens, 2, {facts->n_vocab, n_tokens}},
-        [INFER_HIDDEN] = {NULL, facts->d_model * n_tokens * facts->n_layers, 3, {facts->d_model, n_tokens, facts->n_layers}},
+        [INFER_HIDDEN] = {NULL,
+                          facts->d_model * n_tokens * facts->n_layers,
+                          3,
+                          {facts->d_model, n_tokens, facts->n_layers}},
     };
     for (size_t i = 0; i < INFER_N_OUTPUTS; i++) {
         if (!job->task.wants_output[i])

@@ -77,8 +77,7 @@ int infer_queue_admit(struct infer_job *job, const struct infer_options *options
                       struct gguf_snapshot *snapshot, struct gguf_error *err)
 {
     struct infer_engine *engine = job->engine;
-    job->n_queued_bytes =
-        infer_options_bytes(options) + json_array_size(job->task.ids) * ID_BYTES;
+    job->n_queued_bytes = infer_options_bytes(options) + json_array_size(job->task.ids) * ID_BYTES;
     /* The further answers to a prompt share its transcript. */
     if (job->task.choice == 0)
         job->n_queued_bytes += infer_transcript_text_bytes(job->request.transcript);

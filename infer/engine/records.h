@@ -43,8 +43,9 @@ static inline bool infer_record_next(struct gguf_str *rest, int *kind, struct gg
     if (rest->n_bytes < INFER_RECORD_HEAD_BYTES)
         return false;
     *kind = (unsigned char)rest->bytes[0];
-    *bytes = (struct gguf_str){rest->bytes + INFER_RECORD_HEAD_BYTES,
-                               gguf_load_uint(rest->bytes + 1, INFER_RECORD_LENGTH_BYTES, GGUF_LITTLE)};
+    *bytes =
+        (struct gguf_str){rest->bytes + INFER_RECORD_HEAD_BYTES,
+                          gguf_load_uint(rest->bytes + 1, INFER_RECORD_LENGTH_BYTES, GGUF_LITTLE)};
     *rest = (struct gguf_str){bytes->bytes + bytes->n_bytes,
                               rest->n_bytes - INFER_RECORD_HEAD_BYTES - bytes->n_bytes};
     return true;

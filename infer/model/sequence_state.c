@@ -153,7 +153,8 @@ size_t infer_sequence_state_cut(struct infer_sequence_state *state, size_t n_tok
 static const struct infer_layer_state *find_source(const struct infer_sequence_state *state,
                                                    size_t *position)
 {
-    size_t wanted = GGUF_MIN(*position, state->n_recurrent_floats ? state->n_settled : state->length);
+    size_t wanted =
+        GGUF_MIN(*position, state->n_recurrent_floats ? state->n_settled : state->length);
     *position = wanted;
     if (can_resume(state, wanted))
         return state->layers;

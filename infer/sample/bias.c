@@ -21,7 +21,8 @@ static size_t count_terms(const struct infer_bias *bias)
     return bias->terms.n_bytes / sizeof(struct term);
 }
 
-static int read_terms(struct gguf_str text, size_t n_vocab, struct gguf_buf *terms, struct gguf_error *err)
+static int read_terms(struct gguf_str text, size_t n_vocab, struct gguf_buf *terms,
+                      struct gguf_error *err)
 {
     text = gguf_skip_mark(text);
     if (gguf_json_validate(&text, false, NULL) < 0 || !gguf_json_starts(text, '{'))
@@ -30,7 +31,8 @@ static int read_terms(struct gguf_str text, size_t n_vocab, struct gguf_buf *ter
         struct gguf_str digits = {name.bytes + 1, name.n_bytes - 2};
         uint64_t id;
         double bias;
-        if (gguf_json_validate(&digits, false, NULL) < 0 || !gguf_json_count(digits, n_vocab - 1, &id))
+        if (gguf_json_validate(&digits, false, NULL) < 0 ||
+            !gguf_json_count(digits, n_vocab - 1, &id))
             return gguf_fail(err, -ERANGE, "logit_bias names %s, which is no token's id; " EXAMPLE,
                              gguf_json_quote(name).text);
         if (!gguf_json_real(value, &bias) || fabs(bias) > MAX_BIAS)
@@ -53,8 +55,11 @@ int infer_bias_check(struct gguf_str text, struct gguf_error *err)
 int infer_bias_read(const struct infer_settings *settings, size_t n_vocab, struct infer_bias *out,
                     struct gguf_error *err)
 {
-    *out = (struct infer_bias){.presence = settings->presence_penalty, .frequency = settings->frequency_penalty};
-    return settings->logit_bias.n_bytes > 0 ? read_terms(settings->logit_bias, n_vocab, &out->terms, err) : 0;
+    *out = (struct infer_bias){.presence = settings->presence_penalty,
+                               .frequency = settings->frequency_penalty};
+    return settings->logit_bias.n_bytes > 0
+               ? read_terms(settings->logit_bias, n_vocab, &out->terms, err)
+               : 0;
 }
 
 void infer_bias_free(struct infer_bias *bias)
@@ -82,6 +87,7 @@ void infer_bias_apply(const struct infer_bias *bias, float *logits)
     const struct term *terms = (const struct term *)bias->terms.bytes;
     for (size_t i = 0; i < count_terms(bias); i++) {
         float count = (float)terms[i].count;
-        logits[terms[i].id] += terms[i].bias - (count > 0 ? bias->presence + count * bias->frequency : 0);
+        logits[terms[i].id] +=
+            terms[i].bias - (count > 0 ? bias->presence + count * bias->frequency : 0);
     }
 }

@@ -23,7 +23,8 @@ static void find_top(const float *logits, size_t n_vocab, int32_t *top, size_t n
 }
 
 /* "token" is valid UTF-8, and "bytes" exact. One that has no text is shown as it is spelt. */
-static void put_members(const struct infer_vocab *vocab, int32_t id, double logprob, struct gguf_buf *json)
+static void put_members(const struct infer_vocab *vocab, int32_t id, double logprob,
+                        struct gguf_buf *json)
 {
     struct infer_answer token = {0};
     struct gguf_buf text = {0};
