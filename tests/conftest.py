@@ -75,6 +75,14 @@ def gpt2_folder():
         missing(f"the hub did not serve GPT-2: {error}")
 
 
+@pytest.fixture(scope="session")
+def published_encoders():
+    try:
+        return saved.published_encoders()
+    except OSError as error:
+        missing(f"the hub did not serve an embedding model: {error}")
+
+
 def emulated(cpu):
     if not cpu.is_installed():
         missing(f"the compiler, libraries or emulator for {cpu.name} are missing; run .ci/deps ci")

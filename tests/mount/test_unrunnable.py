@@ -26,7 +26,9 @@ CASES = {
     "'llama.attention.head_count' is missing": with_keys({"attention.head_count": None}),
     "does not divide": with_keys({"attention.head_count_kv": 3}),
     "'llama.rope.scaling.type' is not": with_keys({"rope.scaling.type": "dynamic"}),
-    "makes embeddings": with_keys({"attention.causal": False}),
+    "set 'llama.pooling_type' to 1": with_keys({"attention.causal": False}),
+    "a reranker's scores": with_keys({"attention.causal": False, "pooling_type": 4}),
+    "head of a reranker": lambda plan: plan.add(None, **{"cls.output": [64, 2]}),
     "'blk.0.attn_q.scale'": lambda plan: plan.add(0, ".scale", attn_q=[1]),
     "that has tensor 'blk.0.ffn_norm_ada_up": lambda plan: plan.add(0, ffn_norm_ada_up=[8, 64]),
     "suppress_tokens is not a list": with_keys({"tokenizer.ggml.suppress_tokens": "7"}),
@@ -53,6 +55,8 @@ SOUND = {
     "qwen3moe.expert_feed_forward_length": ("qwen3moe", ("i32[]", [32, 64])),
     "gemma3.rope.dimension_count_swa": ("gemma3", ("u32", 8)),
     "qwen35.rope.dimension_sections": ("qwen35", ("i32[]", [1, 0, 0, 1])),
+    "gemma3.attention.causal": ("gemma3", ("bool", False)),
+    "qwen35.attention.causal": ("qwen35", ("bool", False)),
     "granite.deepstack_mapping": ("granite", ("i32[]", [-1, 0])),
 }
 

@@ -144,7 +144,7 @@ def test_files_that_llama_cpp_cannot_join_are_found(tmp_path, findings, behaviou
     assert_only(findings(first), f"error: shard 2 of 2 '{second.name}' is missing")
 
 
-@pytest.mark.parametrize("architecture", models.ARCHITECTURES)
+@pytest.mark.parametrize("architecture", models.ARCHITECTURES | models.ENCODERS)
 def test_every_architecture_is_healthy(tmp_path, findings, architecture):
     for vocabulary in "spm", "bpe":
         model = models.tiny(tmp_path / "m.gguf", architecture, vocabulary=vocabulary)

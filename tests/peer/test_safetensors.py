@@ -51,9 +51,13 @@ def assert_ids(ggufs, folder, case):
 
 def assert_logits(model, case):
     with Stepper(model, build="build") as stepper:
-        ours = stepper.all_logits(next(iter(case.ids().values())))
+        ids = next(iter(case.ids().values()))
+        ours = stepper.all_logits(ids)
+        hidden, last = stepper.hidden_and_logits(ids, state=1)
     centred = [logits - logits.mean(axis=-1, keepdims=True) for logits in (ours, case.logits())]
     assert distance(*centred).max() < CLOSE
+    assert distance(hidden[:-1], case.hidden()[:-1]).max() < CLOSE
+    assert np.array_equal(last, ours[-1])
 
 
 @pytest.mark.parametrize("name", CASES)

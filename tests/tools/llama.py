@@ -50,13 +50,13 @@ class Llama:
         """Whether it loads the whole model and generates a token."""
         return self.continued(model, "a", 1, check=False).returncode == 0
 
-    def ask_server(self, model, route, **request):
+    def ask_server(self, model, route, *flags, **request):
         """llama-server's reply to one request, or None if it refuses to start with the model."""
         with tempfile.TemporaryDirectory() as folder:
             path = f"{folder}/llama.sock"
             command = [LLAMA_BIN / "llama-server", "-m", model, "--host", path, "--no-warmup"]
             command += ["-c", "256", "-t", "1", "-np", "1", "--fit", "off", "--log-disable"]
-            command += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]  # its most exact
+            command += ["-fa", "off", "-ctk", "f32", "-ctv", "f32", *flags]  # its most exact
             server = subprocess.Popen(command, stderr=subprocess.DEVNULL)
             try:
                 deadline = time.monotonic() + TIMEOUT

@@ -1,8 +1,10 @@
 /* Drives a model from standard input, and answers with floats: stepper MODEL THREADS ISA [ADAPTER]
  *
  * s N_SEGMENTS { STATE N_LOGITS N_TOKENS TOKEN... }   a step; answers with its logits
- * c STATE N_TOKENS                                  a cut; answers with the tokens kept
- * x STATE N_CONTEXT                                 sets the context */
+ * h N_SEGMENTS { STATE N_LOGITS N_TOKENS TOKEN... }   the same, with each one's hidden states first
+ * e N_INPUTS { N_TOKENS TOKEN... }                  answers with each one's vector and hidden
+ * states c STATE N_TOKENS                                  a cut; answers with the tokens kept x
+ * STATE N_CONTEXT                                 sets the context */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -30,25 +32,62 @@ static size_t number(size_t limit)
     return value;
 }
 
-static void step(struct infer_model *model, struct infer_compute *compute,
-                 struct infer_sequence_state **states)
+static int32_t tokens[N_STATES][MAX_TOKENS];
+
+static size_t read_tokens(size_t index)
 {
-    static int32_t tokens[N_STATES][MAX_TOKENS];
+    size_t n_tokens = number(MAX_TOKENS);
+    for (size_t i = 0; i < n_tokens; i++)
+        tokens[index][i] = (int32_t)number(INT32_MAX);
+    return n_tokens;
+}
+
+static void answer_and_free(float *floats, size_t n_floats)
+{
+    fwrite(floats, sizeof *floats, n_floats, stdout);
+    free(floats);
+}
+
+static void embed(struct infer_model *model, struct infer_compute *compute)
+{
+    const struct infer_model_facts *facts = infer_model_facts(model);
+    struct infer_passage inputs[N_STATES];
+    size_t n_inputs = number(N_STATES), token_floats = facts->n_layers * facts->d_model;
+    for (size_t i = 0; i < n_inputs; i++) {
+        size_t n_tokens = read_tokens(i);
+        inputs[i] =
+            (struct infer_passage){tokens[i], n_tokens, calloc(facts->d_model, sizeof(float)),
+                                   calloc(n_tokens * token_floats + 1, sizeof(float))};
+    }
+    require(infer_model_embed(model, compute, inputs, n_inputs, &err));
+    for (size_t i = 0; i < n_inputs; i++) {
+        answer_and_free(inputs[i].vector, facts->d_model);
+        answer_and_free(inputs[i].hidden, inputs[i].n_tokens * token_floats);
+    }
+}
+
+static void step(struct infer_model *model, struct infer_compute *compute,
+                 struct infer_sequence_state **states, bool shows_hidden)
+{
+    const struct infer_model_facts *facts = infer_model_facts(model);
     struct infer_segment segments[N_STATES];
     size_t n_segments = number(N_STATES), n_floats = 0;
     for (size_t i = 0; i < n_segments; i++) {
         segments[i] =
             (struct infer_segment){.state = states[number(N_STATES - 1)], .tokens = tokens[i]};
         segments[i].n_logits = number(MAX_TOKENS);
-        segments[i].n_tokens = number(MAX_TOKENS);
-        for (size_t j = 0; j < segments[i].n_tokens; j++)
-            tokens[i][j] = (int32_t)number(INT32_MAX);
-        n_floats += segments[i].n_logits * infer_model_facts(model)->n_vocab;
+        segments[i].n_tokens = read_tokens(i);
+        segments[i].hidden_stride = segments[i].n_tokens * facts->d_model;
+        if (shows_hidden)
+            segments[i].hidden =
+                calloc(facts->n_layers * segments[i].hidden_stride + 1, sizeof(float));
+        n_floats += segments[i].n_logits * facts->n_vocab;
     }
     float *logits = calloc(n_floats + 1, sizeof *logits);
     require(infer_model_step(model, compute, segments, n_segments, logits, &err));
-    fwrite(logits, sizeof *logits, n_floats, stdout);
-    free(logits);
+    for (size_t i = 0; shows_hidden && i < n_segments; i++)
+        answer_and_free(segments[i].hidden, facts->n_layers * segments[i].hidden_stride);
+    answer_and_free(logits, n_floats);
 }
 
 int main(int argc, char **argv)
@@ -72,18 +111,20 @@ int main(int argc, char **argv)
     require(infer_model_load(compute, snapshot, &model, &err));
     for (size_t i = 0; i < N_STATES; i++)
         states[i] = infer_sequence_state_new(model);
-    float n_vocab = (float)infer_model_facts(model)->n_vocab;
-    fwrite(&n_vocab, sizeof n_vocab, 1, stdout);
+    const struct infer_model_facts *facts = infer_model_facts(model);
+    float sizes[] = {(float)facts->n_vocab, (float)facts->n_layers, (float)facts->d_model};
+    fwrite(sizes, sizeof sizes, 1, stdout);
 
     for (char command; fflush(stdout) == 0 && scanf(" %c", &command) == 1;) {
-        if (command == 's') {
-            step(model, compute, states);
-            continue;
-        }
-        struct infer_sequence_state *state = states[number(N_STATES - 1)];
-        if (command == 'x') {
+        if (command == 's' || command == 'h') {
+            step(model, compute, states, command == 'h');
+        } else if (command == 'e') {
+            embed(model, compute);
+        } else if (command == 'x') {
+            struct infer_sequence_state *state = states[number(N_STATES - 1)];
             infer_sequence_state_set_context(state, number(UINT32_MAX));
         } else {
+            struct infer_sequence_state *state = states[number(N_STATES - 1)];
             float n_kept = (float)infer_sequence_state_cut(state, number(UINT32_MAX));
             fwrite(&n_kept, sizeof n_kept, 1, stdout);
         }

@@ -19,7 +19,7 @@ class Stepper:
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **process_options
         )
-        self.n_vocab = int(self._ask([], 1)[0])
+        self.n_vocab, self.n_layers, self.width = map(int, self._ask([], 3))
 
     def __enter__(self):
         return self
@@ -40,6 +40,20 @@ class Stepper:
             words += [state, n_logits, len(tokens), *tokens]
         n_rows = sum(segment[2] for segment in segments)
         return self._ask(words, n_rows * self.n_vocab).reshape(n_rows, self.n_vocab)
+
+    def _hidden(self, tokens):
+        shape = self.n_layers, len(tokens), self.width
+        return self._ask([], np.prod(shape)).reshape(shape)
+
+    def hidden_and_logits(self, tokens, state=0):
+        """The states of each layer and token, and the logits after the last token."""
+        self._ask(["h", 1, state, 1, len(tokens), *tokens], 0)
+        return self._hidden(tokens), self._ask([], self.n_vocab)
+
+    def embed(self, *inputs):
+        """The vector and the hidden states of each of up to four lists of tokens."""
+        self._ask(["e", len(inputs), *(word for ids in inputs for word in (len(ids), *ids))], 0)
+        return [(self._ask([], self.width), self._hidden(ids)) for ids in inputs]
 
     def cut(self, state, n_tokens):
         return int(self._ask(["c", state, n_tokens], 1)[0])

@@ -10,13 +10,23 @@ In either vocabulary each word of "a b c ..." is one token.
 import dataclasses
 
 from tools.models import blocks, vocabularies
-from tools.models.blueprints import ARCHITECTURES, Blueprint
+from tools.models.blueprints import ARCHITECTURES, ENCODERS, Blueprint
 from tools.models.shapes import REAL, TINY
 from tools.models.writing import write
 from tools.paths import CACHE
 from tools.running import locked
 
-__all__ = ["ARCHITECTURES", "CHATML", "REAL", "TYPES", "benchmark", "blueprint", "tiny", "write"]
+__all__ = [
+    "ARCHITECTURES",
+    "CHATML",
+    "ENCODERS",
+    "REAL",
+    "TYPES",
+    "benchmark",
+    "blueprint",
+    "tiny",
+    "write",
+]
 
 TYPES = list(blocks.TYPES)
 CHATML = (

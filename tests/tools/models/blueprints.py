@@ -31,7 +31,7 @@ class Blueprint:
         if not shape.is_tied:
             self.add(None, output=[shape.width, shape.n_vocab])
         for layer in range(shape.n_layers):
-            ARCHITECTURES[shape.architecture](self, shape, layer)
+            (ARCHITECTURES | ENCODERS)[shape.architecture](self, shape, layer)
 
     def set(self, keys):
         """A name outside general.* and tokenizer.* gets the architecture's prefix. A value is a
@@ -206,6 +206,38 @@ def gpt_oss(plan, s, layer):
     plan.set({"rope.scaling.original_context_length": 128})
 
 
+def nomic_bert(plan, s, layer):
+    plan.add_attention(layer)
+    plan.add_network(layer, s.ffn)
+    del plan.tensors[f"blk.{layer}.attn_norm.weight"]
+    plan.tensors.pop("output_norm.weight", None)
+    plan.add_norms(layer, "attn_output_norm", "layer_output_norm")
+    plan.add_biases(layer, "attn_output_norm", "layer_output_norm")
+    plan.add(None, token_types=[s.width, 2], token_embd_norm=[s.width])
+    plan.add(None, ".bias", token_embd_norm=[s.width])
+    plan.set({"attention.layer_norm_epsilon": 1e-12, "attention.layer_norm_rms_epsilon": None})
+    plan.set({"attention.causal": False, "pooling_type": 1, "tokenizer.ggml.token_type_count": 2})
+    if s.architecture == "nomic-bert":
+        plan.fuse(layer, "attn_qkv", "attn_q", "attn_k", "attn_v")
+
+
+def bert(plan, s, layer):
+    nomic_bert(plan, s, layer)
+    del plan.tensors[f"blk.{layer}.ffn_gate.weight"]
+    plan.add_biases(layer, "attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down")
+    plan.add(None, position_embd=[s.width, s.context])
+
+
+def gemma_embedding(plan, s, layer):
+    gemma3(plan, s, layer)
+    inner = 5 * s.width
+    plan.add(None, dense_2=[s.width, inner], dense_3=[inner, s.width])
+    plan.set({"dense_2_feat_in": s.width, "dense_2_feat_out": inner})
+    plan.set({"dense_3_feat_in": inner, "dense_3_feat_out": s.width})
+    plan.set({"attention.causal": False, "pooling_type": 1})
+
+
+ENCODERS = {"bert": bert, "nomic-bert": nomic_bert, "gemma-embedding": gemma_embedding}
 ARCHITECTURES = {
     "llama": llama,
     "mistral3": mistral3,

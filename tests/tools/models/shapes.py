@@ -43,6 +43,9 @@ TINY = {
         Shape("smollm3", n_layers=4, is_tied=True),
         Shape("gpt2", n_kv_heads=4, is_tied=True),
         Shape("gpt-oss", window=24, n_experts=6),
+        Shape("bert", n_kv_heads=4, is_tied=True),
+        Shape("nomic-bert", n_kv_heads=4, is_tied=True, rope_base=1000.0),
+        Shape("gemma-embedding", n_layers=6, window=24, is_tied=True, rope_base=1e6),
     ]
 }
 

@@ -11,6 +11,7 @@ from tools.models.blocks import TYPES
 
 ALIGNMENT = 32
 UNQUANTISED = ("ffn_gate_inp.weight", "ssm_conv1d.weight", "position_embd.weight", ".bias")
+UNQUANTISED += ("token_types.weight",)
 # For rows that are not whole blocks; other types give way to IQ4_NL.
 FALLBACKS = {"Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}
 

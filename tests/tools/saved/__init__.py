@@ -18,6 +18,11 @@ from tools.running import locked, run
 
 PYTHON = CACHE / "torch/bin/python"
 CONVERTER = CACHE / "converter"
+PUBLISHED_ENCODERS = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "intfloat/e5-small-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+]
 
 
 @dataclass(frozen=True)
@@ -37,23 +42,40 @@ class Saved:
         """After each token of the first of those texts."""
         return np.load(self.results / "logits.npy")
 
+    def hidden(self):
+        """After each layer, for that text. A decoder's last are after its final norm too."""
+        return np.load(self.results / "hidden.npy")
+
+    def vectors(self):
+        """An embedding model's, for all the texts."""
+        return np.load(self.results / "vectors.npy")
+
 
 def is_installed():
     return (CACHE / "torch/installed").exists() and CONVERTER.is_dir()
 
 
-def made(*arguments):
-    """The folder that make.py fills, given these arguments."""
+def made(*arguments, script="make"):
+    """The folder that the script fills, given these arguments."""
     sources = [*sorted(Path(__file__).parent.glob("*.py")), ROOT / "tests/tools/publishers.py"]
     sources.append(CONVERTER / "conversion/base.py")
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + repr(arguments).encode())
+    call = repr((script, arguments)).encode()
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + call)
     path = CACHE / f"saved-{digest.hexdigest()[:12]}"
     with locked(path.with_suffix(".lock")):
         if not path.exists():
             partial = path.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"}
-            run(PYTHON, "-m", "tools.saved.make", partial, *arguments, env=environment, timeout=280)
+            run(
+                PYTHON,
+                "-m",
+                f"tools.saved.{script}",
+                partial,
+                *arguments,
+                env=environment,
+                timeout=280,
+            )
             partial.rename(path)
     return path
 
@@ -68,7 +90,21 @@ def downloaded(repository):
     import huggingface_hub  # slow to import, and seldom needed
 
     files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    files += ["modules.json", "sentence_bert_config.json", "1_Pooling/config.json"]
     return huggingface_hub.snapshot_download(repository, allow_patterns=files)
+
+
+def small_encoder(name):
+    """One of cases.ENCODERS."""
+    results = made(script="encoders") / name
+    return Saved(results / "tiny-model", results)
+
+
+def published_encoders():
+    """By repository, with transformers' results."""
+    folders = {name: downloaded(name) for name in PUBLISHED_ENCODERS}
+    results = made(*folders.values(), script="encoders")
+    return {name: Saved(Path(folders[name]), results / str(i)) for i, name in enumerate(folders)}
 
 
 def published(folder):

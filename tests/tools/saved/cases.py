@@ -84,3 +84,11 @@ CASES = {
     "gpt2": Case("GPT2LMHeadModel", "gpt-2", dtype="float32"),
     "gpt2, bfloat16": Case("GPT2LMHeadModel", "gpt-2"),
 }
+
+# The class, the tokenizer and the pooling.
+ENCODERS = {
+    "bert": ("BertModel", "uncased", "mean_tokens"),
+    "bert, cased": ("BertForMaskedLM", "cased", "cls_token"),
+    "xlm-r": ("XLMRobertaModel", "unigram", "cls_token"),
+    "xlm-r, last": ("XLMRobertaModel", "unigram", "lasttoken"),
+}

@@ -67,8 +67,9 @@ def make_old(path):
 def record(model, tokenizer, results):
     ids = {text: tokenizer(text).input_ids for text in TEXTS}
     (results / "ids.json").write_text(json.dumps(ids))
-    logits = model(input_ids=torch.tensor([ids[TEXTS[0]]])).logits
-    np.save(results / "logits.npy", logits[0].numpy())
+    output = model(input_ids=torch.tensor([ids[TEXTS[0]]]), output_hidden_states=True)
+    np.save(results / "logits.npy", output.logits[0].numpy())
+    np.save(results / "hidden.npy", torch.cat(output.hidden_states[1:]).numpy())
 
 
 def convert(folder, target, pre):
@@ -107,4 +108,5 @@ def main(out, published=None):
             model.save_pretrained(results / "stacked", **STACKED)
 
 
-main(*sys.argv[1:])
+if __name__ == "__main__":
+    main(*sys.argv[1:])
