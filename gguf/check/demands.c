@@ -41,7 +41,7 @@
                                ".attn_output.weight .attn_output.bias "                            \
                                ".attn_output_norm.weight .layer_output_norm.weight "               \
                                ".ffn_up.weight .ffn_up.bias .ffn_down.weight .ffn_down.bias "
-#define ENCODER (GGUF_HEADS_FILL_WIDTH | GGUF_LIKE_BERT)
+#define ENCODER (GGUF_HEADS_FILL_WIDTH | GGUF_COUNTS_TOKEN_TYPES)
 
 static const struct gguf_demands table[] = {
     {"llama", GGUF_ROTATES_WHOLE_HEADS, RMS, "vocab_size", LLAMA, "", ""},

@@ -11,7 +11,7 @@ enum gguf_rule {
     GGUF_NO_ROPE = 1 << 1,
     GGUF_HEADS_FILL_WIDTH = 1 << 2,  /* together they are as wide as the embedding */
     GGUF_EXPERTS_SHARE_FFN = 1 << 3, /* without their key, the chosen ones are as wide as an FFN */
-    GGUF_LIKE_BERT = 1 << 4, /* keys must count its token types, and tell it to look ahead */
+    GGUF_COUNTS_TOKEN_TYPES = 1 << 4,
 };
 
 struct gguf_demands {

@@ -181,7 +181,7 @@ static void check_temperature(const struct gguf_exam *exam)
                         gguf_exam_quote(exam, field).text);
 }
 
-static void check_bert(const struct gguf_exam *exam)
+static void check_token_types(const struct gguf_exam *exam)
 {
     const char *key = "tokenizer.ggml.token_type_count";
     const struct gguf_tensor *types =
@@ -197,13 +197,6 @@ static void check_bert(const struct gguf_exam *exam)
         gguf_findings_cure(exam->findings, "set '%s' to %" PRIu64, key, right);
         gguf_findings_set_number(exam->findings, key, GGUF_VALUE_U32, right);
     }
-    bool is_causal = true;
-    gguf_value_bool(gguf_exam_field(exam, "attention.causal"), &is_causal);
-    if (is_causal)
-        gguf_exam_warn(exam,
-                       "key %s is true or missing, so llama.cpp hides later words from each token "
-                       "and gives other embeddings; write false to it",
-                       gguf_exam_quote(exam, "attention.causal").text);
 }
 
 void gguf_check_sizes(const struct gguf_exam *exam)
@@ -212,8 +205,8 @@ void gguf_check_sizes(const struct gguf_exam *exam)
     if (!exam->demands)
         return;
     check_expert_width(exam);
-    if (exam->demands->rules & GGUF_LIKE_BERT)
-        check_bert(exam);
+    if (exam->demands->rules & GGUF_COUNTS_TOKEN_TYPES)
+        check_token_types(exam);
     if (reads(exam, "attention.temperature_scale"))
         check_temperature(exam);
     if (reads(exam, "ssm.inner_size"))

@@ -188,9 +188,7 @@ static void read_direction(struct infer_fields *fields, struct infer_hparams *hp
 {
     const struct infer_arch *arch = hp->arch;
     const char *field = "attention.causal";
-    hp->is_encoder = !infer_field_count(fields, field, !arch->is_encoder, flag);
-    if (arch->is_encoder && !hp->is_encoder)
-        infer_field_decline(fields, field, "an encoder that does not look ahead");
+    hp->is_encoder = arch->is_encoder || !infer_field_count(fields, field, 1, flag);
     if (!arch->is_encoder && hp->is_encoder && (hp->window > 0 || arch->has_delta_net))
         infer_field_decline(fields, field, "windows or recurrent layers that look ahead");
     if (hp->is_encoder && hp->window > 0)

@@ -20,7 +20,7 @@ def pooled(pooling, **keys):
 
 
 VARIANTS = {name: (name, {}) for name in models.ENCODERS} | {
-    "bert, first": ("bert", pooled(FIRST)),
+    "bert, first": ("bert", pooled(FIRST, **{"attention.causal": None})),
     "bert, last": ("bert", pooled(LAST)),
     "odd window": ("gemma-embedding", {"window": 7, "n_layers": 7}),
     "wide window": ("gemma-embedding", {"window": 200} | pooled(LAST)),
@@ -123,11 +123,3 @@ def test_a_wrong_count_of_token_types_is_found_and_mended(llama, ggufs, findings
     assert line.startswith("error") and "token_type_count' is missing or not 2" in line
     ggufs("check", "--fix", model)
     assert_like_llama(llama, model)
-
-
-def test_an_encoder_without_its_direction_is_warned_of(llama, findings, tmp_path):
-    model = models.tiny(tmp_path / "m.gguf", "bert", keys={"attention.causal": None})
-    [line] = findings(model)
-    assert line.startswith("warning") and "'bert.attention.causal' is true or missing" in line
-    with pytest.raises(AssertionError, match="norm"):
-        assert_like_llama(llama, model)

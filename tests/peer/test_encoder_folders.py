@@ -52,7 +52,17 @@ def test_same_keys_and_tensors_as_the_converter(export, name):
     assert keys.pop("bert.max_seq_length")[1] == 100
     for key in "GGUF.kv_count", "general.basename", "general.finetune", "general.size_label":
         keys.pop(key, None), their_keys.pop(key, None)
-    assert keys == their_keys
+    if name.startswith("xlm-r"):
+        # It reads SentencePiece's file, which lacks <mask>, and numbers the spare rows wrongly.
+        mask = keys["tokenizer.ggml.tokens"][1].index("<mask>")
+        assert mask == keys["tokenizer.ggml.mask_token_id"][1]
+        for key in "tokens", "scores", "token_type":
+            del (
+                keys[f"tokenizer.ggml.{key}"][1][mask:],
+                their_keys[f"tokenizer.ggml.{key}"][1][mask:],
+            )
+    assert keys.keys() == their_keys.keys()
+    assert [key for key in keys if keys[key] != their_keys[key]] == []
     tensors, their_tensors = (
         {t.name: (t.tensor_type, [*t.shape], t.data.tobytes()) for t in reader.tensors}
         for reader in (ours, theirs)
