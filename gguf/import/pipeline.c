@@ -305,7 +305,9 @@ void gguf_pipeline_add_keys(const struct gguf_vocab *vocab)
     if (is_of_type(steps_of(vocab->normalizer, "normalizers").items[0], "NFC"))
         gguf_add_flag(vocab->conversion, "tokenizer.ggml.normalizer.nfc", true);
     static const char *const schemes[] = {"always", "first", "never"};
-    struct gguf_str step = steps_of(vocab->pre_tokenizer, "pretokenizers").items[0];
+    struct steps steps = steps_of(vocab->pre_tokenizer, "pretokenizers");
+    struct gguf_str step = steps.items[is_of_type(steps.items[0], "WhitespaceSplit") &&
+                                       vocab->algorithm == GGUF_UNIGRAM];
     for (size_t i = 0; i < GGUF_COUNT(schemes); i++)
         if (gguf_json_says(gguf_json_member(step, "prepend_scheme"), schemes[i]))
             gguf_add_text(vocab->conversion, "tokenizer.ggml.metaspace.prepend_scheme",

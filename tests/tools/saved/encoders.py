@@ -30,6 +30,8 @@ TEXTS = [
     " ".join(CORPUS[:100]),  # more than any of the models takes
 ]
 MAX_LENGTH = 100
+# gguf-py takes 20 seconds to read the usual ones.
+RULES = "9\t20\nA\t20\nD\t20\nFB01\t66 69\n65 301\tE9\n54\t74\n"
 POOLINGS = {
     "mean_tokens": lambda states: states.mean(0),
     "cls_token": lambda states: states[0],
@@ -40,11 +42,12 @@ POOLINGS = {
 def save_tokenizer(kind, folder):
     if kind == "unigram":
         model = io.BytesIO()
+        (folder / "rules.tsv").write_text(RULES)
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(CORPUS),
             model_writer=model,
             vocab_size=N_TRAINED,
-            character_coverage=0.999,
+            normalization_rule_tsv=str(folder / "rules.tsv"),
             num_threads=1,
             minloglevel=2,
         )
