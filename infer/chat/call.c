@@ -68,7 +68,8 @@ static bool is_json(struct gguf_str text, struct gguf_buf *out)
 {
     int rc = gguf_json_validate(&text, false, NULL);
     out->failed |= rc == -ENOMEM;
-    return rc == 0;
+    /* jansson overlooks a NUL behind a number. */
+    return rc == 0 && !memchr(text.bytes, '\0', text.n_bytes);
 }
 
 /* {"name": ..., "arguments": ...}. With any other member but an id, something would be lost. */

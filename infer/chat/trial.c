@@ -88,10 +88,9 @@ static bool shows(const struct gguf_buf *text, const char *word)
 static void report_failure(const struct trial *trial, enum gguf_severity severity, const char *when,
                            const struct gguf_error *err)
 {
-    if (!strstr(err->message, INFER_NOT_A_NAMESPACE))
-        gguf_findings_add(trial->findings, severity,
-                          "the template '%s' fails on %s, %s; " INFER_PUT_TEMPLATE "%s", trial->key,
-                          when, err->message, trial->key);
+    gguf_findings_add(trial->findings, severity,
+                      "the template '%s' fails on %s, %s; " INFER_PUT_TEMPLATE "%s", trial->key,
+                      when, err->message, trial->key);
 }
 
 /* Returns whether there is one, and then leaves the rendering of a question in `text`. */

@@ -3,18 +3,17 @@
 #include "infer/jinja/builtin.h"
 #include "infer/jinja/eval.h"
 
-/* The sandbox withholds the methods that would change their object. */
+/* The sandbox of transformers withholds these, and append and pop too. */
 static bool is_mutator(jinja_value value, jinja_text name)
 {
     static const struct {
         enum jinja_kind kind;
         const char *name;
     } mutators[] = {
-        {JINJA_LIST, "append"},  {JINJA_LIST, "clear"},      {JINJA_LIST, "extend"},
-        {JINJA_LIST, "insert"},  {JINJA_LIST, "pop"},        {JINJA_LIST, "remove"},
-        {JINJA_LIST, "reverse"}, {JINJA_LIST, "sort"},       {JINJA_DICT, "clear"},
-        {JINJA_DICT, "pop"},     {JINJA_DICT, "setdefault"}, {JINJA_DICT, "popitem"},
-        {JINJA_DICT, "update"},
+        {JINJA_LIST, "clear"},   {JINJA_LIST, "extend"},  {JINJA_LIST, "insert"},
+        {JINJA_LIST, "remove"},  {JINJA_LIST, "reverse"}, {JINJA_LIST, "sort"},
+        {JINJA_DICT, "clear"},   {JINJA_DICT, "pop"},     {JINJA_DICT, "setdefault"},
+        {JINJA_DICT, "popitem"}, {JINJA_DICT, "update"},
     };
     for (size_t i = 0; i < GGUF_COUNT(mutators); i++)
         if (mutators[i].kind == value.kind && jinja_text_is(name, mutators[i].name))
@@ -29,7 +28,7 @@ static jinja_value find_attribute(struct jinja_run *run, jinja_value value, jinj
     if (method)
         return jinja_bind(run, method, value);
     if (is_mutator(value, name))
-        return jinja_undefined(name, "would change its object, which templates may not do; "
+        return jinja_undefined(name, "would change its object, which only append and pop may do; "
                                      "build a new one and keep it in a namespace");
     if (value.kind == JINJA_LOOP)
         return jinja_loop_attribute(run, value.loop, name);
@@ -37,9 +36,9 @@ static jinja_value find_attribute(struct jinja_run *run, jinja_value value, jinj
         return value.cursor->list.items[value.cursor->position];
     /* Only the pairs from groupby have a label. */
     if (value.kind == JINJA_TUPLE && value.label && jinja_text_is(name, "grouper"))
-        return value.list.items[0];
+        return value.list->items[0];
     if (value.kind == JINJA_TUPLE && value.label && jinja_text_is(name, "list"))
-        return value.list.items[1];
+        return value.list->items[1];
     const jinja_value *found = NULL;
     if (value.kind == JINJA_NAMESPACE)
         found = jinja_dict_find(run, jinja_collected(value.attributes), jinja_string(name));
@@ -49,7 +48,7 @@ static jinja_value find_attribute(struct jinja_run *run, jinja_value value, jinj
 static jinja_value find_item(struct jinja_run *run, jinja_value value, jinja_value key)
 {
     if (value.kind == JINJA_DICT && key.kind != JINJA_LIST && key.kind != JINJA_DICT) {
-        const jinja_value *found = jinja_dict_find(run, value.list, key);
+        const jinja_value *found = jinja_dict_find(run, jinja_items(value), key);
         return found ? *found : (jinja_value){0};
     }
     if (!jinja_is_integer(key) || (value.kind != JINJA_STRING && !jinja_is_array(value)))
@@ -59,7 +58,7 @@ static jinja_value find_item(struct jinja_run *run, jinja_value value, jinja_val
     if (at >= length)
         return (jinja_value){0};
     return value.kind == JINJA_STRING ? jinja_string_like(value, jinja_part(value.text, at, at + 1))
-                                      : value.list.items[at];
+                                      : value.list->items[at];
 }
 
 static jinja_value or_undefined(jinja_value found, jinja_value value, jinja_text name)
@@ -124,7 +123,8 @@ jinja_value jinja_slice(struct jinja_run *run, jinja_value value, jinja_value st
     if (stride == 1 && is_string)
         return jinja_string_like(value, jinja_part(value.text, (size_t)first, (size_t)end));
     if (stride == 1)
-        return jinja_sequence(kind, jinja_sublist(value.list, (size_t)first, (size_t)end));
+        return jinja_sequence(run, kind,
+                              jinja_sublist(jinja_items(value), (size_t)first, (size_t)end));
 
     struct jinja_builder chars = {0};
     struct jinja_collector items = {0};
@@ -132,8 +132,8 @@ jinja_value jinja_slice(struct jinja_run *run, jinja_value value, jinja_value st
         if (is_string)
             jinja_put_char(run, &chars, value.text.chars[at]);
         else
-            jinja_collect(run, &items, value.list.items[at]);
+            jinja_collect(run, &items, value.list->items[at]);
     }
     return is_string ? jinja_string_like(value, jinja_built(&chars))
-                     : jinja_sequence(kind, jinja_collected(&items));
+                     : jinja_sequence(run, kind, jinja_collected(&items));
 }

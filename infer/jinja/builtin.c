@@ -32,7 +32,8 @@ const struct jinja_builtin *jinja_find_method(enum jinja_kind kind, jinja_text n
         [JINJA_DICT] = jinja_dict_methods,     [JINJA_LOOP] = jinja_loop_methods,
         [JINJA_CYCLER] = jinja_cycler_methods,
     };
-    return find(tables[kind], name);
+    const struct jinja_builtin *row = find(tables[kind], name);
+    return row || kind != JINJA_LIST ? row : find(jinja_list_methods, name);
 }
 
 void jinja_fail_unknown(struct jinja_run *run, bool is_test, jinja_text name)

@@ -23,8 +23,8 @@ struct jinja_builtin {
 };
 
 extern const struct jinja_builtin jinja_filters[], jinja_sequence_filters[], jinja_tests[],
-    jinja_globals[], jinja_string_methods[], jinja_array_methods[], jinja_dict_methods[],
-    jinja_loop_methods[], jinja_cycler_methods[];
+    jinja_globals[], jinja_string_methods[], jinja_array_methods[], jinja_list_methods[],
+    jinja_dict_methods[], jinja_loop_methods[], jinja_cycler_methods[];
 
 /* NULL if there is none. */
 const struct jinja_builtin *jinja_find_filter(jinja_text name);
@@ -39,8 +39,8 @@ jinja_value jinja_invoke(struct jinja_run *run, const struct jinja_builtin *buil
                          jinja_value self, jinja_list arguments, jinja_list keywords);
 
 /* Those that a table in another file lists. The string methods take any `self` as its text. */
-jinja_function jinja_tojson, jinja_brace_format, jinja_method_recase, jinja_method_strip,
-    jinja_method_replace, jinja_method_justify, jinja_method_has_case;
+jinja_function jinja_tojson, jinja_parse_json, jinja_brace_format, jinja_method_recase,
+    jinja_method_strip, jinja_method_replace, jinja_method_justify, jinja_method_has_case;
 
 /* Python's splitlines. */
 jinja_list jinja_lines(struct jinja_run *run, jinja_text text, bool keeps_ends);

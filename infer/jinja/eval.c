@@ -19,7 +19,8 @@ static jinja_value evaluate_collection(struct jinja_run *run, struct jinja_scope
             jinja_collect(run, &items, value);
         }
     }
-    return jinja_sequence(node->kind == NODE_DICT    ? JINJA_DICT
+    return jinja_sequence(run,
+                          node->kind == NODE_DICT    ? JINJA_DICT
                           : node->kind == NODE_TUPLE ? JINJA_TUPLE
                                                      : JINJA_LIST,
                           jinja_collected(&items));
@@ -50,8 +51,8 @@ static void add_argument(struct jinja_run *run, struct jinja_scope *scope,
         for (size_t i = 0; i < items.length; i++)
             jinja_collect(run, arguments, items.items[i]);
     } else if (value.kind == JINJA_DICT) {
-        for (size_t i = 0; i < value.list.length; i += 2)
-            add_keyword(run, keywords, value.list.items[i], value.list.items[i + 1]);
+        for (size_t i = 0; i < value.list->length; i += 2)
+            add_keyword(run, keywords, value.list->items[i], value.list->items[i + 1]);
     } else {
         jinja_fail_type(run, "take keyword arguments from", value);
     }

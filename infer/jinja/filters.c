@@ -37,8 +37,8 @@ static jinja_value format(struct jinja_run *run, const struct jinja_call *call)
         jinja_fail(run, "format takes arguments by position or by name, not both");
     return jinja_percent_format(run, to_string(run, call),
                                 call->keywords.length
-                                    ? jinja_sequence(JINJA_DICT, call->keywords)
-                                    : jinja_sequence(JINJA_TUPLE, call->arguments));
+                                    ? jinja_sequence(run, JINJA_DICT, call->keywords)
+                                    : jinja_sequence(run, JINJA_TUPLE, call->arguments));
 }
 
 jinja_text jinja_indentation(struct jinja_run *run, jinja_value width)
@@ -201,6 +201,7 @@ const struct jinja_builtin jinja_filters[] = {
     {"float", to_float, "default?", 0},
     {"forceescape", escape, "", true},
     {"format", format, "*", 0},
+    {"from_json", jinja_parse_json, "", 0},
     {"indent", indent, "width? first? blank?", 0},
     {"int", to_int, "default? base?", 0},
     {"lower", jinja_method_recase, "", JINJA_LOWER},

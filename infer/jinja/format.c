@@ -153,7 +153,7 @@ jinja_value jinja_percent_format(struct jinja_run *run, jinja_value format, jinj
 {
     jinja_text text = format.text;
     jinja_list values =
-        arguments.kind == JINJA_TUPLE ? arguments.list : (jinja_list){&arguments, 1};
+        arguments.kind == JINJA_TUPLE ? jinja_items(arguments) : (jinja_list){&arguments, 1};
     struct jinja_builder out = {0};
     size_t n_used = 0;
     for (size_t at = 0; at < text.length; at++) {
@@ -164,8 +164,8 @@ jinja_value jinja_percent_format(struct jinja_run *run, jinja_value format, jinj
         const jinja_value *value = n_used < values.length ? &values.items[n_used++] : NULL;
         if (jinja_at(text, at) == '(' && arguments.kind == JINJA_DICT) {
             size_t end = find_sign(run, text, at, ")");
-            value =
-                jinja_dict_find(run, arguments.list, jinja_string(jinja_part(text, at + 1, end)));
+            value = jinja_dict_find(run, jinja_items(arguments),
+                                    jinja_string(jinja_part(text, at + 1, end)));
             at = end + 1;
         }
         if (!value)

@@ -36,7 +36,9 @@ static jinja_value range(struct jinja_run *run, const struct jinja_call *call)
     int n_bytes = snprintf(label, LABEL_BYTES, "range(%" PRId64 ", %" PRId64 ")", start, stop);
     if (step != 1)
         snprintf(label + n_bytes - 1, LABEL_BYTES - (size_t)n_bytes, ", %" PRId64 ")", step);
-    return (jinja_value){.kind = JINJA_RANGE, .list = {items, length}, .label = label};
+    jinja_value result = jinja_sequence(run, JINJA_RANGE, (jinja_list){items, length});
+    result.label = label;
+    return result;
 }
 
 static void set_all(struct jinja_run *run, struct jinja_collector *dict, jinja_list pairs)
@@ -58,18 +60,18 @@ static jinja_value dict(struct jinja_run *run, const struct jinja_call *call)
         jinja_value source = call->arguments.items[0];
         jinja_need_defined(run, source);
         set_all(run, &entries,
-                source.kind == JINJA_DICT ? jinja_dict_view(run, source.list, JINJA_ITEMS)
+                source.kind == JINJA_DICT ? jinja_dict_view(run, jinja_items(source), JINJA_ITEMS)
                                           : jinja_iterate(run, source));
     }
     set_all(run, &entries, jinja_dict_view(run, call->keywords, JINJA_ITEMS));
-    return jinja_sequence(JINJA_DICT, jinja_collected(&entries));
+    return jinja_sequence(run, JINJA_DICT, jinja_collected(&entries));
 }
 
 static jinja_value namespace(struct jinja_run *run, const struct jinja_call *call)
 {
     jinja_value result = {.kind = JINJA_NAMESPACE,
                           .attributes = JINJA_NEW(run, struct jinja_collector)};
-    jinja_list entries = dict(run, call).list;
+    jinja_list entries = jinja_items(dict(run, call));
     for (size_t i = 0; i < entries.length; i += 2)
         jinja_set_attribute(run, result, entries.items[i], entries.items[i + 1]);
     return result;
@@ -118,7 +120,7 @@ static jinja_value joiner(struct jinja_run *run, const struct jinja_call *call)
 {
     static const struct jinja_builtin next = {"joiner", joiner_next, "", 0};
     jinja_value separator = call->params[0].kind ? call->params[0] : jinja_literal(run, ", ");
-    jinja_list both = jinja_pair(run, jinja_literal(run, ""), separator).list;
+    jinja_list both = jinja_items(jinja_pair(run, jinja_literal(run, ""), separator));
     return jinja_bind(run, &next, jinja_iterator(run, both));
 }
 

@@ -45,10 +45,35 @@ jinja_value jinja_from_json(struct jinja_run *run, const json_t *json, uint32_t 
     for (size_t i = 0; i < json_array_size(json); i++)
         jinja_collect(run, &items, jinja_from_json(run, json_array_get(json, i), origin));
     jinja_value value = json_is_array(json)
-                            ? jinja_sequence(JINJA_LIST, jinja_collected(&items))
-                            : jinja_sequence(JINJA_DICT, from_object(run, json, origin));
+                            ? jinja_sequence(run, JINJA_LIST, jinja_collected(&items))
+                            : jinja_sequence(run, JINJA_DICT, from_object(run, json, origin));
     jinja_leave(run);
     return value;
+}
+
+/* The filter from_json. Strings are quoted if any of the text was. */
+jinja_value jinja_parse_json(struct jinja_run *run, const struct jinja_call *call)
+{
+    enum {
+        VALUE_BYTES = 256
+    }; /* at most, in jansson's tree */
+    jinja_text text = jinja_need_text(run, call->self);
+    char *utf8 = jinja_allocate(run, text.length, 4);
+    size_t n_bytes = 0, n_values = 0;
+    uint32_t origin = 0;
+    for (size_t at = 0; at < text.length; at++) {
+        n_bytes += jinja_encode_char(text.chars[at], utf8 + n_bytes);
+        n_values += jinja_is_among(jinja_at(text, at), ",[{");
+        origin |= text.chars[at] & JINJA_QUOTED;
+    }
+    if (run->n_bytes + n_values * VALUE_BYTES > JINJA_MAX_MEMORY)
+        jinja_fail_limit(run, "needs more MiB of memory", JINJA_MAX_MEMORY >> 20);
+    json_error_t fault;
+    json_decref(run->parsed);
+    run->parsed = json_loadb(utf8, n_bytes, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    if (!run->parsed)
+        jinja_fail(run, "from_json was not given JSON: %s", fault.text);
+    return jinja_from_json(run, run->parsed, origin);
 }
 
 struct writer {
@@ -131,7 +156,8 @@ static void put_value(struct writer *writer, jinja_value value)
         put_scalar(writer, value);
         return;
     }
-    jinja_list items = is_dict ? jinja_dict_view(run, value.list, JINJA_ITEMS) : value.list;
+    jinja_list items =
+        is_dict ? jinja_dict_view(run, jinja_items(value), JINJA_ITEMS) : jinja_items(value);
     if (is_dict && writer->sorts_keys)
         items = jinja_sort(run, items, items, false);
     jinja_enter(run);
@@ -142,8 +168,8 @@ static void put_value(struct writer *writer, jinja_value value)
             jinja_put(run, &writer->out, writer->comma);
         put_line_break(writer);
         if (is_dict)
-            put_key(writer, items.items[i].list.items[0]);
-        put_value(writer, is_dict ? items.items[i].list.items[1] : items.items[i]);
+            put_key(writer, items.items[i].list->items[0]);
+        put_value(writer, is_dict ? items.items[i].list->items[1] : items.items[i]);
     }
     writer->level--;
     if (items.length)

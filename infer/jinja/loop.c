@@ -103,7 +103,7 @@ static jinja_value cycle(struct jinja_run *run, const struct jinja_call *call)
 
 static jinja_value changed(struct jinja_run *run, const struct jinja_call *call)
 {
-    jinja_value seen = jinja_sequence(JINJA_TUPLE, call->arguments);
+    jinja_value seen = jinja_sequence(run, JINJA_TUPLE, call->arguments);
     bool is_new = !jinja_equal(run, seen, call->self.loop->last_seen);
     call->self.loop->last_seen = seen;
     return jinja_bool(is_new);

@@ -47,13 +47,13 @@ jinja_value jinja_call_macro(struct jinja_run *run, jinja_value macro, jinja_lis
     jinja_list extra = jinja_sublist(arguments, n_parameters, arguments.length);
     if (node->flags & TAKES_VARARGS)
         jinja_define(run, scope, jinja_literal(run, "varargs").text,
-                     jinja_sequence(JINJA_TUPLE, extra));
+                     jinja_sequence(run, JINJA_TUPLE, extra));
     else if (extra.length)
         jinja_fail(run, "the macro %s takes at most %zu arguments", jinja_quote(run, node->name),
                    n_parameters);
     if (node->flags & TAKES_KWARGS)
         jinja_define(run, scope, jinja_literal(run, "kwargs").text,
-                     jinja_sequence(JINJA_DICT, jinja_collected(&rest)));
+                     jinja_sequence(run, JINJA_DICT, jinja_collected(&rest)));
     else if (rest.length)
         jinja_fail(run, "the macro %s has no use for the argument %s", jinja_quote(run, node->name),
                    jinja_quote(run, rest.items[0].text));

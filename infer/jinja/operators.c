@@ -98,11 +98,11 @@ static jinja_value add_strings(struct jinja_run *run, jinja_value a, jinja_value
 
 static jinja_value add_lists(struct jinja_run *run, jinja_value a, jinja_list b)
 {
-    size_t length = a.list.length + b.length;
+    size_t length = a.list->length + b.length;
     jinja_value *items = jinja_allocate(run, length, sizeof *items);
     for (size_t i = 0; i < length; i++)
-        items[i] = i < a.list.length ? a.list.items[i] : b.items[i - a.list.length];
-    return jinja_sequence(a.kind, (jinja_list){items, length});
+        items[i] = i < a.list->length ? a.list->items[i] : b.items[i - a.list->length];
+    return jinja_sequence(run, a.kind, (jinja_list){items, length});
 }
 
 static jinja_value repeat(struct jinja_run *run, jinja_value value, int64_t count)
@@ -113,11 +113,11 @@ static jinja_value repeat(struct jinja_run *run, jinja_value value, int64_t coun
         return jinja_string_like(value, jinja_built(&out));
     }
     size_t n_copies = count > 0 ? (size_t)count : 0;
-    jinja_value *items = jinja_allocate(run, n_copies, value.list.length * sizeof *items);
-    size_t length = n_copies * value.list.length;
+    jinja_value *items = jinja_allocate(run, n_copies, value.list->length * sizeof *items);
+    size_t length = n_copies * value.list->length;
     for (size_t i = 0; i < length; i++)
-        items[i] = i < value.list.length ? value.list.items[i] : items[i - value.list.length];
-    return jinja_sequence(value.kind, (jinja_list){items, length});
+        items[i] = i < value.list->length ? value.list->items[i] : items[i - value.list->length];
+    return jinja_sequence(run, value.kind, (jinja_list){items, length});
 }
 
 static bool is_addable(jinja_value value)
@@ -131,7 +131,7 @@ static jinja_value calculate(struct jinja_run *run, enum jinja_operator op, jinj
     if (jinja_is_number(a) && jinja_is_number(b))
         return compute(run, op, a, b);
     if (op == JINJA_ADD && a.kind == b.kind && is_addable(a))
-        return a.kind == JINJA_STRING ? add_strings(run, a, b) : add_lists(run, a, b.list);
+        return a.kind == JINJA_STRING ? add_strings(run, a, b) : add_lists(run, a, jinja_items(b));
     if (op == JINJA_MULTIPLY && is_addable(a) && jinja_is_integer(b))
         return repeat(run, a, b.integer);
     if (op == JINJA_MULTIPLY && is_addable(b) && jinja_is_integer(a))
@@ -149,7 +149,7 @@ static bool contains(struct jinja_run *run, jinja_value container, jinja_value v
     if (container.kind == JINJA_STRING)
         return jinja_find(run, container.text, jinja_need_text(run, value), 0) >= 0;
     if (container.kind == JINJA_DICT)
-        return jinja_dict_find(run, container.list, value) != NULL;
+        return jinja_dict_find(run, jinja_items(container), value) != NULL;
     jinja_list items = jinja_iterate(run, container);
     for (size_t i = 0; i < items.length; i++) {
         if (!jinja_equal(run, items.items[i], value))

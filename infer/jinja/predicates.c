@@ -41,7 +41,9 @@ static jinja_value is_same(struct jinja_run *run, const struct jinja_call *call)
     jinja_value a = call->self, b = call->params[0];
     if (a.kind != b.kind || a.kind == JINJA_UNDEFINED)
         return jinja_bool(false);
-    if (a.kind >= JINJA_LIST && a.kind <= JINJA_DICT && a.list.items != b.list.items)
+    if (a.kind == JINJA_LIST || a.kind == JINJA_DICT)
+        return jinja_bool(a.list == b.list);
+    if (a.kind >= JINJA_TUPLE && a.kind <= JINJA_VIEW && a.list->items != b.list->items)
         return jinja_bool(false);
     return jinja_bool(jinja_equal(run, a, b));
 }

@@ -100,20 +100,20 @@ void jinja_put_repr(struct jinja_run *run, struct jinja_builder *out, jinja_valu
         jinja_put_ascii(run, out, value.is_markup ? ")" : "");
         break;
     case JINJA_LIST:
-        put_items(run, out, "[", value.list, "]");
+        put_items(run, out, "[", jinja_items(value), "]");
         break;
     case JINJA_TUPLE:
-        put_items(run, out, "(", value.list, value.list.length == 1 ? ",)" : ")");
+        put_items(run, out, "(", jinja_items(value), value.list->length == 1 ? ",)" : ")");
         break;
     case JINJA_RANGE:
         jinja_put_ascii(run, out, value.label);
         break;
     case JINJA_VIEW:
         jinja_put_ascii(run, out, value.label);
-        put_items(run, out, "([", value.list, "])");
+        put_items(run, out, "([", jinja_items(value), "])");
         break;
     case JINJA_DICT:
-        put_items(run, out, "{", value.list, "}");
+        put_items(run, out, "{", jinja_items(value), "}");
         break;
     case JINJA_NAMESPACE:
         put_items(run, out, "<Namespace {", jinja_collected(value.attributes), "}>");

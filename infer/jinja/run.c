@@ -26,6 +26,8 @@ int jinja_protect(struct jinja_run *run, void (*body)(struct jinja_run *, void *
 
 void jinja_run_free(struct jinja_run *run)
 {
+    json_decref(run->parsed);
+    run->parsed = NULL;
     while (run->blocks) {
         struct jinja_block *block = run->blocks;
         run->blocks = block->next;

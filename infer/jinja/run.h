@@ -6,6 +6,7 @@
 #ifndef INFER_JINJA_RUN_H
 #define INFER_JINJA_RUN_H
 
+#include <jansson.h>
 #include <setjmp.h>
 
 #include "gguf/base/error.h"
@@ -42,6 +43,7 @@ struct jinja_run {
     struct jinja_builder *out;
     enum jinja_flow flow;
     struct jinja_binding *spare_bindings;
+    json_t *parsed; /* by the latest from_json */
 };
 
 /* Call `body`, and return 0 or the code that it failed with. */

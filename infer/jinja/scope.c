@@ -3,7 +3,6 @@
  * namespace. */
 #include "infer/jinja/builtin.h"
 #include "infer/jinja/eval.h"
-#include "infer/jinja/template.h"
 
 struct jinja_binding {
     jinja_text name;
@@ -73,8 +72,18 @@ jinja_value jinja_look_up(struct jinja_run *run, const struct jinja_scope *scope
 void jinja_set_attribute(struct jinja_run *run, jinja_value namespace, jinja_value name,
                          jinja_value value)
 {
+    if (namespace.kind == JINJA_DICT) {
+        /* Jinja2 refuses this, but templates that were written for llama.cpp do it. Its items may
+         * be borrowed or lent, so they are copied. */
+        jinja_list old = jinja_items(namespace);
+        *namespace.list = (struct jinja_collector){0};
+        for (size_t i = 0; i < old.length; i++)
+            jinja_collect(run, namespace.list, old.items[i]);
+        jinja_dict_set(run, namespace.list, name, value);
+        return;
+    }
     if (namespace.kind != JINJA_NAMESPACE)
-        jinja_fail(run, INFER_NOT_A_NAMESPACE ", not those of %s", jinja_type_name(namespace));
+        jinja_fail_type(run, "set an attribute of", namespace);
     if (name.kind == JINJA_STRING && jinja_at(name.text, 0) == '_')
         jinja_fail(run, "the attribute %s may not start with an underscore; rename it",
                    jinja_quote(run, name.text));

@@ -6,9 +6,9 @@
 static jinja_list split_at(struct jinja_run *run, jinja_value text, const char *sign)
 {
     jinja_value separator = jinja_literal(run, sign);
-    return jinja_invoke(run, jinja_find_method(JINJA_STRING, jinja_literal(run, "split").text),
-                        text, (jinja_list){&separator, 1}, (jinja_list){0})
-        .list;
+    return jinja_items(
+        jinja_invoke(run, jinja_find_method(JINJA_STRING, jinja_literal(run, "split").text), text,
+                     (jinja_list){&separator, 1}, (jinja_list){0}));
 }
 
 /* What each item has at `path`, such as "function.name", with `fallback` for what is undefined.
@@ -64,7 +64,7 @@ static jinja_value length(struct jinja_run *run, const struct jinja_call *call)
 
 static jinja_value list(struct jinja_run *run, const struct jinja_call *call)
 {
-    return jinja_sequence(JINJA_LIST, jinja_iterate(run, call->self));
+    return jinja_sequence(run, JINJA_LIST, jinja_iterate(run, call->self));
 }
 
 static jinja_value end_item(struct jinja_run *run, const struct jinja_call *call)
@@ -87,8 +87,9 @@ static jinja_value reverse(struct jinja_run *run, const struct jinja_call *call)
     bool is_string = call->self.kind == JINJA_STRING;
     jinja_value reversed = jinja_slice(run, is_string ? call->self : list(run, call), jinja_none(),
                                        jinja_none(), jinja_int(-1));
-    return is_string || call->self.kind == JINJA_ITERATOR ? reversed
-                                                          : jinja_iterator(run, reversed.list);
+    return is_string || call->self.kind == JINJA_ITERATOR
+               ? reversed
+               : jinja_iterator(run, jinja_items(reversed));
 }
 
 static jinja_value join(struct jinja_run *run, const struct jinja_call *call)
@@ -138,18 +139,20 @@ static jinja_value sort(struct jinja_run *run, const struct jinja_call *call)
         jinja_list column = keys_of(run, items, paths.items[j], call->params[1]);
         for (size_t i = 0; i < items.length; i++) {
             cells[i * paths.length + j] = column.items[i];
-            keys[i] = jinja_sequence(JINJA_LIST, (jinja_list){cells + i * paths.length, j + 1});
+            keys[i] =
+                jinja_sequence(run, JINJA_LIST, (jinja_list){cells + i * paths.length, j + 1});
         }
     }
-    return jinja_sequence(JINJA_LIST, jinja_sort(run, items, (jinja_list){keys, items.length},
-                                                 jinja_is_true(call->params[0])));
+    return jinja_sequence(
+        run, JINJA_LIST,
+        jinja_sort(run, items, (jinja_list){keys, items.length}, jinja_is_true(call->params[0])));
 }
 
 static jinja_list pairs_of(struct jinja_run *run, jinja_value dict)
 {
     if (dict.kind != JINJA_DICT)
         jinja_fail_type(run, "take the pairs of", dict);
-    return jinja_dict_view(run, dict.list, JINJA_ITEMS);
+    return jinja_dict_view(run, jinja_items(dict), JINJA_ITEMS);
 }
 
 static jinja_value pairs(struct jinja_run *run, const struct jinja_call *call)
@@ -166,7 +169,8 @@ static jinja_value dictsort(struct jinja_run *run, const struct jinja_call *call
     if (call->params[1].kind && !is_by_value && !jinja_text_is(by, "key"))
         jinja_fail(run, "dictsort sorts by 'key' or by 'value'");
     jinja_list keys = keys_of(run, items, jinja_int(is_by_value), call->params[0]);
-    return jinja_sequence(JINJA_LIST, jinja_sort(run, items, keys, jinja_is_true(call->params[2])));
+    return jinja_sequence(run, JINJA_LIST,
+                          jinja_sort(run, items, keys, jinja_is_true(call->params[2])));
 }
 
 static jinja_value unique(struct jinja_run *run, const struct jinja_call *call)
@@ -191,12 +195,12 @@ static jinja_value groupby(struct jinja_run *run, const struct jinja_call *call)
     for (size_t start = 0, end = 1; start < items.length; start = end++) {
         while (end < items.length && jinja_equal(run, keys.items[start], keys.items[end]))
             end++;
-        jinja_value members = jinja_sequence(JINJA_LIST, jinja_sublist(items, start, end));
+        jinja_value members = jinja_sequence(run, JINJA_LIST, jinja_sublist(items, start, end));
         jinja_value group = jinja_pair(run, names.items[start], members);
         group.label = "group";
         jinja_collect(run, &groups, group);
     }
-    return jinja_sequence(JINJA_LIST, jinja_collected(&groups));
+    return jinja_sequence(run, JINJA_LIST, jinja_collected(&groups));
 }
 
 /* `batch` is given the size of the parts, `slice` their number. */
@@ -217,7 +221,7 @@ static jinja_value divide(struct jinja_run *run, const struct jinja_call *call)
             jinja_collect(run, &part, items.items[at++]);
         while (part.length < full && jinja_is_given(call->params[1]))
             jinja_collect(run, &part, call->params[1]);
-        jinja_collect(run, &parts, jinja_sequence(JINJA_LIST, jinja_collected(&part)));
+        jinja_collect(run, &parts, jinja_sequence(run, JINJA_LIST, jinja_collected(&part)));
     }
     return jinja_iterator(run, jinja_collected(&parts));
 }

@@ -121,8 +121,8 @@ static bool has_affix(struct jinja_run *run, jinja_text text, jinja_text affix, 
 static jinja_value test_affix(struct jinja_run *run, const struct jinja_call *call)
 {
     jinja_text text;
-    jinja_list affixes =
-        call->params[0].kind == JINJA_TUPLE ? call->params[0].list : (jinja_list){call->params, 1};
+    jinja_list affixes = call->params[0].kind == JINJA_TUPLE ? jinja_items(call->params[0])
+                                                             : (jinja_list){call->params, 1};
     bool is_inside = window(run, call, &text) >= 0;
     for (size_t i = 0; i < affixes.length; i++)
         if (has_affix(run, text, jinja_need_text(run, affixes.items[i]), call->variant))
@@ -184,7 +184,7 @@ static jinja_value partition(struct jinja_run *run, const struct jinja_call *cal
     jinja_value *parts = jinja_allocate(run, 3, sizeof *parts);
     for (size_t i = 0; i < 3; i++)
         parts[i] = jinja_string_like(call->self, jinja_part(text, edges[i], edges[i + 1]));
-    return jinja_sequence(JINJA_TUPLE, (jinja_list){parts, 3});
+    return jinja_sequence(run, JINJA_TUPLE, (jinja_list){parts, 3});
 }
 
 /* The white space that is nearest to one side, or -1. */
@@ -222,7 +222,7 @@ static jinja_value split(struct jinja_run *run, const struct jinja_call *call)
     }
     if (rest.length || !at_spaces)
         jinja_collect(run, &parts, jinja_string_like(call->self, rest));
-    return jinja_slice(run, jinja_sequence(JINJA_LIST, jinja_collected(&parts)), jinja_none(),
+    return jinja_slice(run, jinja_sequence(run, JINJA_LIST, jinja_collected(&parts)), jinja_none(),
                        jinja_none(), jinja_int(side == JINJA_LEFT ? 1 : -1));
 }
 
@@ -249,7 +249,7 @@ jinja_list jinja_lines(struct jinja_run *run, jinja_text text, bool keeps_ends)
 
 static jinja_value splitlines(struct jinja_run *run, const struct jinja_call *call)
 {
-    return jinja_sequence(JINJA_LIST,
+    return jinja_sequence(run, JINJA_LIST,
                           jinja_lines(run, call->self.text, jinja_is_true(call->params[0])));
 }
 

@@ -58,7 +58,7 @@ static void define_all(struct jinja_run *run, struct jinja_scope *scope, const j
 {
     if (!json_is_object(variables))
         return;
-    jinja_list dict = jinja_from_json(run, variables, origin).list;
+    jinja_list dict = jinja_items(jinja_from_json(run, variables, origin));
     for (size_t i = 0; i < dict.length; i += 2)
         jinja_define(run, scope, dict.items[i].text, dict.items[i + 1]);
 }

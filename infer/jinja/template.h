@@ -13,9 +13,6 @@
 #define INFER_MAX_TEMPLATE_BYTES (1 << 20)
 #define INFER_MAX_RENDERED_BYTES (16 << 20)
 
-/* The words of a failure that llama.cpp's Jinja does not have: it lets a template change a dict. */
-#define INFER_NOT_A_NAMESPACE "only a namespace's attributes can be set"
-
 /* Immutable, so any number of threads may render it at once. */
 struct infer_template;
 

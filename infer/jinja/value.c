@@ -76,7 +76,7 @@ jinja_value jinja_pair(struct jinja_run *run, jinja_value first, jinja_value sec
     jinja_value *items = jinja_allocate(run, 2, sizeof *items);
     items[0] = first;
     items[1] = second;
-    return jinja_sequence(JINJA_TUPLE, (jinja_list){items, 2});
+    return jinja_sequence(run, JINJA_TUPLE, (jinja_list){items, 2});
 }
 
 jinja_value jinja_iterator(struct jinja_run *run, jinja_list list)
@@ -104,7 +104,7 @@ bool jinja_is_true(jinja_value value)
         return value.kind == JINJA_FLOAT ? value.real != 0 : value.integer != 0;
     if (value.kind == JINJA_STRING)
         return value.text.length > 0;
-    return has_list(value) ? value.list.length > 0 : value.kind > JINJA_NONE;
+    return has_list(value) ? value.list->length > 0 : value.kind > JINJA_NONE;
 }
 
 static bool is_iterable(jinja_value value)
@@ -151,11 +151,12 @@ bool jinja_equal(struct jinja_run *run, jinja_value a, jinja_value b)
     /* Objects are equal to themselves only, and each starts with the pointer that tells. */
     if (!has_list(a))
         return a.kind <= JINJA_NONE || a.cursor == b.cursor;
-    if (a.list.length != b.list.length)
+    if (a.list->length != b.list->length)
         return false;
     jinja_enter(run);
-    bool is_equal = a.kind == JINJA_DICT ? dicts_equal(run, a.list, b.list)
-                                         : common_prefix(run, a.list, b.list) == a.list.length;
+    bool is_equal = a.kind == JINJA_DICT
+                        ? dicts_equal(run, jinja_items(a), jinja_items(b))
+                        : common_prefix(run, jinja_items(a), jinja_items(b)) == a.list->length;
     jinja_leave(run);
     return is_equal;
 }
@@ -171,11 +172,11 @@ double jinja_order(struct jinja_run *run, jinja_value a, jinja_value b)
         jinja_fail(run, "cannot compare %s with %s", jinja_type_name(a), jinja_type_name(b));
     if (a.kind == JINJA_STRING)
         return jinja_text_order(run, a.text, b.text);
-    size_t at = common_prefix(run, a.list, b.list);
-    if (at == a.list.length || at == b.list.length)
-        return (double)a.list.length - (double)b.list.length;
+    size_t at = common_prefix(run, jinja_items(a), jinja_items(b));
+    if (at == a.list->length || at == b.list->length)
+        return (double)a.list->length - (double)b.list->length;
     jinja_enter(run);
-    double order = jinja_order(run, a.list.items[at], b.list.items[at]);
+    double order = jinja_order(run, a.list->items[at], b.list->items[at]);
     jinja_leave(run);
     return order;
 }
@@ -188,7 +189,7 @@ size_t jinja_length(struct jinja_run *run, jinja_value value)
         return value.text.length;
     if (!has_list(value))
         jinja_fail_type(run, "take the length of", value);
-    return value.kind == JINJA_DICT ? value.list.length / 2 : value.list.length;
+    return value.kind == JINJA_DICT ? value.list->length / 2 : value.list->length;
 }
 
 jinja_list jinja_iterate(struct jinja_run *run, jinja_value value)
@@ -198,7 +199,7 @@ jinja_list jinja_iterate(struct jinja_run *run, jinja_value value)
     if (value.kind == JINJA_UNDEFINED)
         return (jinja_list){0};
     if (value.kind == JINJA_DICT)
-        return jinja_dict_view(run, value.list, JINJA_KEYS);
+        return jinja_dict_view(run, jinja_items(value), JINJA_KEYS);
     if (value.kind == JINJA_ITERATOR) {
         struct jinja_cursor *cursor = value.cursor;
         jinja_list rest = jinja_sublist(cursor->list, cursor->position, cursor->list.length);
@@ -206,7 +207,7 @@ jinja_list jinja_iterate(struct jinja_run *run, jinja_value value)
         return rest;
     }
     if (value.kind != JINJA_STRING)
-        return value.list;
+        return jinja_items(value);
     jinja_value *items = jinja_allocate(run, value.text.length, sizeof *items);
     for (size_t at = 0; at < value.text.length; at++)
         items[at] = jinja_string(jinja_part(value.text, at, at + 1));
@@ -269,7 +270,7 @@ jinja_list jinja_dict_view(struct jinja_run *run, jinja_list dict, enum jinja_vi
     jinja_value *items = jinja_allocate(run, dict.length / 2, sizeof *items);
     for (size_t i = 0; i < dict.length; i += 2)
         items[i / 2] = view == JINJA_ITEMS
-                           ? jinja_sequence(JINJA_TUPLE, jinja_sublist(dict, i, i + 2))
+                           ? jinja_sequence(run, JINJA_TUPLE, jinja_sublist(dict, i, i + 2))
                            : dict.items[i + (view == JINJA_VALUES)];
     return (jinja_list){items, dict.length / 2};
 }

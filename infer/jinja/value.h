@@ -1,5 +1,5 @@
 /* Python's values, as far as a sandboxed template can reach them. They are passed by value, and
- * what they point at is immutable, except for namespaces, iterators and loops. */
+ * what they point at is immutable, except for lists, dicts, namespaces, iterators and loops. */
 #ifndef INFER_JINJA_VALUE_H
 #define INFER_JINJA_VALUE_H
 
@@ -42,8 +42,8 @@ struct jinja_value {
     union {
         int64_t integer; /* also a bool */
         double real;
-        jinja_text text; /* also the name of what is undefined */
-        jinja_list list; /* list, tuple, range, view, dict */
+        jinja_text text;              /* also the name of what is undefined */
+        struct jinja_collector *list; /* list, tuple, range, view, dict */
         struct jinja_cursor *cursor;
         struct jinja_collector *attributes;
         struct jinja_loop *loop;
@@ -70,7 +70,8 @@ struct jinja_cursor {
     size_t position;
 };
 
-/* A list or dict that is being built. */
+/* A list or dict that is being built, or that all copies of a value share. With no capacity, the
+ * items are borrowed and never written to. */
 struct jinja_collector {
     jinja_value *items;
     size_t length, capacity;
@@ -118,14 +119,23 @@ static inline jinja_value jinja_missing(const char *why)
     return jinja_undefined((jinja_text){0}, why);
 }
 
-static inline jinja_value jinja_sequence(enum jinja_kind kind, jinja_list list)
+static inline jinja_value jinja_sequence(struct jinja_run *run, enum jinja_kind kind,
+                                         jinja_list list)
 {
-    return (jinja_value){.kind = kind, .list = list};
+    struct jinja_collector *shared = JINJA_NEW(run, struct jinja_collector);
+    *shared = (struct jinja_collector){(jinja_value *)list.items, list.length, 0};
+    return (jinja_value){.kind = kind, .list = shared};
 }
 
 static inline jinja_list jinja_collected(const struct jinja_collector *collector)
 {
     return (jinja_list){collector->items, collector->length};
+}
+
+/* As they are now: later changes to the value leave the result alone. */
+static inline jinja_list jinja_items(jinja_value value)
+{
+    return jinja_collected(value.list);
 }
 
 static inline jinja_list jinja_sublist(jinja_list list, size_t start, size_t end)

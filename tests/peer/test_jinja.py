@@ -130,6 +130,7 @@ def test_the_origin_of_each_byte_is_followed(renderer):
         "m|list|sort|last ~ '|' ~ m|indent(1, true)|title": "«é»| «É A<B»",
         "strftime_now(m[2:])": "«a<b»",
         "messages|join('|', 'role')": "user|«user<x>»",
+        "(('[\"' ~ m ~ '\"]')|from_json)[0] ~ '\"!\"'|from_json": "«é a<b»!",
         "messages[0].extra": "{'«role»': '«end»'}",
     }
     messages = [{"role": "user", "extra": {"role": "end"}}, {"role": "user<x>"}]
@@ -152,7 +153,7 @@ def test_errors_give_the_line_and_the_cause(renderer):
         "{% macro m() %}\n{{ a.b }}{% endmacro %}\n{{ m() }}": "line 2: 'a' is undefined",
         "{{ {}.a.b }}": "line 1: 'a' is not a key of the dict",
         "\n{{ 'a' + [] }}": "line 2: cannot apply + to a string and a list",
-        "{{ [].append(1) }}": "line 1: 'append' would change its object",
+        "{{ [].extend([1]) }}": "line 1: 'extend' would change its object",
         "{{ 2 ** 64 }}": "line 1: the number is too large",
         "\n{{ raise_exception('Roles must alternate') }}": "its input: Roles must alternate",
     }
@@ -178,6 +179,10 @@ GROWN = (
         pytest.param("{%for " + "(" * 99_999, "nests deeper", id="target"),
         pytest.param("{%for a in [1] recursive%}{{loop([1])}}{%endfor%}", "deeper", id="recursion"),
         pytest.param("{%set n=namespace()%}{%set n.a=n%}{{n}}", "nests deeper", id="cycle"),
+        pytest.param("{%set a=[]%}{{a.append(a)}}{{a|tojson}}", "deeper", id="list in itself"),
+        pytest.param("{%set a={}%}{%set a.b=a%}{{a==a}}", "deeper", id="dict in itself"),
+        pytest.param("{%set l=[]%}" + LOOP % "{%set _=l.append(b)%}", "memory", id="appending"),
+        pytest.param("{{ ('[' ~ '[],' * 10**7 ~ '0]')|from_json }}", "memory", id="wide JSON"),
         pytest.param(GROWN % ("1", 9999, "[ns.v]") + "{{ns.v|tojson}}", "deeper", id="deep value"),
         pytest.param(GROWN % ("1", 99, "[ns.v,ns.v]") + "{{ns.v==ns.v}}", "steps", id="wide value"),
         pytest.param(GROWN % ("'a'", 99, "ns.v~ns.v"), "memory", id="doubling"),

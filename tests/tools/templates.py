@@ -35,9 +35,19 @@ def language_cases():
 
 @functools.cache
 def compiled(source):
+    from jinja2.utils import Namespace
     from transformers.utils.chat_template_utils import _compile_jinja_template
 
-    return _compile_jinja_template(source)
+    # ggufs allows what published templates need beyond the sandbox of transformers.
+    environment = _compile_jinja_template("").environment.overlay()
+    environment.filters = environment.filters | {"from_json": json.loads}
+    is_safe = environment.is_safe_attribute
+    environment.is_safe_attribute = lambda owner, name, value: (
+        (type(owner) is list and name in ("append", "pop")) or is_safe(owner, name, value)
+    )
+    template = environment.from_string(source)
+    template.root_render_func.__globals__["Namespace"] = (Namespace, dict)
+    return template
 
 
 def reference(source, variables):
@@ -45,7 +55,7 @@ def reference(source, variables):
     template = None
     try:
         template = compiled(source)
-        return {"text": template.render(**DEFAULTS | variables)}
+        return {"text": template.render(**DEFAULTS | json.loads(json.dumps(variables)))}
     except Exception as error:
         return {"error": repr(error), "parsed": template is not None}
 
