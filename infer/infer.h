@@ -117,10 +117,10 @@ struct infer_call {
     struct gguf_str body;
     const struct infer_options *options; /* for what the body leaves out */
     struct gguf_snapshot *snapshot;
-    const char *model; /* the name in the answer; UTF-8 */
-    bool may_stream;   /* if not, "stream" is ignored */
-    bool has_outputs;  /* if not, "outputs" is refused */
-    bool is_capped;    /* threads and context may not exceed those of `options` */
+    const char *model;        /* the name in the answer; UTF-8 */
+    bool may_stream;          /* if not, "stream" is ignored */
+    bool has_outputs;         /* if not, "outputs" is refused */
+    bool is_capped;           /* threads and context may not exceed those of `options` */
     infer_failure_fn *failed; /* may be NULL */
     void *context;
     const char *name; /* for `failed` */
@@ -150,6 +150,8 @@ bool infer_response_wait(struct infer_response *response, uint64_t offset, int m
 struct infer_response_state {
     int status;     /* HTTP's. 0 until there are bytes to read; 429 if the queue was full */
     bool is_stream; /* the bytes are server-sent events */
+    bool is_plain;
+    bool has_schema; /* it is plain, and JSON nonetheless */
     bool has_ended;
     bool was_cut; /* an answer ran into max_tokens or the end of the context */
     uint64_t n_bytes;
