@@ -208,6 +208,8 @@ int infer_tools_try(const struct gguf_snapshot *snapshot, const char *key, bool 
             "the model has no chat template, so it cannot use tools; " INFER_PUT_TEMPLATE
                 INFER_KEY_TEMPLATE);
     json_t *transcript = json_loads(tool_loop, 0, NULL);
+    if (!may_call)
+        json_array_clear(json_object_get(transcript, "tools"));
     struct infer_rendering rendering = {0};
     struct gguf_error fault = {""};
     bool is_read = false;
