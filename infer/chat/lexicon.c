@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "infer/schema/tokens.h"
+
 #define SUPPRESSED_KEY "tokenizer.ggml.suppress_tokens"
 
 /* As in llama.cpp, an id outside the vocabulary is passed over. */
@@ -60,6 +62,7 @@ void infer_lexicon_unref(struct infer_lexicon *lexicon)
     infer_vocab_free(lexicon->vocab);
     infer_tokens_free(&lexicon->end_tokens);
     infer_tokens_free(&lexicon->suppressed);
+    schema_tokens_free(lexicon->index);
     free(lexicon);
 }
 

@@ -1,5 +1,5 @@
 /* The vocabulary of one snapshot of a model that we can run, shared by the jobs that use it.
- * Immutable and counted. */
+ * Counted, and immutable but for the index that the first constrained answer adds. */
 #ifndef INFER_CHAT_LEXICON_H
 #define INFER_CHAT_LEXICON_H
 
@@ -15,6 +15,7 @@ struct infer_lexicon {
     struct infer_vocab *vocab;
     struct infer_tokens end_tokens; /* those that end an answer and that the model can choose */
     struct infer_tokens suppressed; /* those of the model that are never chosen */
+    struct schema_tokens *index;    /* only infer_constraint_new touches it */
 };
 
 /* Reads no weights. Fails first for a model that we cannot run, then for its tokenizer. */

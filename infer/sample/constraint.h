@@ -15,7 +15,13 @@ int infer_constraint_new(const struct infer_grammar *grammar, struct infer_lexic
                          struct gguf_error *err);
 void infer_constraint_free(struct infer_constraint *constraint);
 
-/* Move past the token that the sampler chose, which is no end token. */
+bool infer_constraint_allows(struct infer_constraint *constraint, int32_t id);
+/* Set the logit of each token that is not allowed to minus infinity. If `if_quick`, it may instead
+ * change nothing and return false. */
+bool infer_constraint_mask(struct infer_constraint *constraint, float *logits, bool if_quick);
+
+/* Move past the token that the sampler chose, which is no end token. A schema that proves too
+ * costly to follow allows any such token, and fails here with -EFBIG. */
 int infer_constraint_accept(struct infer_constraint *constraint, int32_t id,
                             struct gguf_error *err);
 /* Whether the answer is whole and nothing may follow, so that no end token need be waited for. */

@@ -2,6 +2,7 @@
  * cost of one SIMD maximum each, and only the few that can be chosen are ever sorted. */
 #include "infer/sample/sampler.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -9,6 +10,8 @@
 
 enum {
     BLOCK = 128,
+    FEWEST_TRIES = 8, /* of single tokens against a constraint */
+    MOST_TRIES = 512,
     TWISTER_WORDS = 624,
     TWISTER_SHIFT = 397
 };
@@ -23,6 +26,7 @@ struct candidate {
 
 struct infer_sampler {
     const struct infer_settings *settings;
+    struct infer_constraint *constraint; /* or NULL */
     size_t n_vocab;
     uint32_t twister[TWISTER_WORDS]; /* MT19937 */
     size_t next_word;
@@ -56,6 +60,11 @@ int infer_sampler_new(const struct infer_settings *settings, uint32_t seed, size
 void infer_sampler_free(struct infer_sampler *sampler)
 {
     free(sampler);
+}
+
+void infer_sampler_constrain(struct infer_sampler *sampler, struct infer_constraint *constraint)
+{
+    sampler->constraint = constraint;
 }
 
 static uint32_t random_word(struct infer_sampler *sampler)
@@ -110,10 +119,11 @@ static float find_best(struct infer_sampler *sampler, const struct infer_compute
     return infer_maximum(compute, sampler->block_maxima, sampler->n_blocks);
 }
 
-/* Make candidates of the logits that reach `floor`, in the order of their ids. */
+/* Make candidates of the logits that reach `floor` and have a chance, in the order of their ids. */
 static size_t gather(struct infer_sampler *sampler, const float *logits, float floor)
 {
     size_t n = 0;
+    floor = fmaxf(floor, -FLT_MAX);
     for (size_t block = 0; block < sampler->n_blocks; block++) {
         if (sampler->block_maxima[block] < floor)
             continue;
@@ -232,6 +242,51 @@ static size_t filter(struct infer_sampler *sampler, const float *logits, float b
     return n;
 }
 
+/* Rule out those of the n best tokens that do not fit, from the top down. Returns whether that
+ * settles it: the tokens that were not tried cannot be chosen, and do not sway the choice. */
+static bool try_best(struct infer_sampler *sampler, float *logits, size_t n_tries)
+{
+    const struct infer_settings *settings = sampler->settings;
+    size_t n_wanted = settings->temperature <= 0 ? 1 : (size_t)settings->top_k;
+    size_t n_fitting = 0;
+    float floor = -INFINITY;
+    size_t n = gather_top(sampler, logits, n_tries);
+    for (const struct candidate *next = sampler->candidates; next < sampler->candidates + n;
+         next++) {
+        if (next->logit < floor)
+            return true;
+        if (!infer_constraint_allows(sampler->constraint, next->id)) {
+            logits[next->id] = -INFINITY;
+            continue;
+        }
+        if (++n_fitting == n_wanted)
+            return true;
+        if (n_fitting == 1 && settings->top_p >= 1)
+            floor = next->logit + logf(settings->min_p);
+    }
+    return n < n_tries;
+}
+
+/* Rule out enough tokens for the choice to be the same as with all of them ruled out. Where many
+ * fit, the best few tell. Where few do, all can be found quickly. */
+static void constrain(struct infer_sampler *sampler, const struct infer_compute *compute,
+                      float *logits)
+{
+    const struct infer_settings *settings = sampler->settings;
+    size_t n_wanted = settings->temperature <= 0 ? 1 : (size_t)GGUF_MAX(settings->top_k, 0);
+    bool needs_all = n_wanted > MOST_TRIES / 2 ||
+                     (n_wanted == 0 && (settings->top_p < 1 || settings->min_p <= 0));
+    if (!needs_all) {
+        if (try_best(sampler, logits, n_wanted + n_wanted / 2 + FEWEST_TRIES) ||
+            infer_constraint_mask(sampler->constraint, logits, true))
+            return;
+        find_best(sampler, compute, logits);
+        if (try_best(sampler, logits, MOST_TRIES))
+            return;
+    }
+    infer_constraint_mask(sampler->constraint, logits, false);
+}
+
 int32_t infer_sample(struct infer_sampler *sampler, const struct infer_compute *compute,
                      float *logits, const int32_t *history, size_t n_history)
 {
@@ -242,6 +297,12 @@ int32_t infer_sample(struct infer_sampler *sampler, const struct infer_compute *
     float best = find_best(sampler, compute, logits);
     if (!isfinite(best))
         return -1;
+    if (sampler->constraint) {
+        constrain(sampler, compute, logits);
+        best = find_best(sampler, compute, logits);
+        if (!isfinite(best))
+            return INFER_NO_TOKEN_FITS;
+    }
     size_t n = temperature > 0 ? filter(sampler, logits, best) : gather(sampler, logits, best);
     if (n == 0)
         return -1;
