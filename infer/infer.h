@@ -1,8 +1,9 @@
 /* Inference, as the rest of ggufs sees it: messages in, answers out.
  *
- * An engine turns each request into a job, whose answer is read as it grows. A conversation is one
- * client of that: it remembers messages, and makes a request of each turn. A request carries the
- * snapshot that it runs on, so an edit takes effect with the next one and never within an answer.
+ * An engine runs jobs, whose answers are read as they grow. It has two kinds of client. A response
+ * makes jobs of one request, and a conversation remembers messages and makes a job of each turn. A
+ * job carries the snapshot that it runs on, so an edit takes effect with the next one and never
+ * within an answer.
  * Any thread may call any function. None waits for a token unless it says so. */
 #ifndef INFER_INFER_H
 #define INFER_INFER_H
@@ -65,24 +66,10 @@ void infer_engine_free(struct infer_engine *engine);
  * happened on return. */
 void infer_engine_unload(struct infer_engine *engine);
 
-/* ---- Requests and their jobs ---- */
-
-struct infer_request {
-    json_t *transcript; /* {"messages": [...], other template variables} */
-    struct infer_options *options;
-    struct gguf_snapshot *snapshot;
-};
-
-/* The transcript of one message from the user, as a writer sent it: it loses a byte-order mark and
- * one final line end. No bytes at all are refused. */
-int infer_transcript_of_message(struct gguf_str sent, json_t **out, struct gguf_error *err);
+/* ---- Jobs: the work on one answer. They start in the order in which they came ---- */
 
 struct infer_job;
 
-/* Queue a job, or fail with -EBUSY if the queue is full. The transcript is taken over in any case;
- * the rest stays the caller's. Jobs start in the order in which they came. */
-int infer_submit(struct infer_engine *engine, const struct infer_request *request,
-                 struct infer_job **out, struct gguf_error *err);
 /* End it now, with its text so far, unless it has ended. */
 void infer_job_cancel(struct infer_job *job);
 /* The job runs on. Do this before the engine is freed. */
@@ -93,10 +80,6 @@ uint64_t infer_job_size(struct infer_job *job);
 /* The count, 0 at the end, -EAGAIN if more is to come, or past its text the job's failure. */
 ssize_t infer_job_read(struct infer_job *job, uint64_t offset, void *bytes, size_t n_bytes,
                        struct gguf_error *err);
-/* Wait until a read at `offset` would not give -EAGAIN. */
-void infer_job_wait(struct infer_job *job, uint64_t offset);
-/* Whether the answer was cut short by the end of the context. */
-bool infer_job_filled_context(struct infer_job *job);
 
 /* ---- Responses: a request in OpenAI's form, and the bytes of its answer ---- */
 

@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 #include <limits.h>
 #include <pthread.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -21,8 +22,8 @@
 #define MAX_NAME_BYTES 240
 
 struct entry {
+    char name[MAX_NAME_BYTES + 1]; /* first, so that an entry is its own key */
     atomic_size_t n_refs;
-    char name[MAX_NAME_BYTES + 1];
     struct timespec saved;
     /* The table's lock guards the rest. A node may outlive its entry's removal for long, so that
      * frees them. */
@@ -34,6 +35,7 @@ struct entry {
 struct fs_requests {
     pthread_mutex_t lock;
     TAILQ_HEAD(, entry) entries;
+    void *by_name; /* for tsearch */
     size_t n_entries;
     size_t n_text_bytes;
 };
@@ -51,18 +53,22 @@ static void unref_entry(void *object)
 
 /* ---- The table; these need its lock ---- */
 
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
 static struct entry *find_entry(struct fs_requests *requests, const char *name)
 {
-    struct entry *entry = TAILQ_FIRST(&requests->entries);
-    while (entry && strcmp(entry->name, name) != 0)
-        entry = TAILQ_NEXT(entry, among_all);
-    return entry;
+    struct entry **found = tfind(name, &requests->by_name, compare_names);
+    return found ? *found : NULL;
 }
 
 static void drop(struct fs_requests *requests, struct entry *entry)
 {
     if (!entry || !entry->response)
         return;
+    tdelete(entry, &requests->by_name, compare_names);
     TAILQ_REMOVE(&requests->entries, entry, among_all);
     requests->n_entries--;
     requests->n_text_bytes -= entry->text.n_bytes;
@@ -207,8 +213,12 @@ static int submit(struct fs_tree *tree, const char *name, struct gguf_str text,
     TAILQ_INSERT_TAIL(&requests->entries, entry, among_all);
     requests->n_entries++;
     requests->n_text_bytes += text.n_bytes;
+    if (!tsearch(entry, &requests->by_name, compare_names)) {
+        drop(requests, entry);
+        rc = gguf_fail_memory(err);
+    }
     pthread_mutex_unlock(&requests->lock);
-    return 0;
+    return rc;
 }
 
 static int render_request(const struct fs_node *node, struct gguf_buf *text, struct gguf_error *err)

@@ -16,7 +16,11 @@ int infer_transcript_parse(struct gguf_str json, json_t **out, struct gguf_error
 /* The same for a conversation that is to go on: each message needs a role, the usual roles are
  * known in any letter case, and blank text has no messages. */
 int infer_transcript_parse_turns(struct gguf_str json, json_t **out, struct gguf_error *err);
-/* Refuse a draft of that which no further text would mend, in time linear in the final length. */
+/* The transcript of one message from the user, as a writer sent it: it loses a byte-order mark and
+ * one final line end. No bytes at all are refused. */
+int infer_transcript_of_message(struct gguf_str sent, json_t **out, struct gguf_error *err);
+/* Refuse a draft of a conversation which no further text would mend, in time linear in the final
+ * length. */
 int infer_transcript_check(struct gguf_str draft, size_t n_checked, struct gguf_error *err);
 
 /* The most memory that the values of this text take once parsed, beside the bytes of strings. */

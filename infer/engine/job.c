@@ -134,24 +134,6 @@ ssize_t infer_job_read(struct infer_job *job, uint64_t offset, void *bytes, size
     return result;
 }
 
-void infer_job_wait(struct infer_job *job, uint64_t offset)
-{
-    pthread_mutex_lock(&job->engine->lock);
-    while (offset >= job->text.n_bytes && !infer_job_has_ended(job)) {
-        job->is_awaited = true;
-        pthread_cond_wait(&job->engine->has_progressed, &job->engine->lock);
-    }
-    pthread_mutex_unlock(&job->engine->lock);
-}
-
-bool infer_job_filled_context(struct infer_job *job)
-{
-    pthread_mutex_lock(&job->engine->lock);
-    bool is_full = job->outcome == INFER_AT_FULL_CONTEXT;
-    pthread_mutex_unlock(&job->engine->lock);
-    return is_full;
-}
-
 static double rate(size_t n_tokens, double seconds)
 {
     return seconds > 0 ? (double)n_tokens / seconds : 0;

@@ -63,12 +63,12 @@ static int check_room(const struct infer_engine *engine, size_t job_bytes,
     if (engine->n_pending >= INFER_MAX_QUEUED_JOBS || n_bytes > INFER_MAX_QUEUED_BYTES)
         return gguf_fail(err, -EBUSY,
                          "the queue is full (%d messages or %zu MiB); wait for some answers, or "
-                         "write cancel to ctl",
+                         "cancel some",
                          INFER_MAX_QUEUED_JOBS, INFER_MAX_QUEUED_BYTES >> 20);
     if (n_bytes + weigh_held(engine, snapshot) > INFER_MAX_QUEUED_BYTES)
         return gguf_fail(err, -EBUSY,
                          "the queue is full (%zu MiB), since messages sent before an edit keep the "
-                         "old keys in memory; wait for some answers, or write cancel to ctl",
+                         "old keys in memory; wait for some answers, or cancel some",
                          INFER_MAX_QUEUED_BYTES >> 20);
     return 0;
 }
@@ -130,28 +130,4 @@ void infer_queue_remove(struct infer_job *job)
     engine->n_pending--;
     engine->n_queued_bytes -= job->n_queued_bytes;
     infer_job_unref(job);
-}
-
-int infer_submit(struct infer_engine *engine, const struct infer_request *request,
-                 struct infer_job **out, struct gguf_error *err)
-{
-    struct infer_job *job = infer_job_new(engine, sizeof *job);
-    if (!job) {
-        json_decref(request->transcript);
-        return gguf_fail_memory(err);
-    }
-    job->request.transcript = request->transcript;
-    job->cache_owner = engine;
-    pthread_mutex_lock(&engine->lock);
-    int rc = infer_queue_admit(job, request->options, request->snapshot, err);
-    if (rc == 0)
-        infer_queue_release(job);
-    else
-        infer_job_end(job, INFER_FAILED);
-    pthread_mutex_unlock(&engine->lock);
-    if (rc < 0)
-        infer_job_unref(job);
-    else
-        *out = job;
-    return rc;
 }

@@ -52,6 +52,12 @@ struct infer_stats {
     const char *kernels; /* static; NULL until the job starts */
 };
 
+struct infer_request {
+    json_t *transcript; /* {"messages": [...], other template variables} */
+    struct infer_options *options;
+    struct gguf_snapshot *snapshot;
+};
+
 /* What a job is to do beyond its request. {0} is a plain answer. */
 struct infer_task {
     enum {

@@ -12,6 +12,7 @@ SECTIONS = {
     "shapes": ("engine", "shapes"),
     "types": ("engine", "types"),
     "conversations": ("serving", "conversations"),
+    "batch": ("batching", "main"),
     "start": ("serving", "start"),
     "memory": ("serving", "memory"),
     "crowding": ("serving", "crowding"),

@@ -15,7 +15,10 @@ def fuzz(name, folder, *flags):
     """Fuzz from the target's seeds. The corpus and any finding are left in `folder`."""
     corpus = folder / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
-    for seed in importlib.import_module(f"fuzz.{name}").seeds():
+    module = importlib.import_module(f"fuzz.{name}")
+    if hasattr(module, "set_up"):
+        module.set_up(folder)
+    for seed in module.seeds():
         (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
     target = program(f"build/fuzz/tests/fuzz/{name}")
     flags = "-timeout=30", "-print_final_stats=1", *flags

@@ -25,14 +25,14 @@ static void set(struct infer_options *options, const char *name, const char *tex
     require(infer_options_set(options, infer_option_find(name), gguf_str_of(text), &err));
 }
 
-static void finish(struct infer_job *job, bool prints)
+static void finish(struct infer_response *response, bool prints)
 {
     char bytes[4096];
-    infer_job_wait(job, UINT64_MAX);
-    ssize_t n_bytes = infer_job_read(job, 0, bytes, sizeof bytes, &err);
+    infer_response_wait(response, UINT64_MAX, -1);
+    ssize_t n_bytes = infer_response_read(response, 0, bytes, sizeof bytes, &err);
     if (prints)
         printf("%.*s%c", (int)n_bytes, n_bytes < 0 ? err.message : bytes, '\0');
-    infer_job_unref(job);
+    infer_response_unref(response);
 }
 
 static void fail(void *context, const char *conversation, const char *message)
@@ -43,43 +43,43 @@ static void fail(void *context, const char *conversation, const char *message)
 
 int main(int argc, char **argv)
 {
-    struct infer_request request;
+    struct infer_options *options;
+    struct infer_call call = {INFER_PLAIN_BODY, .model = "m"};
     struct infer_engine *engine;
-    require(gguf_load(argv[1], NULL, &request.snapshot, &err));
+    require(gguf_load(argv[1], NULL, &call.snapshot, &err));
     require(infer_engine_new(NULL, NULL, &engine, &err));
-    require(infer_options_new(&request.options, &err));
-    set(request.options, "threads", "1");
-    set(request.options, "temperature", "0");
-    set(request.options, "ignore_eos", "true");
-    set(request.options, "max_tokens", "8");
+    require(infer_options_new(&options, &err));
+    set(options, "threads", "1");
+    set(options, "temperature", "0");
+    set(options, "ignore_eos", "true");
+    set(options, "max_tokens", "8");
 
     struct infer_conversation *conversations[INFER_MAX_SEQUENCES];
     for (size_t i = 0; i < GGUF_COUNT(conversations); i++) {
-        require(infer_conversation_new(engine, "", request.options, fail, NULL, &conversations[i],
-                                       &err));
+        require(infer_conversation_new(engine, "", options, fail, NULL, &conversations[i], &err));
         require(infer_conversation_send(conversations[i], INFER_PROMPT, gguf_str_of("a b"),
-                                        request.snapshot, &err));
-        finish(infer_conversation_latest(conversations[i]), false);
+                                        call.snapshot, &err));
     }
 
-    struct infer_job *jobs[MAX_JOBS];
+    call.options = options;
+    struct infer_response *responses[MAX_JOBS];
     char **prompts = argv + 2;
     int n_jobs = GGUF_MIN(argc - 2, MAX_JOBS);
     for (int i = 0; i < n_jobs; i++) {
-        set(request.options, "max_tokens", prompts[i][0] == '!' ? "" : "8");
-        require(infer_transcript_of_message(gguf_str_of(prompts[i]), &request.transcript, &err));
-        require(infer_submit(engine, &request, &jobs[i], &err));
+        set(options, "max_tokens", prompts[i][0] == '!' ? "" : "8");
+        call.body = gguf_str_of(prompts[i]);
+        require(infer_respond(engine, &call, &responses[i], &err));
     }
     for (int i = 0; i < n_jobs; i++)
         if (prompts[i][0] == '!')
-            infer_job_cancel(jobs[i]);
+            infer_response_cancel(responses[i]);
     for (int i = 0; i < n_jobs; i++)
-        finish(jobs[i], prompts[i][0] != '!');
+        finish(responses[i], prompts[i][0] != '!');
 
     for (size_t i = 0; i < GGUF_COUNT(conversations); i++)
         infer_conversation_unref(conversations[i]);
     infer_engine_free(engine);
-    infer_options_free(request.options);
-    gguf_snapshot_unref(request.snapshot);
+    infer_options_free(options);
+    gguf_snapshot_unref(call.snapshot);
     return 0;
 }

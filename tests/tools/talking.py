@@ -73,6 +73,26 @@ class Talk:
         return json.loads((self / "conversation.json").read_text())["messages"]
 
 
+class Requests:
+    """infer/requests/ and infer/responses/ of a mount."""
+
+    def __init__(self, mount):
+        self.sent, self.answered = Path(mount) / "infer/requests", Path(mount) / "infer/responses"
+
+    def send(self, name, **members):
+        (self.sent / f"{name}.json").write_text(json.dumps(members))
+
+    def answer(self, name):
+        return json.loads((self.answered / f"{name}.json").read_bytes().decode())
+
+    def ask(self, **members):
+        self.send("latest", **members)
+        return self.answer("latest")
+
+    def output(self, kind, name="latest"):
+        return np.load(self.answered / f"{name}.{kind}.npy")
+
+
 def reciting(path, script, *, end=END, **options):
     """A model that answers anything with these bytes, all different, then `end`, over and over.
 
