@@ -88,6 +88,8 @@ int fs_handle_open(fuse_req_t req, struct fs_inode *inode, const struct fs_handl
                            ? (file->flags & O_ACCMODE) != O_WRONLY
                            : inode->form == FS_BYTES && !mount->tree->options->direct_io;
     file->direct_io = inode->form != FS_DIRECTORY && !file->keep_cache;
+    file->nonseekable = handle->stream && handle->stream->is_sequential &&
+                        handle->stream->is_sequential(handle->reader);
     file->noflush = (file->flags & O_ACCMODE) == O_RDONLY;
     pthread_mutex_lock(&mount->lock);
     LIST_INSERT_HEAD(&mount->handles, handle, among_all);

@@ -149,6 +149,9 @@ struct fs_stream {
     /* Only for a file that is computed as it is read, and whose size is known before: how many of
      * the model's bytes lie behind the latest read. A read may take long and be short. */
     void (*progress)(const void *reader, uint64_t *n_bytes_done, uint64_t *n_bytes_total);
+    /* Optional, asked at the open: it cannot be sought in. That also turns away sendfile, which
+     * would stop at the size so far, and its callers then read. */
+    bool (*is_sequential)(void *reader);
 };
 
 #define FS_TYPE_ATTRIBUTE "user.gguf.type"

@@ -1,5 +1,5 @@
-/* A node's object is its entry. Saving a name again makes a new entry, so a reader stays with the
- * answer that it opened. */
+/* A node's object is its request. Saving a name again makes a new request, so a reader stays with
+ * the answer that it opened. */
 #include "fs/tree/requests.h"
 
 #include <fnmatch.h>
@@ -21,33 +21,33 @@
 /* It leaves room for the names of the outputs. */
 #define MAX_NAME_BYTES 240
 
-struct entry {
-    char name[MAX_NAME_BYTES + 1]; /* first, so that an entry is its own key */
+struct request {
+    char name[MAX_NAME_BYTES + 1]; /* first, so that a request is its own key */
     atomic_size_t n_refs;
-    struct timespec saved;
-    /* The table's lock guards the rest. A node may outlive its entry's removal for long, so that
+    struct timespec time;
+    /* The table's lock guards the rest. A node may outlive its request's removal for long, so that
      * frees them. */
-    TAILQ_ENTRY(entry) among_all;
+    TAILQ_ENTRY(request) among_all;
     struct gguf_buf text;
     struct infer_response *response; /* NULL once it is removed */
 };
 
 struct fs_requests {
     pthread_mutex_t lock;
-    TAILQ_HEAD(, entry) entries;
+    TAILQ_HEAD(, request) all;
     void *by_name; /* for tsearch */
-    size_t n_entries;
+    size_t n_requests;
     size_t n_text_bytes;
 };
 
-static void ref_entry(void *object)
+static void ref_request(void *object)
 {
-    ((struct entry *)object)->n_refs++;
+    ((struct request *)object)->n_refs++;
 }
 
-static void unref_entry(void *object)
+static void unref_request(void *object)
 {
-    if (atomic_fetch_sub(&((struct entry *)object)->n_refs, 1) == 1)
+    if (atomic_fetch_sub(&((struct request *)object)->n_refs, 1) == 1)
         free(object);
 }
 
@@ -58,33 +58,33 @@ static int compare_names(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-static struct entry *find_entry(struct fs_requests *requests, const char *name)
+static struct request *find_request(struct fs_requests *requests, const char *name)
 {
-    struct entry **found = tfind(name, &requests->by_name, compare_names);
+    struct request **found = tfind(name, &requests->by_name, compare_names);
     return found ? *found : NULL;
 }
 
-static void drop(struct fs_requests *requests, struct entry *entry)
+static void drop(struct fs_requests *requests, struct request *request)
 {
-    if (!entry || !entry->response)
+    if (!request || !request->response)
         return;
-    tdelete(entry, &requests->by_name, compare_names);
-    TAILQ_REMOVE(&requests->entries, entry, among_all);
-    requests->n_entries--;
-    requests->n_text_bytes -= entry->text.n_bytes;
-    gguf_buf_free(&entry->text);
-    infer_response_cancel(entry->response);
-    infer_response_unref(entry->response);
-    entry->response = NULL;
-    unref_entry(entry);
+    tdelete(request, &requests->by_name, compare_names);
+    TAILQ_REMOVE(&requests->all, request, among_all);
+    requests->n_requests--;
+    requests->n_text_bytes -= request->text.n_bytes;
+    gguf_buf_free(&request->text);
+    infer_response_cancel(request->response);
+    infer_response_unref(request->response);
+    request->response = NULL;
+    unref_request(request);
 }
 
-static void become(struct fs_node *child, const struct fs_kind *kind, struct entry *entry)
+static void become(struct fs_node *child, const struct fs_kind *kind, struct request *request)
 {
-    static const struct fs_holder holder = {ref_entry, unref_entry};
-    ref_entry(entry);
+    static const struct fs_holder holder = {ref_request, unref_request};
+    ref_request(request);
     child->kind = kind;
-    child->object = entry;
+    child->object = request;
     child->holder = &holder;
 }
 
@@ -93,21 +93,21 @@ struct fs_requests *fs_requests_new(void)
     struct fs_requests *requests = malloc(sizeof *requests);
     if (requests)
         *requests = (struct fs_requests){PTHREAD_MUTEX_INITIALIZER,
-                                         .entries = TAILQ_HEAD_INITIALIZER(requests->entries)};
+                                         .all = TAILQ_HEAD_INITIALIZER(requests->all)};
     return requests;
 }
 
 void fs_requests_free(struct fs_requests *requests)
 {
-    for (struct entry *entry = requests ? TAILQ_FIRST(&requests->entries) : NULL, *next; entry;
-         entry = next) {
-        next = TAILQ_NEXT(entry, among_all);
-        drop(requests, entry);
+    for (struct request *request = requests ? TAILQ_FIRST(&requests->all) : NULL, *next; request;
+         request = next) {
+        next = TAILQ_NEXT(request, among_all);
+        drop(requests, request);
     }
     free(requests);
 }
 
-static int remove_entry(const struct fs_node *node, struct gguf_error *err)
+static int remove_request(const struct fs_node *node, struct gguf_error *err)
 {
     (void)err;
     struct fs_requests *requests = node->tree->requests;
@@ -121,7 +121,7 @@ static int remove_entry(const struct fs_node *node, struct gguf_error *err)
 
 static const char *name_of(const struct fs_node *node)
 {
-    return ((const struct entry *)node->object)->name;
+    return ((const struct request *)node->object)->name;
 }
 
 static int check_name(const char *name, struct gguf_error *err)
@@ -142,9 +142,9 @@ static int check_room(struct fs_tree *tree, const char *name, size_t n_bytes,
                          INFER_MAX_MESSAGE_BYTES >> 20);
     struct fs_requests *requests = tree->requests;
     pthread_mutex_lock(&requests->lock);
-    const struct entry *old = find_entry(requests, name);
+    const struct request *old = find_request(requests, name);
     bool is_full =
-        (!old && requests->n_entries >= MAX_REQUESTS) ||
+        (!old && requests->n_requests >= MAX_REQUESTS) ||
         requests->n_text_bytes - (old ? old->text.n_bytes : 0) + n_bytes > MAX_TEXT_BYTES;
     pthread_mutex_unlock(&requests->lock);
     if (is_full)
@@ -160,16 +160,16 @@ static void report_failure(void *tree, const char *name, const char *message)
     fs_tree_report(tree, "infer/requests/%s: %s", name, message);
 }
 
-static int respond(struct fs_tree *tree, struct entry *entry, struct gguf_error *err)
+static int respond(struct fs_tree *tree, struct request *request, struct gguf_error *err)
 {
     struct infer_options *options;
     int rc = fs_infer_current_options(tree, &options, err);
     if (rc < 0)
         return rc;
-    bool is_plain = strcasecmp(strrchr(entry->name, '.'), ".txt") == 0;
+    bool is_plain = strcasecmp(strrchr(request->name, '.'), ".txt") == 0;
     struct infer_call call = {
         .kind = is_plain ? INFER_PLAIN_BODY : INFER_ANY_BODY,
-        .body = gguf_buf_str(&entry->text),
+        .body = gguf_buf_str(&request->text),
         .options = options,
         .snapshot = gguf_store_snapshot(tree->store),
         .model = tree->model_name,
@@ -177,9 +177,9 @@ static int respond(struct fs_tree *tree, struct entry *entry, struct gguf_error 
         .has_outputs = true,
         .failed = report_failure,
         .context = tree,
-        .name = entry->name,
+        .name = request->name,
     };
-    rc = infer_respond(tree->engine, &call, &entry->response, err);
+    rc = infer_respond(tree->engine, &call, &request->response, err);
     gguf_snapshot_unref(call.snapshot);
     infer_options_free(options);
     return rc;
@@ -194,27 +194,27 @@ static int submit(struct fs_tree *tree, const char *name, struct gguf_str text,
         rc = check_room(tree, name, text.n_bytes, err);
     if (rc < 0)
         return rc;
-    struct entry *entry = calloc(1, sizeof *entry);
-    if (!entry)
+    struct request *request = calloc(1, sizeof *request);
+    if (!request)
         return gguf_fail_memory(err);
-    entry->n_refs = 1;
-    clock_gettime(CLOCK_REALTIME, &entry->saved);
-    snprintf(entry->name, sizeof entry->name, "%s", name);
-    gguf_buf_put(&entry->text, text);
-    rc = entry->text.failed ? gguf_fail_memory(err) : respond(tree, entry, err);
+    request->n_refs = 1;
+    clock_gettime(CLOCK_REALTIME, &request->time);
+    snprintf(request->name, sizeof request->name, "%s", name);
+    gguf_buf_put(&request->text, text);
+    rc = request->text.failed ? gguf_fail_memory(err) : respond(tree, request, err);
     if (rc < 0) {
-        gguf_buf_free(&entry->text);
-        free(entry);
+        gguf_buf_free(&request->text);
+        free(request);
         return rc;
     }
     struct fs_requests *requests = tree->requests;
     pthread_mutex_lock(&requests->lock);
-    drop(requests, find_entry(requests, name));
-    TAILQ_INSERT_TAIL(&requests->entries, entry, among_all);
-    requests->n_entries++;
+    drop(requests, find_request(requests, name));
+    TAILQ_INSERT_TAIL(&requests->all, request, among_all);
+    requests->n_requests++;
     requests->n_text_bytes += text.n_bytes;
-    if (!tsearch(entry, &requests->by_name, compare_names)) {
-        drop(requests, entry);
+    if (!tsearch(request, &requests->by_name, compare_names)) {
+        drop(requests, request);
         rc = gguf_fail_memory(err);
     }
     pthread_mutex_unlock(&requests->lock);
@@ -224,7 +224,7 @@ static int submit(struct fs_tree *tree, const char *name, struct gguf_str text,
 static int render_request(const struct fs_node *node, struct gguf_buf *text, struct gguf_error *err)
 {
     pthread_mutex_lock(&node->tree->requests->lock);
-    gguf_buf_put(text, gguf_buf_str(&((const struct entry *)node->object)->text));
+    gguf_buf_put(text, gguf_buf_str(&((const struct request *)node->object)->text));
     pthread_mutex_unlock(&node->tree->requests->lock);
     return gguf_buf_check(text, err);
 }
@@ -249,12 +249,12 @@ static int rename_request(const struct fs_node *node, struct gguf_str name, stru
     if (rc == 0)
         rc = submit(node->tree, name.bytes, gguf_buf_str(&text), err);
     gguf_buf_free(&text);
-    return rc < 0 ? (rc == -EINVAL ? -EPERM : rc) : remove_entry(node, err);
+    return rc < 0 ? (rc == -EINVAL ? -EPERM : rc) : remove_request(node, err);
 }
 
 static const struct fs_kind request_kind = {
     FS_TEXT, .text = {.render = render_request, .check = check_request, .save = save_request},
-    .remove = remove_entry, .rename = rename_request};
+    .remove = remove_request, .rename = rename_request};
 
 static int check_new_request(const struct fs_node *dir, const struct fs_new_file *file,
                              struct gguf_str draft, size_t n_checked, struct gguf_error *err)
@@ -285,9 +285,9 @@ static int open_reader(const struct fs_node *node, void **out, struct gguf_error
     struct reader *reader = calloc(1, sizeof *reader);
     if (!reader)
         return gguf_fail_memory(err);
-    const struct entry *entry = node->object;
+    const struct request *request = node->object;
     pthread_mutex_lock(&node->tree->requests->lock);
-    reader->response = entry->response ? infer_response_ref(entry->response) : NULL;
+    reader->response = request->response ? infer_response_ref(request->response) : NULL;
     pthread_mutex_unlock(&node->tree->requests->lock);
     reader->output = (enum infer_output)node->index;
     if (!reader->response) {
@@ -344,6 +344,12 @@ static ssize_t read_output(void *context, uint64_t offset, void *bytes, size_t n
     return (ssize_t)n_read;
 }
 
+static bool is_under_way(void *context)
+{
+    return !infer_response_state(((struct reader *)context)->response).has_ended;
+}
+
+/* It is 0 until the end, since some programs would take a part's size for that of the whole. */
 static uint64_t measure(const struct fs_node *node)
 {
     void *context;
@@ -351,9 +357,9 @@ static uint64_t measure(const struct fs_node *node)
         return 0;
     struct reader *reader = context;
     uint64_t n_bytes = 0;
-    if (node->kind == &answer_kind)
+    if (node->kind == &answer_kind && !is_under_way(reader))
         n_bytes = infer_response_state(reader->response).n_bytes;
-    else if (fetch_output(reader, NULL) == 0)
+    else if (node->kind == &output_kind && fetch_output(reader, NULL) == 0)
         n_bytes = reader->header.n_bytes + reader->array.n_values * sizeof(float);
     close_reader(reader);
     return n_bytes;
@@ -361,23 +367,24 @@ static uint64_t measure(const struct fs_node *node)
 
 static int64_t date(const struct fs_node *node)
 {
-    const struct entry *entry = node->object;
-    return entry->saved.tv_sec * GGUF_NANOSECONDS + entry->saved.tv_nsec;
+    const struct request *request = node->object;
+    return request->time.tv_sec * GGUF_NANOSECONDS + request->time.tv_nsec;
 }
 
 static const struct fs_kind answer_kind = {
-    FS_STREAM, .stream = {measure, open_reader, read_answer, close_reader}, .time = date,
-    .remove = remove_entry};
+    FS_STREAM,
+    .stream = {measure, open_reader, read_answer, close_reader, .is_sequential = is_under_way},
+    .time = date, .remove = remove_request};
 static const struct fs_kind output_kind = {
     FS_STREAM, .stream = {measure, open_reader, read_output, close_reader}, .time = date};
 
 /* Returns false if the request did not ask for it. */
-static bool name_output(const struct entry *entry, enum infer_output output,
+static bool name_output(const struct request *request, enum infer_output output,
                         char name[NAME_MAX + 1])
 {
-    return infer_response_has_output(entry->response, output) &&
+    return infer_response_has_output(request->response, output) &&
            snprintf(name, NAME_MAX + 1, "%.*s.%s.npy",
-                    (int)(strrchr(entry->name, '.') - entry->name), entry->name,
+                    (int)(strrchr(request->name, '.') - request->name), request->name,
                     infer_output_names[output]) > 0;
 }
 
@@ -388,22 +395,22 @@ static void list(const struct fs_node *dir, struct fs_listing *listing)
     struct fs_requests *requests = dir->tree->requests;
     char name[NAME_MAX + 1];
     pthread_mutex_lock(&requests->lock);
-    const struct entry *entry;
-    TAILQ_FOREACH (entry, &requests->entries, among_all) {
+    const struct request *request;
+    TAILQ_FOREACH (request, &requests->all, among_all) {
         for (int i = 0; dir->kind == &fs_responses_kind && i < INFER_N_OUTPUTS; i++)
-            if (name_output(entry, i, name))
+            if (name_output(request, i, name))
                 fs_listing_add(listing, name, &output_kind);
-        fs_listing_add(listing, entry->name, dir->kind->directory.item_kind);
+        fs_listing_add(listing, request->name, dir->kind->directory.item_kind);
     }
     pthread_mutex_unlock(&requests->lock);
 }
 
-static bool find_output(struct entry *entry, const char *name, struct fs_node *child)
+static bool find_output(struct request *request, const char *name, struct fs_node *child)
 {
     char own[NAME_MAX + 1];
     for (int i = 0; i < INFER_N_OUTPUTS; i++) {
-        if (name_output(entry, i, own) && strcmp(own, name) == 0) {
-            become(child, &output_kind, entry);
+        if (name_output(request, i, own) && strcmp(own, name) == 0) {
+            become(child, &output_kind, request);
             child->index = (size_t)i;
             return true;
         }
@@ -415,15 +422,15 @@ static bool find(const struct fs_node *dir, const char *name, struct fs_node *ch
 {
     struct fs_requests *requests = dir->tree->requests;
     pthread_mutex_lock(&requests->lock);
-    struct entry *entry = find_entry(requests, name);
-    if (entry)
-        become(child, dir->kind->directory.item_kind, entry);
+    struct request *request = find_request(requests, name);
+    if (request)
+        become(child, dir->kind->directory.item_kind, request);
     else if (dir->kind == &fs_responses_kind)
-        TAILQ_FOREACH (entry, &requests->entries, among_all)
-            if (find_output(entry, name, child))
+        TAILQ_FOREACH (request, &requests->all, among_all)
+            if (find_output(request, name, child))
                 break;
     pthread_mutex_unlock(&requests->lock);
-    return entry != NULL;
+    return request != NULL;
 }
 
 const struct fs_kind fs_requests_kind = {FS_DIRECTORY,

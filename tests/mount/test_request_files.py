@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -47,14 +48,25 @@ def test_copied_prompts_each_get_their_own_answer(m, requests, tmp_path):
     assert m.errors() == ""
 
 
-@pytest.mark.parametrize("copy", [shutil.copy, lambda *paths: run("cp", *paths)])
-def test_a_copy_of_an_answer_that_is_under_way_is_whole(m, requests, tmp_path, copy):
-    Talk(m, max_tokens=900)
+def test_a_copy_of_an_answer_that_is_under_way_is_whole(m, requests, tmp_path):
+    Talk(m, max_tokens=-1, context=2**24)
     (requests.sent / "a.txt").write_text("a")
-    with (requests.answered / "a.txt").open("rb", buffering=0) as answer:
-        assert answer.read(1)
-        copy(requests.answered / "a.txt", tmp_path / "copy")
-    assert (tmp_path / "copy").read_bytes() == (requests.answered / "a.txt").read_bytes()
+    path = requests.answered / "a.txt"
+    with ThreadPoolExecutor() as pool:
+        copies = [tmp_path / "by cp", tmp_path / "by sendfile"]
+        copying = [
+            pool.submit(run, "cp", path, copies[0]),
+            pool.submit(shutil.copy, path, copies[1]),
+        ]
+        with path.open("rb", buffering=0) as answer:
+            text = answer.read(1)
+            while not all(copy.exists() for copy in copies) or len(text) < 500:
+                text += answer.read(100)
+            assert path.stat().st_size == 0
+            (requests.sent / "a.txt").write_text("b")  # which ends the first answer
+            text += answer.readall()
+    assert [future.exception() for future in copying] == [None, None]
+    assert [copy.read_bytes() for copy in copies] == [text, text]
 
 
 @pytest.mark.parametrize(
