@@ -26,6 +26,18 @@ def test_a_layer_is_damaged_and_restored(m):
     assert answers["before"].startswith("'1. 1") and (m / "info/changes").read_text() == ""
 
 
+def test_a_direction_is_removed_and_the_model_loses_its_french(m, tmp_path):
+    french, english = tmp_path / "french", tmp_path / "english"
+    french.write_text("\ufeffLe chat dort sur la table.\r\n\r\nNous allons au marché tous les matins.")
+    english.write_text("The cat sleeps on the table.\nWe go to the market every morning.\n")
+    talk = Talk(m, temperature=0, max_tokens=12, raw=True)
+    before = talk.ask("Je pense que la vie").split()
+    run(sys.executable, EXAMPLES / "remove_direction.py", m, french, english)
+    after = talk.ask("Je pense que la vie").split()
+    assert "est" in before and "the" not in before
+    assert "the" in after and "est" not in after
+
+
 def test_a_token_is_added_with_its_embedding(m, llama, tmp_path):
     talk = Talk(m, temperature=0, max_tokens=2, raw=True)
     expected = talk.ask(PROMPT)

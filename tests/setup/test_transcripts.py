@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +23,7 @@ def steps(page):
 @pytest.fixture
 def folder(tmp_path, hub_model):
     shutil.copy(hub_model, tmp_path / "model.gguf")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     yield tmp_path
     left = [path for path in tmp_path.iterdir() if is_mounted(path)]
     for path in left:
@@ -30,7 +33,7 @@ def folder(tmp_path, hub_model):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_transcript(page, folder):
-    environment = os.environ | {"PATH": f"{GGUFS.parent}:{os.environ['PATH']}"}
+    environment = os.environ | {"PATH": f"{GGUFS.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
     assert list(steps(page))
     for command, expected in steps(page):
         shown = run("bash", "-ec", command, cwd=folder, env=environment).stdout.decode()
