@@ -1,4 +1,4 @@
-"""What a server holds after each tenth of a long load in which half of the callers go away.
+"""What a server holds after each tenth of a long load in which many callers go away.
 
 GGUFS_LOAD_SECONDS sets its length."""
 
@@ -8,14 +8,11 @@ import re
 import tempfile
 from pathlib import Path
 
-from tools import models
 from tools.calling import ROOMY, Load, Server
 from tools.saving import eventually
-from tools.talking import reciting
 
 SECONDS = float(os.environ.get("GGUFS_LOAD_SECONDS", 600))
 N_ROUNDS, N_CALLERS, PAUSE = 10, 8, 0.25
-SCRIPT = "0123456789"
 
 
 def holdings(process):
@@ -32,11 +29,11 @@ def holdings(process):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        model = reciting(Path(folder, "m.gguf"), SCRIPT.encode(), template=models.CHATML)
+        model = Load.write_model(Path(folder, "m.gguf"))
         with Server(model, ROOMY, "threads=1") as server:
             done, memory = collections.Counter(), []
             for seed in range(N_ROUNDS):
-                done += Load(server, SCRIPT).run(SECONDS / N_ROUNDS, seed, N_CALLERS, PAUSE)
+                done += Load(server).run(SECONDS / N_ROUNDS, seed, N_CALLERS, PAUSE)
                 mebibytes, n_threads = holdings(Path(f"/proc/{server.process.pid}"))
                 memory.append(mebibytes)
                 print(

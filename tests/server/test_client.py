@@ -8,16 +8,13 @@ import pydantic
 import pytest
 
 from tools import models
-from tools.calling import COMPLETIONS, HELLO, ROOMY, Address
+from tools.calling import COMPLETIONS, HELLO, HERMES, ROOMY, Address
 from tools.saving import eventually
 from tools.talking import Talk, reciting
 
 SAID = "OK, é!"
-# Hermes's form. It answers a tool's result with the end of the model's script.
-WITH_TOOLS = (
-    "{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
-    "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>"
-    "{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+# Only the right result of a tool makes the model start in the middle of its script.
+WITH_TOOLS = HERMES + (
     "{% if messages[-1].role == 'tool' and messages[-1].content == "
     "messages[-2].tool_calls[0].function.arguments.city ~ ' is warm' %},{% endif %}"
 )

@@ -155,19 +155,20 @@ def test_32_callers_each_get_the_answer_that_they_get_alone(serve, tmp_path):
 
 @pytest.mark.timeout(SECONDS + 1000)
 @pytest.mark.parametrize("build", ["plain", "asan", "tsan"])
-def test_load_with_dropped_connections(mount, model, tmp_path, build):
+def test_load_with_dropped_connections(mount, tmp_path, build):
     """Beside a mount that is being edited, and that is unmounted while callers wait."""
     binary = GGUFS if build == "plain" else program(f"build/{build}/ggufs")
     logs = {f"{tool}_OPTIONS": f"log_path={tmp_path}/finding" for tool in ("ASAN", "UBSAN", "TSAN")}
+    model = Load.write_model(tmp_path / "m.gguf")
     mounted = mount(model, "listen=0,threads=2", ROOMY, binary=binary, env=os.environ | logs)
     server, talk = Address(mounted.stderr), Talk(mounted)
     try:
         with ThreadPoolExecutor(1) as background:
-            load = background.submit(Load(server, "OK, é!").run, SECONDS, seed=1)
+            load = background.submit(Load(server).run, SECONDS, seed=1)
             for i in range(20):
                 (mounted / "metadata/general.name").write_text(f"{i}")
                 talk.set(seed=i)
-                assert talk.ask("a") == "OK, é!"
+                assert talk.chat("a") == Load.SCRIPT
             print(dict(load.result()))
         eventually(lambda: talk.stats()["pending_jobs"] == 0)
         callers = begin_callers(server)

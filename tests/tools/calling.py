@@ -13,9 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tools.paths import GGUFS
 from tools.running import TIMEOUT
+from tools.talking import reciting
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 HELLO = [{"role": "user", "content": "hello"}]
+HERMES = (
+    "{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
+    "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>"
+    "{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+)
 # With ROOMY among the server's options, only a cancel ends this request.
 ROOMY = "context=16777216"
 ENDLESS = {"messages": HELLO, "ignore_eos": True, "max_tokens": -1}
@@ -93,19 +99,27 @@ def head(path, n_bytes, *lines):
 
 
 class Load:
-    """Callers of a ROOMY server whose model recites `script`. Half of them go away."""
+    """Callers of a ROOMY server with the model of `write_model`. Many of them go away."""
 
     SCHEMA = {"type": "object", "properties": {"a": {"type": "boolean"}}, "required": ["a"]}
+    SCHEMA |= {"additionalProperties": False}
+    SCRIPT = "0123456789"
 
-    def __init__(self, address, script):
-        self.address, self.script = address, script
+    def __init__(self, address):
+        self.address = address
+
+    @classmethod
+    def write_model(cls, path):
+        """It recites SCRIPT, knows of tools, and embeds too."""
+        keys = {"llama.pooling_type": ("u32", 1)}
+        return reciting(path, cls.SCRIPT.encode(), template=HERMES, keys=keys)
 
     def messages(self, rng):
         return [{"role": "user", "content": "".join(rng.choices("abc ", k=rng.randrange(1, 60)))}]
 
     def whole(self, rng):
         members = rng.choice([{}, {"n": 3}, {"logprobs": True, "top_logprobs": 3}])
-        assert self.address.say(messages=self.messages(rng), **members) == self.script
+        assert self.address.say(messages=self.messages(rng), **members) == self.SCRIPT
 
     def streamed(self, rng):
         connection = self.address.send(CHAT, {"messages": self.messages(rng), "stream": True})
@@ -113,8 +127,19 @@ class Load:
         connection.close()
 
     def constrained(self, rng):
-        schema = self.SCHEMA | {"additionalProperties": False, "title": str(rng.random())}
+        schema = self.SCHEMA | {"title": str(rng.random())}
         assert json.loads(self.address.say(schema=schema))["a"] in (True, False)
+
+    def with_tools(self, rng):
+        name = f"f{rng.randrange(10**6)}"
+        tools = [{"type": "function", "function": {"name": name, "parameters": self.SCHEMA}}]
+        members = {"tools": tools, "tool_choice": "required", "parallel_tool_calls": False}
+        reply = self.address.ask(CHAT, {"messages": HELLO} | members)[1]
+        assert reply["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == name
+
+    def embedded(self, rng):
+        texts = [self.messages(rng)[0]["content"] for _ in range(3)]
+        assert len(self.address.ask(EMBEDDINGS, {"input": texts})[1]["data"]) == 3
 
     def refused(self, rng):
         body = rng.choice([b"{", {"messages": 1}, {"messages": HELLO, "context": 2}])
@@ -151,9 +176,9 @@ class Load:
 
     def run(self, seconds, seed, n_callers=8, pause=0.0):
         """How often each thing was done. Each caller does each at least once."""
-        deeds = [self.whole, self.streamed, self.constrained, self.refused, self.dropped_at_once]
-        deeds += [self.dropped_while_sending, self.dropped_while_waiting]
-        deeds += [self.dropped_while_streaming]
+        deeds = [self.whole, self.streamed, self.constrained, self.with_tools, self.embedded]
+        deeds += [self.refused, self.dropped_while_sending, self.dropped_at_once]
+        deeds += [self.dropped_while_waiting, self.dropped_while_streaming]
         deadline = time.monotonic() + seconds
 
         def call(number):
