@@ -111,7 +111,7 @@ class Load:
     @classmethod
     def write_model(cls, path):
         """It recites SCRIPT, knows of tools, and embeds too."""
-        keys = {"llama.pooling_type": ("u32", 1)}
+        keys = {"pooling_type": 1}
         return reciting(path, cls.SCRIPT.encode(), template=HERMES, keys=keys)
 
     def messages(self, rng):
