@@ -98,6 +98,11 @@ int infer_schema_parse(struct gguf_str text, json_t **out, struct gguf_error *er
         return 0;
     if (json_error_code(&fault) == json_error_out_of_memory)
         return gguf_fail_memory(err);
+    if (json_error_code(&fault) == json_error_numeric_overflow)
+        return gguf_fail(err, -ERANGE,
+                         "the schema has a number that is too large (line %d: %s); write it with "
+                         "an exponent, like 1e19, and below 1e308",
+                         fault.line, fault.text);
     return gguf_fail(
         err, -EBADMSG,
         "the schema cannot be read (line %d: %s); write it like {\"type\": \"object\"}, "

@@ -16,6 +16,7 @@ SECTIONS = {
     "memory": ("serving", "memory"),
     "crowding": ("serving", "crowding"),
     "draft": ("draft", "main"),
+    "schemas": ("schemas", "main"),
     "fidelity": ("fidelity", "main"),
     "perplexity": ("perplexity", "main"),
     "tokenizing": ("tokenizing", "main"),
