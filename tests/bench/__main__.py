@@ -18,6 +18,7 @@ SECTIONS = {
     "crowding": ("serving", "crowding"),
     "load": ("load", "main"),
     "draft": ("draft", "main"),
+    "schemas": ("schemas", "main"),
     "fidelity": ("fidelity", "main"),
     "perplexity": ("perplexity", "main"),
     "tokenizing": ("tokenizing", "main"),
