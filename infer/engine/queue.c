@@ -73,14 +73,17 @@ static int check_room(const struct infer_engine *engine, size_t job_bytes,
     return 0;
 }
 
+size_t infer_job_weigh(const struct infer_job *job, const struct infer_options *options)
+{
+    return infer_options_bytes(options) + json_array_size(job->task.ids) * ID_BYTES +
+           infer_transcript_text_bytes(job->request.transcript);
+}
+
 int infer_queue_admit(struct infer_job *job, const struct infer_options *options,
                       struct gguf_snapshot *snapshot, struct gguf_error *err)
 {
     struct infer_engine *engine = job->engine;
-    job->n_queued_bytes = infer_options_bytes(options) + json_array_size(job->task.ids) * ID_BYTES;
-    /* The further answers to a prompt share its transcript. */
-    if (job->task.choice == 0)
-        job->n_queued_bytes += infer_transcript_text_bytes(job->request.transcript);
+    job->n_queued_bytes = infer_job_weigh(job, options);
     int rc = check_room(engine, job->n_queued_bytes, snapshot, err);
     if (rc == 0)
         rc = infer_engine_start(engine, err);

@@ -4,6 +4,8 @@
 
 #include "infer/engine/state.h"
 
+/* What a new job would take of the queue's bytes. This one needs no lock. */
+size_t infer_job_weigh(const struct infer_job *job, const struct infer_options *options);
 /* Give a new job, which has its transcript, the rest of its request and its place in the order of
  * arrival. Fails with -EBUSY if the queue is full. */
 int infer_queue_admit(struct infer_job *job, const struct infer_options *options,

@@ -305,10 +305,3 @@ int infer_plan_read(const struct infer_call *call, struct infer_plan *out, struc
     json_decref(value);
     return rc;
 }
-
-void infer_plan_free(struct infer_plan *plan)
-{
-    infer_options_free(plan->options);
-    json_decref(plan->prompts);
-    json_decref(plan->task.tool_use.tools);
-}

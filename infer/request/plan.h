@@ -26,9 +26,8 @@ struct infer_plan {
     struct infer_task task; /* what its jobs have in common */
 };
 
-/* Free *out after a failure too. */
+/* The caller frees the options, the prompts and the task's tools, after a failure too. */
 int infer_plan_read(const struct infer_call *call, struct infer_plan *out, struct gguf_error *err);
-void infer_plan_free(struct infer_plan *plan);
 
 /* Refuse a member that we would misread, or whose meaning we lack. Others are ignored, since
  * clients send many that change no answer. */

@@ -120,7 +120,7 @@ static uint64_t watch(struct infer_response *response)
     return progress;
 }
 
-static int admit(struct infer_response *response, const struct infer_plan *plan,
+static int admit(struct infer_response *response, const struct infer_options *options,
                  struct gguf_snapshot *snapshot, struct gguf_error *err)
 {
     const struct infer_composer *composer = &response->composer;
@@ -128,12 +128,7 @@ static int admit(struct infer_response *response, const struct infer_plan *plan,
         return gguf_fail(err, -EBUSY, "the responses that are kept take over %zu MiB; remove some",
                          INFER_MAX_HELD_BYTES >> 20);
     for (size_t i = 0; i < composer->n_jobs; i++) {
-        int rc = infer_queue_admit(composer->choices[i].job, plan->options, snapshot, err);
-        if (rc == -EBUSY && response->engine->n_pending == i)
-            return gguf_fail(err, -EFBIG,
-                             "the request's prompts, each with its options, take over %zu MiB; "
-                             "send fewer at a time",
-                             INFER_MAX_QUEUED_BYTES >> 20);
+        int rc = infer_queue_admit(composer->choices[i].job, options, snapshot, err);
         if (rc < 0)
             return rc;
     }
@@ -144,11 +139,27 @@ static int admit(struct infer_response *response, const struct infer_plan *plan,
 
 /* ---- Beginning and ending ---- */
 
+/* No two jobs share a JSON value, since jansson's counts are not safe to touch from several
+ * threads. The first answer to a prompt takes the plan's, and the others get copies. */
+static bool give_task(struct infer_job *job, const struct infer_plan *plan, size_t index)
+{
+    json_t *prompt = json_array_get(plan->prompts, index / plan->format.n_choices);
+    json_t *tools = plan->task.tool_use.tools;
+    job->task = plan->task;
+    job->task.choice = (uint32_t)(index % plan->format.n_choices);
+    job->task.tool_use.tools = index == 0 ? json_incref(tools) : json_deep_copy(tools);
+    prompt = job->task.choice == 0 ? json_incref(prompt) : json_deep_copy(prompt);
+    *(json_is_array(prompt) ? &job->task.ids : &job->request.transcript) = prompt;
+    if (index > 0)
+        memset(job->task.wants_output, 0, sizeof job->task.wants_output);
+    return prompt && (!tools || job->task.tool_use.tools);
+}
+
 static int make_jobs(struct infer_response *response, const struct infer_plan *plan,
                      struct gguf_error *err)
 {
     struct infer_composer *composer = &response->composer;
-    size_t n_choices = plan->format.n_choices, n_jobs = json_array_size(plan->prompts) * n_choices;
+    size_t n_jobs = json_array_size(plan->prompts) * plan->format.n_choices, n_bytes = 0;
     if (composer->model.failed || !(composer->choices = calloc(n_jobs, sizeof *composer->choices)))
         return gguf_fail_memory(err);
     memcpy(response->wants_output, plan->task.wants_output, sizeof response->wants_output);
@@ -157,16 +168,17 @@ static int make_jobs(struct infer_response *response, const struct infer_plan *p
         if (!part)
             return gguf_fail_memory(err);
         struct infer_job *job = composer->choices[composer->n_jobs++].job = &part->job;
-        json_t *prompt = json_incref(json_array_get(plan->prompts, i / n_choices));
         part->response = response;
         job->cache_owner = response->engine;
         job->on_end = end_part;
-        job->task = plan->task;
-        job->task.choice = (uint32_t)(i % n_choices);
-        json_incref(job->task.tool_use.tools);
-        *(json_is_array(prompt) ? &job->task.ids : &job->request.transcript) = prompt;
-        if (i > 0)
-            memset(job->task.wants_output, 0, sizeof job->task.wants_output);
+        if (!give_task(job, plan, i))
+            return gguf_fail_memory(err);
+        if ((n_bytes += infer_job_weigh(job, plan->options)) > INFER_MAX_QUEUED_BYTES)
+            return gguf_fail(
+                err, -EFBIG,
+                "the request's prompts and options, once for each answer, take over %zu "
+                "MiB; send fewer at a time",
+                INFER_MAX_QUEUED_BYTES >> 20);
     }
     return 0;
 }
@@ -195,13 +207,15 @@ int infer_respond(struct infer_engine *engine, const struct infer_call *call,
         rc = gguf_fail_errno(&refusal, "cannot draw an id for the response");
     if (rc == 0)
         rc = make_jobs(response, &plan, &refusal);
+    json_decref(plan.prompts);
+    json_decref(plan.task.tool_use.tools);
     pthread_mutex_lock(&engine->lock);
     if (rc == 0)
-        rc = admit(response, &plan, call->snapshot, &refusal);
+        rc = admit(response, plan.options, call->snapshot, &refusal);
     if (rc < 0)
         fail(response, rc, &refusal);
     pthread_mutex_unlock(&engine->lock);
-    infer_plan_free(&plan);
+    infer_options_free(plan.options);
     *out = response;
     return 0;
 }
