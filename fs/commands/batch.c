@@ -52,13 +52,16 @@ static int send_line(struct batch *batch, struct gguf_str text, struct gguf_erro
     struct gguf_str content = gguf_str_trim(text);
     struct infer_call call = {
         .kind = gguf_json_starts(content, '{') ? INFER_ANY_BODY : INFER_PLAIN_BODY,
-        .body = text,
+        .body = content,
         .options = subject->options,
         .snapshot = subject->snapshot,
         .model = subject->tree->model_name,
         .failed = keep_failure,
         .context = line,
     };
+    if (rc == 0 && memchr(content.bytes, '\r', content.n_bytes))
+        rc = gguf_fail(err, -EBADMSG,
+                       "it holds a lone CR; end lines with LF, as tr '\\r' '\\n' does");
     if (rc == 0 && content.n_bytes > 0)
         rc = infer_respond(subject->engine, &call, &line->response, err);
     batch->is_held_up = line->response && batch->n_written < batch->n_sent &&

@@ -38,10 +38,11 @@ def test_lines_keep_their_places_whatever_fails(ggufs, model):
 
 
 def test_a_file_from_windows_gives_the_same_or_a_message(ggufs, model):
-    clean = ggufs("batch", *OPTIONS, model, input="a\nb\n").stdout
-    assert ggufs("batch", *OPTIONS, model, input="\ufeffa\r\nb\r\n").stdout == clean
-    done = ggufs("batch", *OPTIONS, model, input="a\r\n".encode("utf-16"), check=False)
-    assert (done.returncode, done.stdout) == (1, b"") and b"UTF-16" in done.stderr
+    clean = ggufs("batch", *OPTIONS, model, input="the cat\nb\n").stdout
+    assert ggufs("batch", *OPTIONS, model, input="\ufeffthe cat \r\n b\r\n").stdout == clean
+    for text, cause in ("a\r\n".encode("utf-16"), b"UTF-16"), ("a\rb\r", b"lone CR"):
+        done = ggufs("batch", *OPTIONS, model, input=text, check=False)
+        assert (done.returncode, done.stdout) == (1, b"") and cause in done.stderr
 
 
 def test_a_line_past_the_limit_ends_the_batch_after_those_before_it(ggufs, model):
