@@ -1,6 +1,7 @@
 /* ggufs batch: a request on each line of standard input, and its answer on the same line of the
  * output. Lines are sent as they come and answered as they end, so it also serves as a coprocess.
  */
+#include <ctype.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -122,7 +123,7 @@ static void put_as_line(struct gguf_buf *out, struct gguf_buf *answer, bool is_j
 {
     gguf_buf_cut(answer, answer->n_bytes - gguf_str_ends(gguf_buf_str(answer), "\n"));
     for (size_t i = 0; is_json && i < answer->n_bytes; i++)
-        if (memchr("\n\r\t", answer->bytes[i], 3))
+        if (isspace((unsigned char)answer->bytes[i]))
             answer->bytes[i] = ' ';
     if (is_json)
         gguf_json_put_harmless(out, answer);

@@ -95,7 +95,7 @@ static int create_at(struct fs_spot *spot, int flags, mode_t mode, struct fs_ino
                          "there is no such file, and none can be kept here; ls shows the names, "
                          "and new keys go in metadata/");
     const struct fs_directory *directory = &spot->dir.kind->directory;
-    struct fs_buffer *empty;
+    struct fs_buffer *empty = NULL;
     int rc = class == FS_NAME_PLAIN && directory->check_name
                  ? directory->check_name(spot->slot->name, err)
                  : 0;
@@ -140,13 +140,14 @@ static int unlink_at(struct fs_spot *spot, struct gguf_error *err)
     struct fs_slot *slot = spot->slot;
     struct fs_mount *mount = slot->mount;
     struct fs_node *file = &spot->file;
-    if (file->kind && !file->kind->remove && !fs_node_is_editable(file))
+    bool is_fixed = file->kind && !file->kind->remove;
+    if (is_fixed && !fs_node_is_editable(file))
         return fs_node_remove(file, err); /* it stays, and a FIFO stays attached */
     pthread_mutex_lock(&mount->lock);
     const struct fs_inode *inode = fs_inode_find(&mount->inodes, slot->dir, slot->name);
     bool is_extra = inode && inode->is_extra;
     /* After a refused save vim unlinks the file, and renames its backup into place. */
-    bool only_hides = fs_node_is_editable(file) && (slot->replaces_hidden || !file->kind->remove);
+    bool only_hides = fs_node_is_editable(file) && (slot->replaces_hidden || is_fixed);
     pthread_mutex_unlock(&mount->lock);
 
     file->undo_step = gguf_store_new_group(mount->tree->store);
