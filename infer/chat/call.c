@@ -28,11 +28,16 @@ static bool take_until(struct gguf_str *rest, const char *end, struct gguf_str *
     return true;
 }
 
+static bool is_among(char byte, const char *set)
+{
+    return byte != '\0' && strchr(set, byte);
+}
+
 size_t infer_tool_name_bytes(struct gguf_str text)
 {
     size_t n_bytes = 0;
     while (n_bytes < GGUF_MIN(text.n_bytes, INFER_MAX_TOOL_NAME_BYTES) &&
-           (isalnum((uint8_t)text.bytes[n_bytes]) || memchr("_-.:/", text.bytes[n_bytes], 5)))
+           (isalnum((uint8_t)text.bytes[n_bytes]) || is_among(text.bytes[n_bytes], "_-.:/")))
         n_bytes++;
     return n_bytes;
 }
@@ -76,19 +81,19 @@ static bool is_json(struct gguf_str text, struct gguf_buf *out)
 static const json_t *read_envelope(const json_t *tools, bool is_marked, struct gguf_str body,
                                    struct gguf_buf *arguments)
 {
-    struct gguf_str key, value, name = {0}, given = {0};
+    struct gguf_str key, value, name = {"", 0}, given = {"", 0};
     if (!is_json(body, arguments))
         return NULL;
     while (gguf_json_next(&body, &key) && gguf_json_next(&body, &value)) {
         bool is_arguments = gguf_str_is(key, "\"arguments\"") || gguf_str_is(key, "\"parameters\"");
-        if (is_arguments && !given.bytes)
+        if (is_arguments && given.n_bytes == 0)
             given = value;
-        else if (gguf_str_is(key, "\"name\"") && !name.bytes)
+        else if (gguf_str_is(key, "\"name\"") && name.n_bytes == 0)
             name = value;
         else if (!gguf_str_is(key, "\"id\"") && !gguf_str_is(key, "\"type\""))
             return NULL;
     }
-    if (!gguf_json_starts(name, '"') || (!given.bytes && !is_marked))
+    if (!gguf_json_starts(name, '"') || (given.n_bytes == 0 && !is_marked))
         return NULL;
     gguf_json_unquote(name, arguments);
     const json_t *function = find_function(tools, gguf_buf_str(arguments));
@@ -96,22 +101,20 @@ static const json_t *read_envelope(const json_t *tools, bool is_marked, struct g
     if (gguf_json_starts(given, '"'))
         gguf_json_unquote(given, arguments);
     else
-        gguf_buf_put(arguments, given.bytes ? given : gguf_str_of("{}"));
+        gguf_buf_put(arguments, given.n_bytes > 0 ? given : gguf_str_of("{}"));
     return function;
 }
 
 /* Word for word, so the result is JSON only if the text was sound. */
 static void put_gemma(struct gguf_str rest, struct gguf_buf *json)
 {
-    static const char punctuation[] = "{}[],:";
     while ((rest = gguf_str_trim(rest)).n_bytes > 0) {
         struct gguf_str word = {rest.bytes, 0};
         if (skip(&rest, INFER_GEMMA_QUOTE) && take_until(&rest, INFER_GEMMA_QUOTE, &word)) {
             put_string(json, word);
             continue;
         }
-        for (; rest.n_bytes > 0 && !memchr(punctuation, *rest.bytes, strlen(punctuation));
-             rest = from(rest, 1))
+        for (; rest.n_bytes > 0 && !is_among(*rest.bytes, "{}[],:"); rest = from(rest, 1))
             word.n_bytes++;
         word = gguf_str_trim(word);
         if (word.n_bytes > 0 && gguf_json_starts(rest, ':'))

@@ -11,7 +11,7 @@ static const struct infer_thought_style tags = {"<think>", "</think>", "\n", "\n
 
 #define MISTRAL                                                                                    \
     .thought = &brackets, .call_opening = "[TOOL_CALLS]", .before_name = "",                       \
-    .before_arguments = "[ARGS]", .has_short_ids = true,                                           \
+    .before_arguments = "[ARGS]", .has_thought_parts = true, .has_short_ids = true,                \
     .markers = "[THINK] [/THINK] [TOOL_CALLS] [CALL_ID] [ARGS]"
 
 /* The first whose sign is found applies. */
@@ -19,6 +19,7 @@ static const struct infer_dialect dialects[] = {
     /* gpt-oss */
     {.sign = "<|channel|>final",
      .thought = &analysis_channel,
+     .thought_key = "thinking",
      .before_name = "to=functions.",
      .before_arguments = INFER_CHANNEL_TEXT,
      .frame = {"<|channel|>commentary to=functions.", " <|constrain|>json" INFER_CHANNEL_TEXT, ""},
@@ -28,6 +29,7 @@ static const struct infer_dialect dialects[] = {
     /* Gemma 4 */
     {.sign = "<|tool_call>call:",
      .thought = &gemma_channel,
+     .thought_key = "reasoning_content",
      .call_opening = "<|tool_call>",
      .call_closing = "<tool_call|>",
      .before_name = "call:",

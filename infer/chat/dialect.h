@@ -25,20 +25,23 @@ struct infer_thought_style {
 struct infer_dialect {
     const char *sign; /* text that only this family's templates have */
     const struct infer_thought_style *thought;
+    /* A message's member for its thought, if nothing else can stand before a call. */
+    const char *thought_key;
     const char *call_opening, *call_closing;
     const char *before_name, *before_arguments; /* in the head */
     /* What a call that is required has before the name, before the arguments, and behind them. */
     const char *frame[3];
     const char *separator; /* between such calls */
     const char
-        *content_opening; /* where each message of a turn has a header that names a channel */
-    const char *markers;  /* the control tokens in all these, with blanks between */
-    bool is_gemma;        /* arguments have bare keys, and raw strings in Gemma's quotes */
-    bool has_xml;         /* a body may also be <function=NAME>, which needs no opening */
-    bool is_bare;         /* a body needs no opening if the content starts with it */
-    bool is_listed;       /* one opening is followed by a JSON list of bodies */
-    bool is_single;       /* a turn has one call at most */
-    bool has_short_ids;   /* the template takes only ids of nine letters and digits */
+        *content_opening;   /* where each message of a turn has a header that names a channel */
+    const char *markers;    /* the control tokens in all these, with blanks between */
+    bool is_gemma;          /* arguments have bare keys, and raw strings in Gemma's quotes */
+    bool has_xml;           /* a body may also be <function=NAME>, which needs no opening */
+    bool is_bare;           /* a body needs no opening if the content starts with it */
+    bool is_listed;         /* one opening is followed by a JSON list of bodies */
+    bool is_single;         /* a turn has one call at most */
+    bool has_thought_parts; /* the template takes an earlier thought as a part of the content */
+    bool has_short_ids;     /* the template takes only ids of nine letters and digits */
 };
 
 /* That of a template's source. For an unknown one there are thoughts in <think>, and no calls. */

@@ -162,23 +162,32 @@ static int read_calls(struct reader *reader, const json_t *given, json_t *messag
     return rc;
 }
 
-/* Two families' templates do not look for it in reasoning_content. */
+static json_t *join_paragraphs(const json_t *first, const json_t *second)
+{
+    struct gguf_str a = gguf_json_str(first), b = gguf_json_str(second);
+    const char *gap = a.n_bytes > 0 && b.n_bytes > 0 ? "\n\n" : "";
+    return json_pack("s%++%", a.bytes, a.n_bytes, gap, b.bytes, b.n_bytes);
+}
+
+/* Put it where the family's templates look for it. */
 static int place_thought(const struct reader *reader, json_t *message)
 {
+    const struct infer_dialect *dialect = reader->dialect;
     json_t *thought = json_object_get(message, "reasoning_content");
     json_t *content = json_object_get(message, "content");
+    const char *key = dialect->thought_key;
+    if (key && json_object_get(message, "tool_calls") && json_string_length(content) > 0) {
+        int rc = set(message, key, join_paragraphs(thought, content), reader->err);
+        return rc < 0 ? rc : set(message, "content", json_string(""), reader->err);
+    }
     if (json_string_length(thought) == 0 || !infer_message_has_role(message, "assistant"))
         return 0;
-    if (reader->dialect->has_short_ids && reader->thinks)
+    if (dialect->has_thought_parts && reader->thinks)
         return set(message, "content",
                    json_pack("[{sssO}{sssO}]", "type", "thinking", "thinking", thought, "type",
                              "text", "text", content),
                    reader->err);
-    /* gpt-oss has room for one text before a call. */
-    bool is_taken = json_object_get(message, "tool_calls") && json_string_length(content) > 0;
-    return reader->dialect->content_opening && !is_taken
-               ? set(message, "thinking", json_incref(thought), reader->err)
-               : 0;
+    return key ? set(message, key, json_incref(thought), reader->err) : 0;
 }
 
 static int read_message(struct reader *reader, const json_t *given, bool is_last, json_t *messages)
@@ -221,9 +230,8 @@ static int settle_system(struct reader *reader, json_t *messages)
                              " is a system message, which this model's template shows only at the "
                              "start; join it to the first, or give it the role user")
                    : 0;
-    struct gguf_str a = gguf_json_str(json_object_get(first, "content"));
-    struct gguf_str b = gguf_json_str(json_object_get(message, "content"));
-    json_t *joined = json_pack("s%++%", a.bytes, a.n_bytes, "\n\n", b.bytes, b.n_bytes);
+    json_t *joined =
+        join_paragraphs(json_object_get(first, "content"), json_object_get(message, "content"));
     json_array_remove(messages, last);
     return set(first, "content", joined, reader->err);
 }

@@ -239,8 +239,10 @@ static bool step_in_text(struct infer_reply *reply)
         reply->drops_blanks = false;
     } else if (reply->drops_blanks) {
         drop(reply, 1, reply->state);
-    } else if (reply->n_passed++, !is_thought && !reply->use.tools) {
-        reply->n_text = reply->n_passed;
+    } else if (is_thought || reply->use.tools) {
+        reply->n_passed++; /* a marker may follow */
+    } else {
+        reply->n_text = ++reply->n_passed;
     }
     return marker != UNDECIDED;
 }

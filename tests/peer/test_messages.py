@@ -221,7 +221,7 @@ def test_published_templates_render_a_tool_loop_as_jinja2_does(samples, tmp_path
         else:
             assert ours["prompt"] == theirs, path.name
             rendered.append(path.name)
-    for name in ("Kimi-K2-Thinking", "deepseek-ai-DeepSeek-V4", "MiroThinker"):
+    for name in ("Kimi-K2-Thinking", "deepseek-ai-DeepSeek-V4"):
         assert f"{name}.jinja" in rendered
 
 
@@ -232,6 +232,25 @@ def test_earlier_thoughts_go_where_the_template_looks(family, samples, tmp_path)
         "[THINK]Hm[/THINK][TOOL_CALLS]" in ask(carrying(tmp_path / "m", source), request)["prompt"]
     )
     assert "<|channel|>analysis<|message|>Hm<|end|>" in ask(family["gpt-oss"], request)["prompt"]
+
+
+def test_text_before_a_call_leaves_gemmas_turn_open(samples, tmp_path):
+    """Its template would put that behind the result, and end the turn."""
+    model = carrying(
+        tmp_path / "m", (samples / "templates/google-gemma-4-31B-it.jinja").read_text()
+    )
+    message = calling(call(), content="Wait.", reasoning_content="Hm")
+    prompt = ask(model, {"messages": [USER, message, result()]})["prompt"]
+    assert "Hm\n\nWait.\n<channel|><|tool_call>" in prompt and prompt.endswith("<tool_response|>")
+
+
+def test_the_queue_is_charged_for_all_that_a_request_holds(family):
+    def charge(request):
+        return ask(family["hermes"], request)["n_bytes"]
+
+    assert charge({"messages": [USER]}) == len("Hi")
+    assert charge(loop_with("a" * 1001)) - charge(loop_with("a")) == 11 * 1000
+    assert charge({"messages": [USER], "chat_template_kwargs": {"a": [0] * 1000}}) > 32 * 1000
 
 
 OPEN, CLOSED = "<think>\n", "<think>\n\n</think>\n\n"

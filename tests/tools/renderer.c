@@ -1,9 +1,7 @@
 /* The template engine for tests, many renderings to a process. Each line in is a JSON object with
  * "template", "trusted" and "quoted"; each line out has "text" and "spans", or "error". */
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "infer/jinja/template.h"
+#include "tests/tools/json_lines.h"
 
 static json_t *answer(const json_t *request)
 {
@@ -33,14 +31,5 @@ static json_t *answer(const json_t *request)
 
 int main(void)
 {
-    for (json_t *request;
-         (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));) {
-        json_t *result = answer(request);
-        if (json_dumpf(result, stdout, 0) < 0)
-            return EXIT_FAILURE;
-        putchar('\n');
-        json_decref(result);
-        json_decref(request);
-    }
-    return EXIT_SUCCESS;
+    return answer_lines(answer);
 }

@@ -1,8 +1,7 @@
 /* A chat request and answers to it, without weights. Each line in is a JSON object with "model",
- * "request" and "answers". Each line out has "error", or the prompt's "tokens" as they are spelt
- * and the "parts" of each answer. An answer is read whole, by characters, and cut in two at each;
- * its parts are given once for each different result. */
-#include <stdio.h>
+ * "request" and "answers". Each line out has "error", or the transcript's "n_bytes", the prompt's
+ * "tokens" as they are spelt, and the "parts" of each answer. An answer is read whole, by
+ * characters, and cut in two at each; its parts are given once for each different result. */
 #include <stdlib.h>
 
 #include "gguf/source/load.h"
@@ -10,6 +9,8 @@
 #include "infer/chat/messages.h"
 #include "infer/chat/prompt.h"
 #include "infer/chat/reply.h"
+#include "infer/chat/transcript.h"
+#include "tests/tools/json_lines.h"
 
 /* A list of [kind, text], where the pieces of one text are joined. */
 static void keep(void *parts, enum infer_reply_part part, struct gguf_str text)
@@ -95,7 +96,8 @@ static json_t *answer(const json_t *line)
         for (size_t i = 0; i < json_array_size(answers); i++)
             json_array_append_new(
                 parts, read_all_ways(&turn, &use, gguf_json_str(json_array_get(answers, i))));
-        result = json_pack("{soso}", "tokens", spell(vocab, &tokens), "parts", parts);
+        result = json_pack("{sososI}", "tokens", spell(vocab, &tokens), "parts", parts, "n_bytes",
+                           (json_int_t)infer_transcript_text_bytes(transcript));
     }
     infer_tokens_free(&tokens);
     json_decref(use.tools);
@@ -107,13 +109,5 @@ static json_t *answer(const json_t *line)
 
 int main(void)
 {
-    for (json_t *line; (line = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));) {
-        json_t *result = answer(line);
-        if (json_dumpf(result, stdout, 0) < 0)
-            return EXIT_FAILURE;
-        putchar('\n');
-        json_decref(result);
-        json_decref(line);
-    }
-    return EXIT_SUCCESS;
+    return answer_lines(answer);
 }
