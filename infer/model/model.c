@@ -6,6 +6,10 @@
 #include "gguf/check/check.h"
 #include "infer/model/step.h"
 
+/* Inputs are embedded in groups of about this many tokens: enough to pay for reading the weights,
+ * and few enough that a small encoder's activations stay in the second-level cache. */
+#define GROUP_TOKENS 192
+
 struct infer_model {
     struct infer_hparams *hp;
     struct infer_weights weights;
@@ -240,14 +244,10 @@ static int begin_passage(const struct infer_model *model, const struct infer_pas
     return 0;
 }
 
-int infer_model_embed(struct infer_model *model, struct infer_compute *compute,
-                      const struct infer_passage *inputs, size_t n_inputs, struct gguf_error *err)
+static int embed_together(struct infer_model *model, struct infer_compute *compute,
+                          const struct infer_passage *inputs, size_t n_inputs,
+                          struct gguf_error *err)
 {
-    if (model->facts.d_embedding == 0)
-        return gguf_fail(err, -ENOTSUP,
-                         "this is no embedding model; to use it as one, set '%s.pooling_type' to "
-                         "1 for the mean of the tokens or 3 for the last",
-                         model->hp->arch->name);
     struct infer_segment *segments = calloc(n_inputs, sizeof *segments);
     int rc = segments ? 0 : gguf_fail_memory(err);
     for (size_t i = 0; i < n_inputs && rc == 0; i++)
@@ -262,5 +262,22 @@ int infer_model_embed(struct infer_model *model, struct infer_compute *compute,
     for (size_t i = 0; segments && i < n_inputs; i++)
         infer_sequence_state_free(segments[i].state);
     free(segments);
+    return rc;
+}
+
+int infer_model_embed(struct infer_model *model, struct infer_compute *compute,
+                      const struct infer_passage *inputs, size_t n_inputs, struct gguf_error *err)
+{
+    if (model->facts.d_embedding == 0)
+        return gguf_fail(err, -ENOTSUP,
+                         "this is no embedding model; to use it as one, set '%s.pooling_type' to "
+                         "1 for the mean of the tokens or 3 for the last",
+                         model->hp->arch->name);
+    int rc = 0;
+    for (size_t first = 0, end = 0; rc == 0 && first < n_inputs; first = end) {
+        for (size_t n_tokens = 0; end < n_inputs && n_tokens < GROUP_TOKENS;)
+            n_tokens += inputs[end++].n_tokens;
+        rc = embed_together(model, compute, inputs + first, end - first, err);
+    }
     return rc;
 }

@@ -60,21 +60,32 @@ INLINE void finish_step(struct infer_finish finish, const float *sums, const flo
     vec_store_up_to(out + i, x, n);
 }
 
+/* A tile's rows, for constant members of `finish`. */
+INLINE void finish_tile(struct infer_finish finish, const float *sums, const float *gate_sums,
+                        float factor, float *out)
+{
+    UNROLL
+    for (size_t i = 0; i < INFER_TILE_ROWS; i += LANES)
+        finish_step(finish, sums, gate_sums, factor, out, i, LANES);
+}
+
 static void finish_rows(const struct infer_finish *finish, const float *sums,
                         const float *gate_sums, float factor, float *out)
 {
     /* The usual cases get loops without branches. */
-    struct infer_finish usual = {.adds = finish->adds};
-    bool is_usual = !finish->bias && !finish->gate_bias && finish->n_rows == INFER_TILE_ROWS;
-    if (is_usual && gate_sums && finish->activation == INFER_SILU) {
+    struct infer_finish usual = {.bias = finish->bias, .adds = finish->adds};
+    bool is_usual = !finish->gate_bias && finish->n_rows == INFER_TILE_ROWS;
+    if (is_usual && !usual.bias && gate_sums && finish->activation == INFER_SILU) {
         usual.activation = INFER_SILU;
-        UNROLL
-        for (size_t i = 0; i < INFER_TILE_ROWS; i += LANES)
-            finish_step(usual, sums, gate_sums, factor, out, i, LANES);
-    } else if (is_usual && !gate_sums && finish->activation == INFER_IDENTITY) {
-        UNROLL
-        for (size_t i = 0; i < INFER_TILE_ROWS; i += LANES)
-            finish_step(usual, sums, NULL, factor, out, i, LANES);
+        finish_tile(usual, sums, gate_sums, factor, out);
+    } else if (is_usual && !usual.bias && !gate_sums && finish->activation == INFER_IDENTITY) {
+        finish_tile(usual, sums, NULL, factor, out);
+    } else if (is_usual && usual.bias && !gate_sums && finish->activation == INFER_IDENTITY) {
+        finish_tile(usual, sums, NULL, factor, out);
+    } else if (is_usual && usual.bias && !usual.adds && !gate_sums &&
+               finish->activation == INFER_GELU) {
+        usual.activation = INFER_GELU;
+        finish_tile(usual, sums, NULL, factor, out);
     } else {
         FOR_VECTORS(finish->n_rows, finish_step, *finish, sums, gate_sums, factor, out);
     }

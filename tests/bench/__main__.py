@@ -15,6 +15,7 @@ SECTIONS = {
     "start": ("serving", "start"),
     "memory": ("serving", "memory"),
     "crowding": ("serving", "crowding"),
+    "embedding": ("embedding", "main"),
     "draft": ("draft", "main"),
     "fidelity": ("fidelity", "main"),
     "perplexity": ("perplexity", "main"),

@@ -21,10 +21,19 @@ def report(tokenizer, path, name):
     print(f"{name:<15}slowest MB: {large:.2f} s, {growth}, {what}", flush=True)
 
 
+def cutting(path, model):
+    """With a token as long as XLM-R's longest, since each length is tried at each place."""
+    tokens = [*vocabularies.tokens_for(SAMPLE, False)[0], ("z" * 48, vocabularies.NORMAL)]
+    scores = "f32[]", [-1.0] * len(tokens)
+    return vocabularies.write_vocabulary(path, model, tokens, scores=scores)
+
+
 def main():
     tokenizer = vocabularies.Tokenizer("build")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "vocab.gguf"
         report(tokenizer, vocabularies.vocabulary_for(path, SAMPLE, "llama"), "SentencePiece")
+        report(tokenizer, cutting(path, "bert"), "WordPiece")
+        report(tokenizer, cutting(path, "t5"), "Unigram")
         for name, *_ in tokenizer.rows():
             report(tokenizer, vocabularies.vocabulary_for(path, SAMPLE, "gpt2", name), name)

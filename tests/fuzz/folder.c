@@ -14,6 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes);
 
 /* The input has their contents in this order. An empty one is absent. */
 static const char *const names[] = {
+    "1_Pooling/config.json",
     "added_tokens.json",
     "chat_template.jinja",
     "config.json",
@@ -22,6 +23,8 @@ static const char *const names[] = {
     "model-00002-of-00002.safetensors",
     "model.safetensors",
     "model.safetensors.index.json",
+    "modules.json",
+    "sentence_bert_config.json",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",

@@ -47,6 +47,43 @@ def gpt2():
     }
 
 
+def bert(**tokenizer_json):
+    config = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1, "vocab_size": 8}
+    config |= {"num_hidden_layers": 1, "max_position_embeddings": 4}
+    shapes = {"word": [8, 4], "position": [4, 4], "token_type": [2, 4]}
+    shapes = {f"embeddings.{name}_embeddings": shape for name, shape in shapes.items()}
+    layer = dict.fromkeys(["attention.output.LayerNorm", "output.LayerNorm"], [4])
+    for name in "self.query", "self.key", "self.value", "output.dense":
+        layer[f"attention.{name}"] = [4, 4]
+    layer |= {"intermediate.dense": [4, 4], "output.dense": [4, 4]}
+    shapes |= {f"encoder.layer.0.{name}": shape for name, shape in layer.items()}
+    shapes["embeddings.LayerNorm"] = [4]
+    name = "XLMRobertaModel" if "unk_id" in tokenizer_json["model"] else "BertModel"
+    marks = {"type": "BertProcessing", "cls": ["a", 0], "sep": ["##b", 1]}
+    return {
+        "config.json": config | {"architectures": [name]},
+        "model.safetensors": weights({f"{name}.weight": shape for name, shape in shapes.items()}),
+        "tokenizer.json": tokenizer_json | {"post_processor": marks},
+        "modules.json": [{"path": "1_Pooling", "type": "models.Pooling"}],
+        "1_Pooling/config.json": {"pooling_mode": "mean"},
+        "sentence_bert_config.json": {"max_seq_length": 1},
+    }
+
+
+def encoders():
+    wordpiece = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    yield bert(
+        model=wordpiece | {"vocab": {"a": 0, "##b": 1}, "unk_token": "a"},
+        normalizer={"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True},
+        pre_tokenizer={"type": "BertPreTokenizer"},
+    )
+    yield bert(
+        model={"vocab": [["a", 0.0], ["##b", -1.5]], "unk_id": 0},
+        normalizer={"type": "Precompiled", "precompiled_charsmap": "BAAAAAAAAABhAA=="},
+        pre_tokenizer={"type": "Metaspace", "replacement": "▁", "add_prefix_space": True},
+    )
+
+
 def sound_folders():
     yield from (small(), with_byte_fallback(), with_pieces(), gpt2())
     yield sharded(small(architectures=["MixtralForCausalLM"], num_local_experts=2))
@@ -60,5 +97,5 @@ def seeds():
         small(architectures=["SmolLM3ForCausalLM"], no_rope_layers=[1]),
         small(architectures=["Gemma3ForCausalLM"], layer_types=["full_attention"]),
     ]
-    for files in *sound_folders(), *others:
+    for files in *sound_folders(), *encoders(), *others:
         yield b"\n--\n".join(encoded(name, files.get(name, b"")) for name in NAMES)

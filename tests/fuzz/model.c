@@ -50,11 +50,24 @@ static void run(struct infer_model *model)
             .state = state, .tokens = tokens, .n_tokens = N_TOKENS, .n_logits = n_logits};
         bool fits = infer_sequence_state_length(state) + N_TOKENS <= facts->max_positions;
         int rc = infer_model_step(model, compute, &segment, 1, logits, &err);
-        assert((rc == 0) == fits);
+        assert((rc == 0) == (fits && !facts->is_encoder));
         infer_sequence_state_cut(state, N_TOKENS - 1);
     }
     free(logits);
     infer_sequence_state_free(state);
+}
+
+static void embed(struct infer_model *model)
+{
+    const struct infer_model_facts *facts = infer_model_facts(model);
+    const int32_t tokens[N_TOKENS] = {0, (int32_t)facts->n_vocab - 1, 0};
+    float *vectors = calloc(2 * facts->d_model, sizeof *vectors);
+    struct infer_passage inputs[] = {{tokens, N_TOKENS, vectors, NULL},
+                                     {tokens, 1, vectors + facts->d_model, NULL}};
+    struct gguf_error err;
+    int rc = infer_model_embed(model, compute, inputs, 2, &err);
+    assert((rc == 0) == (facts->d_embedding > 0 && N_TOKENS <= facts->max_positions));
+    free(vectors);
 }
 
 static void load(struct gguf_snapshot *snapshot)
@@ -71,6 +84,7 @@ static void load(struct gguf_snapshot *snapshot)
     rc = infer_model_update(model, snapshot, &keeps_states, &err);
     assert(rc == 0 && keeps_states);
     run(model);
+    embed(model);
     infer_model_free(model);
 }
 

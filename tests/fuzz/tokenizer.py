@@ -1,3 +1,5 @@
+import struct
+
 from tools.craft import craft
 from tools.vocabularies import BYTE, CONTROL, NORMAL, SPECIALS, random_text
 
@@ -7,8 +9,21 @@ MERGES = ["a a", "a b", "aa aa", "Ġ a", "▁ a", "Ã ©"]
 PRES = ["default", "llama-bpe", "qwen35", "tekken", "gpt-4o", "deepseek-coder", "deepseek-v3"]
 
 
+def charsmap():
+    """It replaces "1" by " a", and "3a" by nothing; see infer/token/charsmap.c."""
+    units = [0] * 8
+    units[0] = 0x30 << 10  # so that "1" is at 1
+    units[1] = (1 ^ 2) << 10 | 1 << 8 | ord("1")
+    units[2] = 1 << 31
+    units[3] = (3 ^ 0x64) << 10 | ord("3")
+    units[5] = (5 ^ 6) << 10 | 1 << 8 | ord("a")
+    units[6] = 1 << 31 | 2
+    return struct.pack("<9I", 32, *units) + b" a\0"
+
+
 def seeds():
-    for model, pre in [("llama", ""), ("gemma4", ""), *(("gpt2", pre) for pre in PRES)]:
+    plain = [(model, "") for model in ("llama", "gemma4", "bert", "t5")]
+    for model, pre in [*plain, *(("gpt2", pre) for pre in PRES)]:
         keys = {
             "model": ("string", model),
             "pre": ("string", pre),
@@ -19,6 +34,10 @@ def seeds():
             "eos_token_id": ("u32", 2),
             "add_bos_token": ("bool", True),
         }
+        if model in ("bert", "t5"):
+            keys |= {"unknown_token_id": ("u32", 0), "bos_token_id": ("u32", 1)}
+            keys["remove_extra_whitespaces"] = ("bool", True)
+            keys["precompiled_charsmap"] = ("u8[]", [*charsmap()])
         named = [(f"tokenizer.ggml.{name}", *value) for name, value in keys.items()]
         header = craft([("general.name", "string", "phi3"), *named])
         yield header + f"<s> aab é1{random_text(1, 40)}".encode()
