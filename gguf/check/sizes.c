@@ -199,6 +199,26 @@ static void check_token_types(const struct gguf_exam *exam)
     }
 }
 
+/* The two maps after the pooling go from the embedding's width and back to it. */
+static void check_dense_maps(const struct gguf_exam *exam)
+{
+    static const struct {
+        const char *tensor, *inner, *outer;
+        unsigned inner_dim;
+    } maps[] = {{"dense_2.weight", "dense_2_feat_out", "dense_2_feat_in", 1},
+                {"dense_3.weight", "dense_3_feat_in", "dense_3_feat_out", 0}};
+    uint64_t width = gguf_exam_count(exam, "embedding_length");
+    for (size_t i = 0; i < GGUF_COUNT(maps); i++) {
+        const struct gguf_tensor *map =
+            gguf_snapshot_tensor(exam->snapshot, gguf_str_of(maps[i].tensor));
+        if (map)
+            check_size(exam, maps[i].inner, 0, gguf_layout_dim(&map->info, maps[i].inner_dim),
+                       "its tensor has");
+        if (gguf_exam_count(exam, maps[i].outer) > 0)
+            check_size(exam, maps[i].outer, 0, width, "the embedding has a width of");
+    }
+}
+
 void gguf_check_sizes(const struct gguf_exam *exam)
 {
     check_heads(exam);
@@ -207,6 +227,8 @@ void gguf_check_sizes(const struct gguf_exam *exam)
     check_expert_width(exam);
     if (exam->demands->rules & GGUF_COUNTS_TOKEN_TYPES)
         check_token_types(exam);
+    if (reads(exam, "dense_2_feat_in"))
+        check_dense_maps(exam);
     if (reads(exam, "attention.temperature_scale"))
         check_temperature(exam);
     if (reads(exam, "ssm.inner_size"))

@@ -5,18 +5,29 @@ import os
 
 import pytest
 
-from tools import mutations
+from tools import models, mutations
 from tools.editing import cat
 
 N_CHANGES = int(os.environ.get("GGUFS_CHANGES", "120"))
 N_PARTS = 4
 
 
-@pytest.mark.parametrize("part", range(N_PARTS))
+TEXT = "z y x 9 a bc def, q" * 2
+
+
+@pytest.mark.parametrize("part", [*range(N_PARTS), "encoders"])
 def test_check_agrees_with_llama_cpp(tmp_path, findings, llama, part):
+    embeds = part == "encoders"
+    seeds = range(N_CHANGES // N_PARTS) if embeds else range(part, N_CHANGES, N_PARTS)
+
     def answer(model):
         """Long enough to pass the sliding windows, and to tell a harmful change from none."""
-        done = llama.continued(model, "z y x 9 a bc def, q" * 2, 48, check=False)
+        if embeds:
+            flags = "-t", 1, "--no-warmup", "--fit", "off", "--embd-output-format", "array"
+            quiet = os.environ | {"GGML_NO_BACKTRACE": "1"}
+            done = llama.run("embedding", "-m", model, "-p", TEXT, *flags, check=False, env=quiet)
+        else:
+            done = llama.continued(model, TEXT, 48, check=False)
         return done.stdout if done.returncode == 0 else None
 
     @functools.cache
@@ -24,8 +35,10 @@ def test_check_agrees_with_llama_cpp(tmp_path, findings, llama, part):
         return answer(mutations.healthy(*origin).write(tmp_path / "healthy.gguf"))
 
     disagreements = []
-    for seed in range(part, N_CHANGES, N_PARTS):
-        origin, model, change = mutations.mutated(seed)
+    for seed in seeds:
+        origin, model, change = mutations.mutated(
+            seed, models.ENCODERS if embeds else mutations.VARIANTS
+        )
         path = model.write(tmp_path / "m.gguf")
         lines, theirs = findings(path), answer(path)
         has_error = any(line.startswith("error") for line in lines)

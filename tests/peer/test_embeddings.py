@@ -113,13 +113,20 @@ def test_an_encoder_predicts_no_text(ggufs, tmp_path):
         assert "makes embeddings, and has no logits" in complaint(*arguments)
 
 
-@pytest.mark.parametrize("count", [None, 3])
-def test_a_wrong_count_of_token_types_is_found_and_mended(llama, ggufs, findings, tmp_path, count):
-    model = models.tiny(
-        tmp_path / "m.gguf", "bert", keys={"tokenizer.ggml.token_type_count": count}
-    )
+@pytest.mark.parametrize(
+    ("architecture", "key", "value"),
+    [
+        ("bert", "tokenizer.ggml.token_type_count", None),
+        ("nomic-bert", "tokenizer.ggml.token_type_count", 3),
+        ("gemma-embedding", "dense_2_feat_out", None),
+    ],
+)
+def test_a_wrong_size_is_found_and_mended(
+    llama, ggufs, findings, tmp_path, architecture, key, value
+):
+    model = models.tiny(tmp_path / "m.gguf", architecture, keys={key: value})
     assert llama.ask_server(model, "/v1/embeddings", "--embeddings", input="a") is None
     [line] = findings(model)
-    assert line.startswith("error") and "token_type_count' is missing or not 2" in line
+    assert line.startswith("error") and f"{key}' is missing" in line
     ggufs("check", "--fix", model)
     assert_like_llama(llama, model)

@@ -84,7 +84,7 @@ class Model:
 @functools.cache
 def healthy(variant, vocabulary="spm"):
     """With byte pairs it has sizes that llama.cpp's defaults also give, or nearly."""
-    architecture, sizes = VARIANTS[variant]
+    architecture, sizes = VARIANTS.get(variant, (variant, {}))
     if vocabulary == "bpe" and architecture != "gemma4":
         lengths = {"attention.key_length": None, "attention.value_length": None}
         sizes = sizes | {"head_size": 16, "ffn": 64, "keys": lengths}
@@ -204,10 +204,10 @@ CHANGES = [drop_key, retype_key, resize_key, drop_tensor, retype_tensor, resize_
 CHANGES += [add_key, add_tensor] * 2 + [drop_layer]
 
 
-def mutated(seed):
+def mutated(seed, variants=VARIANTS):
     """(the healthy model's variant and vocabulary, the changed model, what was changed)"""
     dice = random.Random(seed)
-    origin = dice.choice(list(VARIANTS)), dice.choice(["spm", "bpe"])
+    origin = dice.choice(list(variants)), dice.choice(["spm", "bpe"])
     model = healthy(*origin).copy()
     change = dice.choice(CHANGES)
     return origin, model, f"{seed}, {origin[0]}: {change.__name__} {change(model, dice)}"
