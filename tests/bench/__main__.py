@@ -16,6 +16,7 @@ SECTIONS = {
     "start": ("serving", "start"),
     "memory": ("serving", "memory"),
     "crowding": ("serving", "crowding"),
+    "embedding": ("embedding", "main"),
     "load": ("load", "main"),
     "draft": ("draft", "main"),
     "schemas": ("schemas", "main"),
