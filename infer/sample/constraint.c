@@ -17,7 +17,8 @@ struct infer_constraint {
     const struct infer_tokens *markers;
     struct schema_matcher matcher;
     bool is_finished;
-    /* A string often returns to a state, so the plain tokens that fit there are remembered. */
+    /* A string often returns to a state, or comes to one like it, so the plain tokens that fit
+     * there are remembered. */
     struct schema_cursor remembered[N_REMEMBERED];
     size_t n_remembered; /* ever; the oldest is replaced */
     size_t n_words;
@@ -82,19 +83,15 @@ bool infer_constraint_allows(struct infer_constraint *constraint, int32_t id)
     return text.n_bytes > 0 && (schema_may_follow(matcher, text) || matcher->is_overrun);
 }
 
-/* The plain tokens that fit at the only cursor, or NULL if the budget is too small. */
+/* The plain tokens that fit at a cursor, or NULL if the budget is too small. */
 static const uint64_t *recall(struct infer_constraint *constraint, struct schema_cursor cursor,
                               int64_t *budget)
 {
     const struct schema_tokens *index = constraint->lexicon->index;
     size_t n_words = constraint->n_words;
-    cursor = schema_cursor_for_tokens(index, cursor);
-    for (size_t i = 0; i < GGUF_MIN(constraint->n_remembered, N_REMEMBERED); i++) {
-        const struct schema_cursor *known = &constraint->remembered[i];
-        if (known->texts == cursor.texts && known->state == cursor.state &&
-            known->room == cursor.room)
+    for (size_t i = 0; i < GGUF_MIN(constraint->n_remembered, N_REMEMBERED); i++)
+        if (schema_cursors_agree(index, constraint->remembered[i], cursor))
             return constraint->bits + (1 + i) * n_words;
-    }
     size_t slot = constraint->n_remembered % N_REMEMBERED;
     uint64_t *bits = memset(constraint->bits + (1 + slot) * n_words, 0, n_words * sizeof *bits);
     constraint->remembered[slot] = (struct schema_cursor){.state = SCHEMA_NO_STATE};

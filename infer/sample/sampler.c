@@ -11,6 +11,7 @@
 enum {
     BLOCK = 128,
     FEWEST_TRIES = 8, /* of single tokens against a constraint */
+    USUAL_TRIES = 64,
     MOST_TRIES = 512,
     TWISTER_WORDS = 624,
     TWISTER_SHIFT = 397
@@ -242,49 +243,62 @@ static size_t filter(struct infer_sampler *sampler, const float *logits, float b
     return n;
 }
 
-/* Rule out those of the n best tokens that do not fit, from the top down. Returns whether that
- * settles it: the tokens that were not tried cannot be chosen, and do not sway the choice. */
-static bool try_best(struct infer_sampler *sampler, float *logits, size_t n_tries)
+enum verdict {
+    UNSETTLED,
+    SETTLED, /* the tokens that were not tried cannot be chosen, and do not sway the choice */
+    SETTLED_BY_MIN_P /* the same, once top_p is left out: it would keep all that min_p keeps */
+};
+
+/* Rule out those of the n best tokens that do not fit, from the top down. */
+static enum verdict try_best(struct infer_sampler *sampler, float *logits, size_t n_wanted,
+                             size_t n_tries)
 {
     const struct infer_settings *settings = sampler->settings;
-    size_t n_wanted = settings->temperature <= 0 ? 1 : (size_t)settings->top_k;
     size_t n_fitting = 0;
-    float floor = -INFINITY;
+    float best = -INFINITY;
+    double weight = 0;      /* of those that fit; the total is no less */
+    double before_last = 0; /* of those that min_p keeps, but for the last */
     size_t n = gather_top(sampler, logits, n_tries);
-    for (const struct candidate *next = sampler->candidates; next < sampler->candidates + n;
-         next++) {
-        if (next->logit < floor)
-            return true;
-        if (!infer_constraint_allows(sampler->constraint, next->id)) {
-            logits[next->id] = -INFINITY;
+    for (size_t i = 0; i < n; i++) {
+        struct candidate next = sampler->candidates[i];
+        bool is_kept = !(next.logit < best + logf(settings->min_p));
+        if (!is_kept && settings->top_p >= 1)
+            return SETTLED;
+        if (!is_kept && before_last * (1 + FLT_EPSILON) < weight * settings->top_p)
+            return SETTLED_BY_MIN_P;
+        if (!infer_constraint_allows(sampler->constraint, next.id)) {
+            logits[next.id] = -INFINITY;
             continue;
         }
         if (++n_fitting == n_wanted)
-            return true;
-        if (n_fitting == 1 && settings->top_p >= 1)
-            floor = next->logit + logf(settings->min_p);
+            return SETTLED;
+        best = fmaxf(best, next.logit);
+        before_last = is_kept ? weight : before_last;
+        weight += expf(next.logit - best);
     }
-    return n < n_tries;
+    return n < n_tries ? SETTLED : UNSETTLED;
 }
 
 /* Rule out enough tokens for the choice to be the same as with all of them ruled out. Where many
  * fit, the best few tell. Where few do, all can be found quickly. */
-static void constrain(struct infer_sampler *sampler, const struct infer_compute *compute,
-                      float *logits)
+static enum verdict constrain(struct infer_sampler *sampler, const struct infer_compute *compute,
+                              float *logits)
 {
     const struct infer_settings *settings = sampler->settings;
     size_t n_wanted = settings->temperature <= 0 ? 1 : (size_t)GGUF_MAX(settings->top_k, 0);
-    bool needs_all = n_wanted > MOST_TRIES / 2 ||
-                     (n_wanted == 0 && (settings->top_p < 1 || settings->min_p <= 0));
-    if (!needs_all) {
-        if (try_best(sampler, logits, n_wanted + n_wanted / 2 + FEWEST_TRIES) ||
-            infer_constraint_mask(sampler->constraint, logits, true))
-            return;
+    if (settings->min_p > 0 || (n_wanted > 0 && n_wanted < MOST_TRIES)) {
+        enum verdict verdict =
+            try_best(sampler, logits, n_wanted, n_wanted == 1 ? FEWEST_TRIES : USUAL_TRIES);
+        if (verdict != UNSETTLED)
+            return verdict;
+        if (infer_constraint_mask(sampler->constraint, logits, true))
+            return SETTLED;
         find_best(sampler, compute, logits);
-        if (try_best(sampler, logits, MOST_TRIES))
-            return;
+        if ((verdict = try_best(sampler, logits, n_wanted, MOST_TRIES)) != UNSETTLED)
+            return verdict;
     }
     infer_constraint_mask(sampler->constraint, logits, false);
+    return SETTLED;
 }
 
 int32_t infer_sample(struct infer_sampler *sampler, const struct infer_compute *compute,
@@ -297,13 +311,20 @@ int32_t infer_sample(struct infer_sampler *sampler, const struct infer_compute *
     float best = find_best(sampler, compute, logits);
     if (!isfinite(best))
         return -1;
+    enum verdict verdict = SETTLED;
     if (sampler->constraint) {
-        constrain(sampler, compute, logits);
+        verdict = constrain(sampler, compute, logits);
         best = find_best(sampler, compute, logits);
         if (!isfinite(best))
             return INFER_NO_TOKEN_FITS;
     }
-    size_t n = temperature > 0 ? filter(sampler, logits, best) : gather(sampler, logits, best);
+    size_t n;
+    if (temperature > 0 && verdict == SETTLED_BY_MIN_P) {
+        n = gather(sampler, logits, best + logf(sampler->settings->min_p));
+        sort(candidates, n);
+    } else {
+        n = temperature > 0 ? filter(sampler, logits, best) : gather(sampler, logits, best);
+    }
     if (n == 0)
         return -1;
     if (n == 1 || temperature <= 0)

@@ -1,23 +1,26 @@
 /* Steps between the scalars of a JSON value: brackets, commas, keys and white space. */
 #include "infer/schema/level.h"
 
-/* A run of white space is one space, or one or two line breaks and then an indent. */
+/* A run of white space is one space, or one or two line breaks and then spaces or tabs. */
 enum {
     MAX_BREAKS = 2,
-    MAX_INDENT = 40
+    MAX_INDENT = 40,
+    FULL = MAX_BREAKS + MAX_INDENT,
+    OF_TABS = 0x80
 };
 
 bool schema_take_blank(uint8_t *blanks, uint8_t byte)
 {
-    enum {
-        FULL = MAX_BREAKS + MAX_INDENT
-    };
-    if (byte == '\n' && *blanks < MAX_BREAKS)
+    int count = *blanks & ~OF_TABS;
+    int kind = byte == '\t' ? OF_TABS : 0;
+    bool is_indent = (byte == ' ' || byte == '\t') && count > 0 && count < FULL &&
+                     (count <= MAX_BREAKS || (*blanks & OF_TABS) == kind);
+    if (is_indent)
+        *blanks = (GGUF_MAX(count, MAX_BREAKS) + 1) | kind;
+    else if (byte == '\n' && count < MAX_BREAKS)
         ++*blanks;
-    else if (byte == ' ' && *blanks == 0)
+    else if (byte == ' ' && count == 0)
         *blanks = FULL;
-    else if ((byte == ' ' || byte == '\t') && *blanks > 0 && *blanks < FULL)
-        *blanks = GGUF_MAX(*blanks, MAX_BREAKS) + 1;
     else
         return false;
     return true;
@@ -232,26 +235,39 @@ static const struct schema_level *enter(struct schema_matcher *matcher,
     return level->mode == SCHEMA_IN_BARE_TEXT ? schema_scalar_step(matcher, level, byte) : level;
 }
 
+/* None stands before a comma or a colon, where a model would use it only to put off its answer. */
+static const struct schema_level *step_blank(struct schema_matcher *matcher,
+                                             const struct schema_level *level, uint8_t blanks)
+{
+    bool may_stand = level->mode != SCHEMA_BEFORE_COLON && level->mode != SCHEMA_AFTER_ENTRY;
+    for (uint32_t i = 0; level->mode == SCHEMA_AFTER_ENTRY && !may_stand && i < level->n_tracks;
+         i++)
+        may_stand = may_end(matcher, level, &level->tracks[i]);
+    struct schema_level *next = may_stand ? duplicate(matcher, level) : NULL;
+    if (next)
+        next->blanks = blanks;
+    return next;
+}
+
 static const struct schema_level *step_container(struct schema_matcher *matcher,
                                                  const struct schema_level *level, uint8_t byte)
 {
     enum schema_mode mode = level->mode;
     uint8_t blanks = level->blanks;
-    bool is_blank = !level->is_gemma && schema_take_blank(&blanks, byte);
-    if (is_blank || (mode == SCHEMA_BEFORE_COLON && byte == ':')) {
-        struct schema_level *next = duplicate(matcher, level);
-        if (next) {
-            next->mode = is_blank ? mode : SCHEMA_AFTER_COLON;
-            next->blanks = is_blank ? blanks : 0;
-        }
+    if (!level->is_gemma && schema_take_blank(&blanks, byte))
+        return step_blank(matcher, level, blanks);
+    if (mode == SCHEMA_BEFORE_COLON) {
+        struct schema_level *next = byte == ':' ? duplicate(matcher, level) : NULL;
+        if (next)
+            next->mode = SCHEMA_AFTER_COLON;
         return next;
     }
     bool is_closing = byte == (level->tracks[0].rule->kind == SCHEMA_ARRAY ? ']' : '}');
     if (is_closing && (mode == SCHEMA_AFTER_BRACKET || mode == SCHEMA_AFTER_ENTRY))
         return leave(matcher, level);
     if (mode == SCHEMA_AFTER_ENTRY)
-        return byte == ',' ? expect_entry(matcher, level) : NULL;
-    if (mode == SCHEMA_BEFORE_COLON || kind_of(level, byte) == SCHEMA_N_KINDS)
+        return byte == ',' && level->blanks == 0 ? expect_entry(matcher, level) : NULL;
+    if (kind_of(level, byte) == SCHEMA_N_KINDS)
         return NULL;
     if (mode == SCHEMA_AFTER_BRACKET)
         level = expect_entry(matcher, level);

@@ -82,7 +82,8 @@ static void feed_thought(struct step *step, struct schema_position way)
 static void feed_lead(struct step *step, struct schema_position way)
 {
     uint8_t blanks = (uint8_t)way.at;
-    if (schema_take_blank(&blanks, step->byte))
+    bool is_indent = way.at > 0 && step->byte != '\n';
+    if (!is_indent && schema_take_blank(&blanks, step->byte))
         keep(step, (struct schema_position){.phase = way.phase, .at = blanks});
     if (way.phase == AT_START)
         feed(step, (struct schema_position){.phase = IN_THOUGHT_OPENING});

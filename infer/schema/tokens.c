@@ -6,6 +6,7 @@
 enum {
     MAX_BYTES = UINT8_MAX,
     FEW = 24,        /* tokens, for which counting into 257 buckets does not pay */
+    MAX_TWINS = 256, /* pairs of states that are compared */
     N_LENGTHS = 24,  /* that have a ready set of tokens */
     GENERAL_STEP = 8 /* costs as much as so many steps of an automaton */
 };
@@ -220,12 +221,55 @@ bool schema_mark_following(const struct schema_tokens *tokens, bool is_plain,
     return *budget >= 0;
 }
 
-struct schema_cursor schema_cursor_for_tokens(const struct schema_tokens *tokens,
-                                              struct schema_cursor cursor)
+/* The most characters after which a token may arrive in that state. */
+static int64_t slack(const struct schema_tokens *tokens, struct schema_cursor cursor,
+                     uint32_t state)
 {
-    if (cursor.texts)
-        cursor.room = GGUF_MIN(cursor.room, tokens->most_characters + cursor.texts->most_needed);
-    return cursor;
+    return GGUF_MIN((int64_t)cursor.room - cursor.texts->states[state].n_needed,
+                    tokens->most_characters);
+}
+
+struct twins {
+    uint32_t a, b, depth;
+};
+
+/* Returns false if there is no room. */
+static bool add_twins(struct twins *queue, size_t *n, struct twins twins)
+{
+    for (size_t i = *n; i-- > 0;)
+        if (queue[i].a == twins.a && queue[i].b == twins.b)
+            return true;
+    if (*n == MAX_TWINS)
+        return false;
+    queue[(*n)++] = twins;
+    return true;
+}
+
+/* Breadth first through both at once, as far as the longest token reaches. */
+bool schema_cursors_agree(const struct schema_tokens *tokens, struct schema_cursor a,
+                          struct schema_cursor b)
+{
+    if (a.texts != b.texts || !a.texts)
+        return a.texts == b.texts && a.state == b.state;
+    uint32_t ample = tokens->most_characters + a.texts->most_needed;
+    if (a.state == b.state && GGUF_MIN(a.room, ample) == GGUF_MIN(b.room, ample))
+        return true;
+    struct twins queue[MAX_TWINS] = {{a.state, b.state, 0}};
+    for (size_t at = 0, n = 1; at < n && queue[at].depth < tokens->most_characters; at++) {
+        const struct schema_state *from_a = &a.texts->states[queue[at].a];
+        const struct schema_state *from_b = &b.texts->states[queue[at].b];
+        if (from_a->n_edges != from_b->n_edges)
+            return false;
+        for (uint32_t i = 0; i < from_a->n_edges; i++) {
+            struct schema_edge to_a = from_a->edges[i], to_b = from_b->edges[i];
+            if (to_a.first != to_b.first || to_a.last != to_b.last ||
+                slack(tokens, a, to_a.target) != slack(tokens, b, to_b.target) ||
+                !add_twins(queue, &n,
+                           (struct twins){to_a.target, to_b.target, queue[at].depth + 1}))
+                return false;
+        }
+    }
+    return true;
 }
 
 /* Mark the tokens so short that they fit whatever they hold, and return that length. */

@@ -24,8 +24,8 @@ bool schema_mark_following(const struct schema_tokens *tokens, bool is_plain,
 /* Only the plain ones. */
 bool schema_mark_in_string(const struct schema_tokens *tokens, struct schema_cursor cursor,
                            uint64_t *bits, int64_t *budget);
-/* The cursor with no more room than any token can tell apart. */
-struct schema_cursor schema_cursor_for_tokens(const struct schema_tokens *tokens,
-                                              struct schema_cursor cursor);
+/* True only if the same plain tokens fit at both, as at most places within a{2000}. */
+bool schema_cursors_agree(const struct schema_tokens *tokens, struct schema_cursor a,
+                          struct schema_cursor b);
 
 #endif

@@ -10,7 +10,7 @@ from tools.models import real
 from tools.mounting import Mount
 from tools.talking import Talk
 
-N_ROUNDS = 9
+N_ROUNDS = 7
 N_TOKENS = 96
 STORY = "Tell a long story about a lighthouse."
 
@@ -39,8 +39,13 @@ TASKS = {
     "hex digits": (STORY, matching("^[0-9a-f]{2000}$")),
     "Cyrillic": (STORY, matching("^[а-я ]{2000}$")),
     "counted words": (STORY, matching(r"^(\S+ ){200}$")),
+    "short counts": (STORY, many(matching(r"^\S{12}$"))),
 }
-SAMPLERS = {"top_k=40": {"top_k": 40}, "top_k=0": {"top_k": 0}}
+SAMPLERS = {
+    "default": {"top_k": "", "top_p": "", "min_p": ""},
+    "top_k=0": {"top_k": 0, "top_p": 0.95, "min_p": 0.05},
+    "no filter": {"top_k": 0, "top_p": 1, "min_p": 0},
+}
 
 
 def rate(talk, message, schema):
@@ -52,7 +57,9 @@ def rate(talk, message, schema):
 
 def added(talk, message, schema):
     rounds = range(N_ROUNDS)
-    return statistics.median(rate(talk, message, "") / rate(talk, message, schema) for _ in rounds) - 1
+    return (
+        statistics.median(rate(talk, message, "") / rate(talk, message, schema) for _ in rounds) - 1
+    )
 
 
 def first_token_ms(talk, schema):

@@ -57,6 +57,15 @@ def test_refused_schema_is_not_stored(mount, tmp_path):
     assert talk.option("schema") == "json"
 
 
+@pytest.mark.parametrize("top_k", [40, 0])
+def test_schema_too_costly_to_follow_fails_the_answer(talk, top_k):
+    """Each of 600 alternatives may go on with each of 100 properties."""
+    common = {"type": "object", "properties": dict.fromkeys(map(str, range(100)), True)}
+    twins = [{"minProperties": 2, "maxProperties": 2 + i} for i in range(600)]
+    schema = json.dumps(common | {"anyOf": twins})
+    assert "for one token" in talk.refusal("a", schema=schema, seed=1, top_k=top_k, min_p=0)
+
+
 def test_real_model_answers_in_form(ggufs, real_model):
     options = f"schema={json.dumps(PERSON)},seed=1"
     answer = ggufs("run", "-o", options, real_model, "Describe Ada, who is 36, in JSON.").stdout

@@ -167,7 +167,17 @@ EXAMPLES = {
     "white space": (
         only("array"),
         ["[ 1, 2 ]", " [\n\n" + "\t" * 40 + "1]"],
-        ["[  1]", "[\n\n\n1]", "[\n" + " " * 41 + "1]", "[ \n1]", "[\r1]"],
+        [
+            "[  1]",
+            "[\n\n\n1]",
+            "[\n" + " " * 41 + "1]",
+            "[ \n1]",
+            "[\r1]",
+            "[1 ,2]",
+            "[\n \t1]",
+            '[{"a" :1}]',
+            "\n []",
+        ],
     ),
     "order": (
         {"properties": {"a": {}, "b": {}, "c": {}}, "required": ["b"]},
@@ -252,7 +262,11 @@ EXAMPLES = {
         ['{"a":9007199254740991}'],
         ['{"a":9007199254740992}'],
     ),
-    "pydantic's decimal": ({"pattern": r"^(?!^[-+.]*$)[+-]?0*(?:\d{0,3}|(?=[\d.]{1,6}0*$)\d{0,3}\.\d{0,2}0*$)"}, quoted("-1.50"), quoted("", "+.")),
+    "pydantic's decimal": (
+        {"pattern": r"^(?!^[-+.]*$)[+-]?0*(?:\d{0,3}|(?=[\d.]{1,6}0*$)\d{0,3}\.\d{0,2}0*$)"},
+        quoted("-1.50"),
+        quoted("", "+."),
+    ),
     "categories": (
         {"pattern": r"^\p{Lu}\P{N}[\u{1F600}-\u{1F602}]$"},
         quoted("Ñ-😁"),
@@ -412,12 +426,14 @@ SETTINGS = [
     [1, 0, 1, 0.1],
     [1, 0, 0.9, 0],
     [2, 200, 1, 0],
+    [1, 0, 0.7, 0.2],
+    [1, 5, 0.5, 0.3],
 ]
 RECORD = only(
     "object",
     properties={
         "name": only("string", minLength=2, maxLength=9),
-        "code": only("string", pattern="^[a-f]{2,9}[é-😀]$"),
+        "code": only("string", pattern="^[a-f ]{12,19}[é-😀]$"),
         "tags": only("array", items={"enum": ["on", "one", "öñ"]}, uniqueItems=True),
     },
     required=["name", "code"],
