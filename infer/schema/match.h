@@ -8,7 +8,7 @@
 
 /* Limits for one token, all its tries included. */
 #define SCHEMA_MAX_MATCH_BYTES ((size_t)16 << 20)
-#define SCHEMA_MAX_MATCH_STEPS 100000000
+#define SCHEMA_MAX_MATCH_STEPS 20000000
 
 struct schema_branch {
     struct gguf_str opening, closing, separator; /* the separator's bytes may be NULL */

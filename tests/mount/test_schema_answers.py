@@ -59,11 +59,11 @@ def test_refused_schema_is_not_stored(mount, tmp_path):
 
 @pytest.mark.parametrize("top_k", [40, 0])
 def test_schema_too_costly_to_follow_fails_the_answer(talk, top_k):
-    """Each of 600 alternatives may go on with each of 100 properties."""
+    """Each of 900 alternatives may go on with each of 100 properties."""
     common = {"type": "object", "properties": dict.fromkeys(map(str, range(100)), True)}
-    twins = [{"minProperties": 2, "maxProperties": 2 + i} for i in range(600)]
-    schema = json.dumps(common | {"anyOf": twins})
-    assert "for one token" in talk.refusal("a", schema=schema, seed=1, top_k=top_k, min_p=0)
+    twins = [{"minProperties": 2, "maxProperties": 2 + i} for i in range(900)]
+    schema = json.dumps(common | {"additionalProperties": False, "anyOf": twins})
+    assert "for one token" in talk.refusal("a", schema=schema, top_k=top_k, min_p=0, max_tokens=60)
 
 
 def test_real_model_answers_in_form(ggufs, real_model):
