@@ -20,12 +20,12 @@
 #define GROUP HEX "{1,4}"
 #define GROUPS(most) "(" GROUP "(:" GROUP "){0," #most "})?"
 #define LAST_TWO(n_before) "(" GROUP ":){" #n_before "}(" GROUP ":" GROUP "|" IPV4 ")"
-#define IPV6                                                                                                                     \
-    "(" LAST_TWO(6) "|::" LAST_TWO(5) "|" GROUPS(0) "::" LAST_TWO(4) "|" GROUPS(1) "::" LAST_TWO(3) "|" GROUPS(2) "::" LAST_TWO( \
-        2) "|" GROUPS(3) "::" LAST_TWO(1) "|" GROUPS(4) "::" LAST_TWO(0) "|" GROUPS(5) "::" GROUP                                \
-                                                                                       "|" GROUPS(                               \
-                                                                                           6) "::"                               \
-                                                                                              ")"
+/* clang-format off */
+#define IPV6 "(" LAST_TWO(6) "|::" LAST_TWO(5) \
+    "|" GROUPS(0) "::" LAST_TWO(4) "|" GROUPS(1) "::" LAST_TWO(3) \
+    "|" GROUPS(2) "::" LAST_TWO(2) "|" GROUPS(3) "::" LAST_TWO(1) \
+    "|" GROUPS(4) "::" LAST_TWO(0) "|" GROUPS(5) "::" GROUP "|" GROUPS(6) "::)"
+/* clang-format on */
 #define UUID(version, variant)                                                                     \
     HEX "{8}-" HEX "{4}-" version HEX "{3}-" variant HEX "{3}-" HEX "{12}"
 /* RFC 3986 */
@@ -52,7 +52,7 @@ static const struct {
     {"email", .pattern = WHOLE(EMAIL)},
     {"idn-email", .pattern = WHOLE(EMAIL)},
     {"hostname", .pattern = WHOLE(HOST), .max_length = 253},
-    {"idn-hostname", .pattern = WHOLE(HOST), .max_length = 253},
+    {"idn-hostname", .pattern = WHOLE("(?!.*--)" HOST), .max_length = 253},
     {"ipv4", .pattern = WHOLE(IPV4)},
     {"ipv6", .pattern = WHOLE(IPV6)},
     {"uuid", .pattern = WHOLE(UUID(HEX, HEX))},

@@ -289,6 +289,7 @@ EXAMPLES = {
         quoted("a-1.b"),
         quoted("-a", "a..b", "a" * 64, "a." * 127 + "a"),
     ),
+    "idn-hostname": ({"format": "idn-hostname"}, quoted("a-1.b"), quoted("ab--c", "xn--a")),
     "uri": (
         {"format": "uri"},
         quoted("http://u@[::1]:80/a%20b?c#d", "urn:a:b"),
