@@ -41,7 +41,11 @@ def main() -> None:
     direction -= usual * (direction @ usual) / (usual @ usual)
     direction /= np.linalg.norm(direction)
 
-    paths = [path for kind in ("attn_output", "ffn_down") for path in mount.glob(f"npy/blk.*.{kind}.weight.npy")]
+    paths = [
+        path
+        for kind in ("attn_output", "ffn_down")
+        for path in mount.glob(f"npy/blk.*.{kind}.weight.npy")
+    ]
     for path in paths:
         weights = np.load(path)  # [outputs, inputs]
         np.save(path, weights - np.outer(direction, direction @ weights))

@@ -23,7 +23,9 @@ def paragraphs(folder: Path) -> list[tuple[Path, str]]:
         except UnicodeError:
             print(f"skipping {str(path)!r}, which is not UTF-8", file=sys.stderr)
             continue
-        found += [(path, " ".join(part.split())) for part in re.split(r"\n\s*\n", text) if part.strip()]
+        found += [
+            (path, " ".join(part.split())) for part in re.split(r"\n\s*\n", text) if part.strip()
+        ]
     return found
 
 

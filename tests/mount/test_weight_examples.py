@@ -28,7 +28,9 @@ def test_a_layer_is_damaged_and_restored(m):
 
 def test_a_direction_is_removed_and_the_model_loses_its_french(m, tmp_path):
     french, english = tmp_path / "french", tmp_path / "english"
-    french.write_text("\ufeffLe chat dort sur la table.\r\n\r\nNous allons au marché tous les matins.")
+    french.write_text(
+        "\ufeffLe chat dort sur la table.\r\n\r\nNous allons au marché tous les matins."
+    )
     english.write_text("The cat sleeps on the table.\nWe go to the market every morning.\n")
     talk = Talk(m, temperature=0, max_tokens=12, raw=True)
     before = talk.ask("Je pense que la vie").split()

@@ -33,7 +33,9 @@ def folder(tmp_path, hub_model):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_transcript(page, folder):
-    environment = os.environ | {"PATH": f"{GGUFS.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    environment = os.environ | {
+        "PATH": f"{GGUFS.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    }
     assert list(steps(page))
     for command, expected in steps(page):
         shown = run("bash", "-ec", command, cwd=folder, env=environment).stdout.decode()

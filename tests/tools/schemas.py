@@ -130,5 +130,3 @@ def random_schema(rng, depth=3, may_recur=False):
         makers["$ref"] = lambda: "#"
     likely = [*makers, *["type", "properties", "required", "oneOf", "not", "items"] * 2]
     return {name: makers[name]() for name in rng.sample(likely, rng.randint(1, 2 + depth))}
-
-
