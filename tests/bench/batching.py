@@ -15,6 +15,8 @@ from tools.llama import post
 from tools.paths import GGUFS
 
 N_PROMPTS, N_TOKENS, N_SLOTS, N_ROUNDS = 200, 32, 65, 3
+# The best that were found. Saving idle slots costs time, and so does doing without flash attention.
+PEER_FLAGS = ["-fa 1 -cram 0 -ub 128", "-fa 1 -cram 0 -ub 128 -kvu"]
 RULES = [
     "You sort the letters that customers send to a shop for garden tools.",
     "Say in one or two sentences what the customer wants, and which desk should answer.",
@@ -55,10 +57,10 @@ def our_seconds(model, requests):
 
 
 def peer_seconds(model, requests, peer, flags):
-    """Without starting and loading, and with the system message already in its cache."""
+    """Without starting and loading, and after one request that warms it up."""
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/llama.sock"
-        flags += f" -t {N_THREADS} -np {N_SLOTS} -c {N_SLOTS * 768} {peer.flags} --log-disable"
+        flags += f" -t {N_THREADS} -np {N_SLOTS} -c {N_SLOTS * 768} --log-disable"
         command = [peer.beside("llama-server"), "-m", model, "--host", path, *flags.split()]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
 
@@ -78,14 +80,14 @@ def peer_seconds(model, requests, peer, flags):
 
 def main():
     model = real_model("Q8_0")
-    servers = [peer for peer in peers() if not peer.is_ik]
+    servers = {peer.path: peer for peer in peers() if not peer.is_ik}.values()
     for n_rules, title in (
         (len(RULES), "a system message of six sentences"),
         (1, "one of a sentence"),
     ):
         requests = list(bodies(n_rules))
         # One round finds the peer's best flags.
-        ways = [(peer, flags) for peer in servers for flags in ("-kvu", "")]
+        ways = [(peer, flags) for peer in servers for flags in PEER_FLAGS]
         best = min(ways, key=lambda way: peer_seconds(model, requests, *way), default=None)
         rounds = [
             (our_seconds(model, requests), peer_seconds(model, requests, *best) if best else 0)
@@ -95,5 +97,5 @@ def main():
         print(f"{N_PROMPTS} prompts behind {title}, {N_TOKENS} tokens each: {ours:.1f} s")
         if best:
             ratio = statistics.median(b / a for a, b in rounds)
-            print(f"  {best[0]} {best[1]} with {N_SLOTS} slots: {theirs:.1f} s", end="; ")
+            print(f"  llama-server {best[1]} with {N_SLOTS} slots: {theirs:.1f} s", end="; ")
             print(f"ours {ratio:.2f}x (target: at least 2x)", flush=True)

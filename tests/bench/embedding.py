@@ -1,7 +1,6 @@
 """Embedding texts with all-MiniLM-L6-v2, beside llama.cpp and ONNX Runtime."""
 
 import functools
-import json
 import random
 import statistics
 import tempfile
@@ -38,9 +37,10 @@ def ours(model, path):
 
 
 def llama_cpp(peer, flags, model, path):
-    arguments = f"-t {N_THREADS} {flags} --no-warmup --embd-output-format array".split()
-    output = run(peer.beside("llama-embedding"), "-m", model, "-f", path, *arguments).stdout
-    return lambda: json.loads(output)
+    """It prints no vectors, since its log would take a call for each number."""
+    arguments = f"-t {N_THREADS} {flags} --no-warmup --embd-output-format array --log-disable"
+    run(peer.beside("llama-embedding"), "-m", model, "-f", path, *arguments.split())
+    return list
 
 
 def onnx(session, tokenizer, path):
@@ -66,7 +66,8 @@ def timed(contender):
 
 
 def best_of_peer(peer, batches, model, path):
-    flag_sets = [f"-fa {fa} -c {n} -b {n} -ub {n}" for fa in ("on", "off") for n in batches]
+    sizes = [f"-c {n} -b {n} -ub {n} -np {n // 4}" for n in batches]
+    flag_sets = [f"-fa {fa} {size}" for fa in ("on", "off") for size in sizes]
     runs = {flags: functools.partial(llama_cpp, peer, flags, model, path) for flags in flag_sets}
     flags = min(runs, key=lambda flags: timed(runs[flags])[0])
     return f"llama.cpp {flags}", runs[flags]
@@ -80,13 +81,12 @@ def race(title, n_tokens, contenders):
             rates[name].append(n_tokens / seconds)
     print(f"{title}: {statistics.median(rates['ggufs']):,.0f} tokens/s")
     for name in [*contenders][1:]:
-        cosine = (vectors[name] * vectors["ggufs"]).sum(axis=1).min()
-        target = " (target: at least 1.5x)" * name.startswith("llama.cpp")
+        if vectors[name].size:
+            remark = f"lowest cosine {(vectors[name] * vectors['ggufs']).sum(axis=1).min():.5f}"
+        else:
+            remark = "target: at least 1.5x"
         print(f"  {name}: {statistics.median(rates[name]):,.0f}", end="; ")
-        print(
-            f"ours {ratio(rates['ggufs'], rates[name]):.2f}x{target}, cosine {cosine:.5f}",
-            flush=True,
-        )
+        print(f"ours {ratio(rates['ggufs'], rates[name]):.2f}x ({remark})", flush=True)
 
 
 def onnx_session(name):
