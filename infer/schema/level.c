@@ -223,7 +223,7 @@ static const struct schema_level *enter(struct schema_matcher *matcher,
             is_remembered |= rule->is_distinct;
         }
     }
-    if (!if_alive(level))
+    if (!level || level->n_tracks == 0)
         return NULL;
     if (is_remembered) {
         struct schema_text *text = schema_take_memory(matcher, sizeof *text);

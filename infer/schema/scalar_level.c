@@ -45,7 +45,7 @@ static bool take_hex(struct schema_partial *partial, uint8_t byte)
 static bool take_escape(struct schema_partial *partial, uint8_t byte)
 {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = memchr(letters, byte, strlen(letters));
+    const char *letter = byte ? strchr(letters, byte) : NULL;
     *partial = letter ? (struct schema_partial){.code = meanings[letter - letters]}
                       : (struct schema_partial){IN_HEX, .n_left = 4};
     return letter || byte == 'u';

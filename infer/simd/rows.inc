@@ -79,7 +79,7 @@ static void finish_rows(const struct infer_finish *finish, const float *sums,
         usual.activation = INFER_SILU;
         finish_tile(usual, sums, gate_sums, factor, out);
     } else if (is_usual && !usual.bias && !gate_sums && finish->activation == INFER_IDENTITY) {
-        finish_tile(usual, sums, NULL, factor, out);
+        finish_tile((struct infer_finish){.adds = usual.adds}, sums, NULL, factor, out);
     } else if (is_usual && usual.bias && !gate_sums && finish->activation == INFER_IDENTITY) {
         finish_tile(usual, sums, NULL, factor, out);
     } else if (is_usual && usual.bias && !usual.adds && !gate_sums &&

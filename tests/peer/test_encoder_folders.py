@@ -1,7 +1,9 @@
 """BERT and XLM-R from safetensors, beside llama.cpp's converter, transformers and tokenizers."""
 
 import json
+import os
 import shutil
+import sys
 import unicodedata
 
 import gguf
@@ -11,6 +13,8 @@ from tokenizers import Tokenizer
 
 from tools import saved, vocabularies
 from tools.editing import complaint
+from tools.paths import GGUFS, ROOT
+from tools.running import run
 from tools.saved.cases import ENCODERS
 from tools.stepping import Stepper, distance
 
@@ -100,6 +104,19 @@ def test_pooling_and_length_come_from_the_hub_too(ggufs, published_encoders, tmp
     keys = ggufs("cat", f"hf:{name}", "metadata.json").stdout
     assert keys == ggufs("cat", published_encoders[name].folder, "metadata.json").stdout
     assert json.loads(keys)["bert.max_seq_length"]["value"] == 256
+
+
+def test_the_example_finds_a_paragraph_by_its_meaning(published_encoders, tmp_path):
+    notes = tmp_path / "notes"
+    notes.mkdir()
+    (notes / "a.txt").write_text(
+        "\ufeffThe train is late.\r\n \r\nKnead the dough, let it rise.\r\n"
+    )
+    (notes / "b.txt").write_text("Stocks fell today. " * 200)
+    model = published_encoders[saved.PUBLISHED_ENCODERS[0]].folder
+    command = sys.executable, ROOT / "examples/search.py", model, notes, "How do I bake bread?"
+    lines = run(*command, env=os.environ | {"GGUFS": str(GGUFS)}).stdout.decode().splitlines()
+    assert len(lines) == 3 and lines[0].endswith("a.txt' 'Knead the dough, let it rise.'")
 
 
 def old_characters():
