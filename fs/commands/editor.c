@@ -18,6 +18,7 @@ struct fs_editor {
     EditLine *line;
     History *history;
     bool has_brackets;
+    bool is_dropped; /* the message that was being typed */
 };
 
 static char *prompt(EditLine *line)
@@ -30,6 +31,15 @@ static unsigned char insert_newline(EditLine *line, int key)
 {
     (void)key;
     return el_winsertstr(line, L"\n") == 0 ? CC_REFRESH : CC_ERROR;
+}
+
+static unsigned char drop_message(EditLine *line, int key)
+{
+    (void)key;
+    struct fs_editor *editor;
+    el_get(line, EL_CLIENTDATA, &editor);
+    editor->is_dropped = true;
+    return CC_EOF;
 }
 
 /* Read up to the end mark, whatever happens, or the rest would be typed. libedit has the terminal
@@ -62,6 +72,7 @@ static void bind_keys(EditLine *line)
         {"\033\r", "new-line"},
         {"\033\n", "new-line"},
         {"\t", "ed-insert"},
+        {"^C", "drop"},
         {"^R", "em-inc-search-prev"},
         {"^W", "ed-delete-prev-word"},
         {"\033[3~", "ed-delete-next-char"},
@@ -73,6 +84,9 @@ static void bind_keys(EditLine *line)
     el_set(line, EL_EDITOR, "emacs");
     el_wset(line, EL_ADDFN, L"paste", L"Insert what is pasted", insert_paste);
     el_wset(line, EL_ADDFN, L"new-line", L"Start another line", insert_newline);
+    el_wset(line, EL_ADDFN, L"drop", L"Drop the message", drop_message);
+    /* Ctrl-C is a key here, since libedit misses a signal that comes between two reads. */
+    el_set(line, EL_SETTY, "-d", "-intr", NULL);
     for (size_t i = 0; i < GGUF_COUNT(bindings); i++)
         el_set(line, EL_BIND, bindings[i][0], bindings[i][1], NULL);
     el_source(line, NULL);
@@ -99,6 +113,7 @@ int fs_editor_new(struct fs_editor **out, struct gguf_error *err)
     el_set(editor->line, EL_HIST, history, editor->history);
     el_set(editor->line, EL_PROMPT, prompt);
     el_set(editor->line, EL_SIGNAL, 1);
+    el_set(editor->line, EL_CLIENTDATA, editor);
     bind_keys(editor->line);
     *out = editor;
     return 0;
@@ -118,11 +133,12 @@ void fs_editor_free(struct fs_editor *editor)
 int fs_editor_read(struct fs_editor *editor, struct gguf_buf *message, struct gguf_error *err)
 {
     int n_read;
+    editor->is_dropped = false;
     /* Before the prompt shows, or keys that follow it at once would be cooked. */
     el_set(editor->line, EL_PREP_TERM, 1);
     fputs(editor->has_brackets ? BRACKETS_ON : "", stderr);
     const char *text = el_gets(editor->line, &n_read);
-    bool is_interrupted = n_read < 0 && errno == EINTR;
+    bool is_interrupted = editor->is_dropped || (n_read < 0 && errno == EINTR);
     fputs(editor->has_brackets ? BRACKETS_OFF : "", stderr);
     if (!text) {
         fputc('\n', stderr);

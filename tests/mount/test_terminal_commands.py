@@ -87,10 +87,11 @@ def test_ctrl_c_ends_an_answer_or_a_line_and_not_the_chat(model):
         chat.expect("OK!OK!")
         chat.type(CTRL_C)
         chat.expect(PROMPT)
-        chat.type("unsent")
-        chat.expect("unsent")
-        chat.type(CTRL_C)
-        chat.expect(PROMPT)
+        for _ in range(50):  # some come while the line is being drawn
+            chat.type("unsent")
+            chat.expect("u")
+            chat.type(CTRL_C)
+            chat.expect(PROMPT)
         told = enter(chat, "?")
         assert "<go|OK!OK!" in told and "unsent" not in told
 
