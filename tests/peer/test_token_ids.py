@@ -221,7 +221,8 @@ def test_text_of_each_type_of_token(tokenizer, path):
 @pytest.mark.parametrize(
     ("model", "keys", "words"),
     [
-        ("bert", {}, "tokenizer 'bert' is not supported"),
+        ("rwkv", {}, "tokenizer 'rwkv' is not supported"),
+        ("bert", {}, "unknown_token_id names no token"),
         ("gpt2", {"pre": ("string", "new\n")}, "pre-tokenizer 'new\\n' is not supported"),
         ("gpt2", {"pre": ("u32", 1)}, "tokenizer.ggml.pre is not a string"),
         ("no_vocab", {}, "has no tokenizer"),

@@ -105,7 +105,8 @@ def test_loading_shows_progress(server, mount, tmp_path):
     shown = os.read(ours, 4096)
     os.close(ours)
     os.close(theirs)
-    assert shown.startswith(b"\rreading [") and shown.endswith(b"\r\033[K")
+    assert shown.startswith(b"\rreading [")
+    assert shown.rpartition(b"\r\033[K")[2].startswith(b"ggufs: the answer was cut off")
 
     mounted = mount(url, "timeout=1000")
     n_before, server.always = len(server.requests), servers.stalling
