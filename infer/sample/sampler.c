@@ -195,22 +195,21 @@ static size_t gather_top(struct infer_sampler *sampler, const float *logits, siz
     return GGUF_MIN(n, k);
 }
 
-static double total_weight(const struct candidate *candidates, size_t n, float best,
-                           float temperature)
+static double total_weight(const struct candidate *candidates, size_t n, float best)
 {
     double total = 0;
     for (size_t i = 0; i < n; i++)
-        total += expf((candidates[i].logit - best) / temperature);
+        total += expf(candidates[i].logit - best);
     return total;
 }
 
 /* How many candidates it takes for their weights to add up to `target`; at most n. */
 static size_t count_to_reach(const struct candidate *candidates, size_t n, float best,
-                             float temperature, double target)
+                             double target)
 {
     double sum = 0;
     for (size_t i = 0; i < n; i++) {
-        sum += expf((candidates[i].logit - best) / temperature);
+        sum += expf(candidates[i].logit - best);
         if (sum >= target && sum > 0)
             return i + 1;
     }
@@ -229,7 +228,7 @@ static size_t filter(struct infer_sampler *sampler, const float *logits, float b
 
     size_t n = has_top_k ? gather_top(sampler, logits, (size_t)settings->top_k)
                          : gather(sampler, logits, best - NEGLIGIBLE_LOGIT);
-    double total = total_weight(candidates, n, best, 1);
+    double total = total_weight(candidates, n, best);
     if (!has_top_k) {
         /* Tokens lighter than this cannot add up to what top_p leaves out: no need to sort them. */
         double lightest = total * (1 - settings->top_p) / (double)sampler->n_vocab;
@@ -237,7 +236,7 @@ static size_t filter(struct infer_sampler *sampler, const float *logits, float b
         sort(candidates, n);
     }
     if (settings->top_p < 1)
-        n = count_to_reach(candidates, n, best, 1, total * settings->top_p);
+        n = count_to_reach(candidates, n, best, total * settings->top_p);
     while (n > 1 && candidates[n - 1].logit < floor)
         n--;
     return n;
@@ -301,6 +300,23 @@ static enum verdict constrain(struct infer_sampler *sampler, const struct infer_
     return SETTLED;
 }
 
+/* Each logit becomes its weight, since with no filter the whole vocabulary is passed twice. */
+static int32_t draw(struct infer_sampler *sampler, size_t n, float best)
+{
+    struct candidate *candidates = sampler->candidates;
+    float temperature = sampler->settings->temperature;
+    double total = 0;
+    for (size_t i = 0; i < n; i++)
+        candidates[i].logit = expf((candidates[i].logit - best) / temperature);
+    for (size_t i = 0; i < n; i++)
+        total += candidates[i].logit;
+    double target = random_fraction(sampler) * total;
+    size_t chosen = 0;
+    for (double sum = candidates[0].logit; chosen + 1 < n && (sum < target || sum == 0);)
+        sum += candidates[++chosen].logit;
+    return candidates[chosen].id;
+}
+
 int32_t infer_sample(struct infer_sampler *sampler, const struct infer_compute *compute,
                      float *logits, const int32_t *history, size_t n_history)
 {
@@ -329,6 +345,5 @@ int32_t infer_sample(struct infer_sampler *sampler, const struct infer_compute *
         return -1;
     if (n == 1 || temperature <= 0)
         return candidates[0].id;
-    double target = random_fraction(sampler) * total_weight(candidates, n, best, temperature);
-    return candidates[count_to_reach(candidates, n, best, temperature, target) - 1].id;
+    return draw(sampler, n, best);
 }
