@@ -114,13 +114,21 @@ static void put_logprob(struct gguf_buf *out, struct gguf_str record)
     gguf_buf_put(out, gguf_json_member(record, "logprob"));
 }
 
+/* Tokens may read alike, as parts of characters do. A name stands once, for the likeliest. */
 static void put_rivals(struct gguf_buf *out, struct gguf_str record)
 {
     struct gguf_str rivals = gguf_json_member(record, "top_logprobs");
+    struct gguf_str names[INFER_MAX_TOP_LOGPROBS], rival;
     gguf_buf_putc(out, '{');
-    for (struct gguf_str rival; gguf_json_next(&rivals, &rival);) {
+    for (size_t n = 0; n < GGUF_COUNT(names) && gguf_json_next(&rivals, &rival); n++) {
+        names[n] = gguf_json_member(rival, "token");
+        size_t first = 0;
+        while (!gguf_str_equal(names[first], names[n]))
+            first++;
+        if (first < n)
+            continue;
         separate(out);
-        put_token(out, rival);
+        gguf_buf_put(out, names[n]);
         gguf_buf_putc(out, ':');
         put_logprob(out, rival);
     }

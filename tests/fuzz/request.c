@@ -1,6 +1,7 @@
 /* Any body of a request gets one line of JSON, or a stream of events that are such lines.
  * The model is model.gguf in the working directory. */
 #include <assert.h>
+#include <stdlib.h>
 
 #include "gguf/source/load.h"
 #include "gguf/text/lines.h"
@@ -30,7 +31,13 @@ static void set_up(void)
 
 static void check_object(struct gguf_str line, int status)
 {
-    json_t *object = json_loadb(line.bytes, line.n_bytes, JSON_ALLOW_NUL, NULL);
+    /* jansson takes no NUL in a name, where a token may stand. No token here is a U+0100. */
+    char *text = strndup(line.bytes, line.n_bytes);
+    for (char *nul = text; (nul = strstr(nul, "\\u0000"));)
+        nul[3] = '1';
+    json_t *object = json_loadb(text, strlen(text), JSON_REJECT_DUPLICATES, NULL);
+    assert(strlen(text) == line.n_bytes);
+    free(text);
     assert(json_is_string(json_object_get(json_object_get(object, "error"), "message")) ||
            (status == 200 && json_is_string(json_object_get(object, "object"))));
     json_decref(object);

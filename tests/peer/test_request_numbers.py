@@ -46,6 +46,14 @@ def test_logits_and_logprobs_are_llama_cpp_s(llama, mount, model, tmp_path):
     )
 
 
+def test_of_rivals_that_read_alike_a_completions_map_has_the_likeliest(mount, model):
+    answer = Requests(mount(model, *OPTIONS)).ask(prompt="a", max_tokens=1, logprobs=20)
+    logprobs = answer["choices"][0]["logprobs"]
+    rivals = logprobs["content"][0]["top_logprobs"]
+    likeliest = {rival["token"]: rival["logprob"] for rival in reversed(rivals)}
+    assert len(likeliest) < len(rivals) and logprobs["top_logprobs"] == [likeliest]
+
+
 def test_the_last_hidden_states_give_the_logits(mount, model):
     m = mount(model, *OPTIONS)
     requests = Requests(m)
