@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tools.caches import MAX_GROWTH, cached_bytes, evict, write_cold_model
+from tools.caches import MAX_GROWTH, cached_bytes, evict, reclaimed_bytes, write_cold_model
 from tools.disks import folder_on
 from tools.editing import LONG, NAME, last_edit
 from tools.running import run
@@ -69,16 +69,12 @@ def test_direct_io_caches_only_the_model_s_file(model, mount):
 
 @pytest.mark.parametrize("view", ["model.gguf", "export/big-endian.gguf"])
 def test_a_cached_model_stays_cached_and_spares_the_disk(model, mount, view):
-    def keeps_every_page():
-        n_bytes = len(cat(model))
-        with mount(model) as mounted:
-            n_before = count_in_io(mounted, "read_bytes")
-            cat(mounted / view)
-            assert count_in_io(mounted, "read_bytes") - n_before < n_bytes / 10
-            return cached_bytes(model) >= n_bytes
-
-    # A kernel with proactive reclaim takes a page now and then. A mount would at every try.
-    assert any(keeps_every_page() for _ in range(3))
+    n_bytes = len(cat(model))
+    mounted = mount(model)
+    n_before = count_in_io(mounted, "read_bytes")
+    cat(mounted / view)
+    assert cached_bytes(model) + reclaimed_bytes(model) >= n_bytes
+    assert count_in_io(mounted, "read_bytes") - n_before < n_bytes / 10
 
 
 def test_a_partly_cached_model_keeps_those_pages_and_gains_few(model, mount):

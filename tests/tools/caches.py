@@ -1,5 +1,7 @@
 """Files in the page cache."""
 
+import ctypes
+import mmap
 import os
 
 import numpy as np
@@ -13,6 +15,15 @@ MAX_GROWTH = 1.2
 
 def cached_bytes(*paths):
     return sum(map(int, run("fincore", "-bno", "RES", *paths).stdout.split()))
+
+
+def reclaimed_bytes(path):
+    """What the kernel took back by itself, not what a program dropped; 0 before Linux 6.5."""
+    cachestat, n_evicted = 451, 3
+    whole_file, counts = (ctypes.c_uint64 * 2)(), (ctypes.c_uint64 * 5)()
+    with path.open("rb") as file:
+        ctypes.CDLL(None).syscall(cachestat, file.fileno(), whole_file, counts, 0)
+    return counts[n_evicted] * mmap.PAGESIZE
 
 
 def evict(path):
