@@ -12,6 +12,7 @@ enum gguf_rule {
     GGUF_HEADS_FILL_WIDTH = 1 << 2,  /* together they are as wide as the embedding */
     GGUF_EXPERTS_SHARE_FFN = 1 << 3, /* without their key, the chosen ones are as wide as an FFN */
     GGUF_COUNTS_TOKEN_TYPES = 1 << 4,
+    GGUF_MAMBA_DOUBLES_WIDTH = 1 << 5,
 };
 
 struct gguf_demands {

@@ -12,13 +12,13 @@
 /* These are added or multiplied element by element, which ggml does only in F32. */
 static const char elementwise[] = "*norm.weight *norm_1.weight *norm_2.weight *.bias *scale "
                                   "*scale.weight rope_*.weight .ssm_a .ssm_conv1d.weight "
-                                  ".attn_sinks.weight";
+                                  ".attn_sinks.weight .ssm_d .shortconv.conv.weight";
 /* Of those, it only looks up the first and never uses the second. */
 static const char any_float[] = "*_exps.scale *.input_scale";
 /* The weights that may have a .scale and an .input_scale beside them. */
 static const char scalable[] = "output .attn_q .attn_k .attn_v .attn_qkv .attn_gate .attn_output "
                                ".ffn_gate .ffn_up .ffn_down .ffn_*_shexp .ffn_*_exps .ssm_out "
-                               ".ssm_alpha .ssm_beta";
+                               ".ssm_in .ssm_alpha .ssm_beta";
 
 /* ggml stores these, and multiplies by none of them. */
 static const char inert_types[] = "I8 I16 I32 I64 F64 Q8_1 Q8_K";
@@ -174,12 +174,17 @@ static void report(const struct gguf_exam *exam, enum fault fault, struct gguf_t
 static void check_required(const struct gguf_exam *exam)
 {
     uint64_t n_layers = gguf_exam_count(exam, "block_count");
-    const char *kinds = exam->demands->required_tensors;
+    const char *kinds = exam->demands->required_tensors, *dense_lead = "leading_dense_block_count";
     char name[96], first[sizeof name];
     struct gguf_tally missing = {0};
     for (struct gguf_str kind; gguf_patterns_next(&kinds, &kind);) {
         bool is_in_layers = kind.bytes[0] == '.';
-        for (size_t layer = 0; layer < (is_in_layers ? GGUF_MIN(n_layers, GGUF_MAX_LAYERS) : 1);
+        /* Dense layers have no router. */
+        size_t start = gguf_str_starts(kind, ".exp_probs_b") &&
+                               gguf_demands_read(exam->demands, gguf_str_of(dense_lead))
+                           ? gguf_exam_count(exam, dense_lead)
+                           : 0;
+        for (size_t layer = start; layer < (is_in_layers ? GGUF_MIN(n_layers, GGUF_MAX_LAYERS) : 1);
              layer++) {
             int n_prefix = is_in_layers ? snprintf(name, sizeof name, "blk.%zu", layer) : 0;
             snprintf(name + n_prefix, sizeof name - n_prefix, "%.*s", (int)kind.n_bytes,

@@ -54,12 +54,32 @@ static void check_windowed_heads(const struct gguf_exam *exam, uint64_t size)
         check_size(exam, "attention.value_length_swa", size, size, source);
 }
 
+/* llama.cpp sizes its cache by keys that the engine has no need of. */
+static void check_latent(const struct gguf_exam *exam)
+{
+    uint64_t n_heads = count_or(exam, "attention.head_count", 1);
+    uint64_t usual = gguf_exam_count(exam, "embedding_length") / n_heads;
+    uint64_t latent = gguf_exam_count(exam, "attention.kv_lora_rank");
+    uint64_t n_rotated = gguf_exam_count(exam, "rope.dimension_count");
+    bool is_cached = gguf_exam_count(exam, "attention.key_length_mla") > 0;
+    check_size(exam, "attention.head_count_kv", n_heads, is_cached ? 1 : n_heads,
+               "the cache has a head count of");
+    if (is_cached && latent > 0 && n_rotated > 0 &&
+        check_size(exam, "attention.key_length", usual, latent + n_rotated,
+                   "the latent and its rotated part make"))
+        check_size(exam, "attention.value_length", usual, latent, "the latent has a size of");
+}
+
 static void check_heads(const struct gguf_exam *exam)
 {
     const char *heads = "the other keys give heads of";
     uint64_t n_heads = count_or(exam, "attention.head_count", 0);
     if (n_heads == 0)
         return;
+    if (reads(exam, "attention.kv_lora_rank")) {
+        check_latent(exam);
+        return;
+    }
     uint64_t usual = gguf_exam_count(exam, "embedding_length") / n_heads;
     uint64_t size = count_or(exam, "attention.key_length", usual);
     unsigned rules = exam->demands ? exam->demands->rules
@@ -91,8 +111,10 @@ static void check_heads(const struct gguf_exam *exam)
 static void check_expert_width(const struct gguf_exam *exam)
 {
     const char *field = "expert_feed_forward_length", *source = "the experts have a width of";
-    const struct gguf_tensor *down =
-        gguf_snapshot_tensor(exam->snapshot, gguf_str_of("blk.0.ffn_down_exps.weight"));
+    const struct gguf_tensor *down = NULL;
+    for (size_t i = 0; !down && i < exam->snapshot->n_tensors; i++)
+        if (gguf_str_ends(exam->snapshot->tensors[i].info.name, ".ffn_down_exps.weight"))
+            down = &exam->snapshot->tensors[i];
     uint64_t n_used = count_or(exam, "expert_used_count", 0);
     if (!down || n_used == 0)
         return;
@@ -231,7 +253,10 @@ void gguf_check_sizes(const struct gguf_exam *exam)
         check_dense_maps(exam);
     if (reads(exam, "attention.temperature_scale"))
         check_temperature(exam);
-    if (reads(exam, "ssm.inner_size"))
+    if (exam->demands->rules & GGUF_MAMBA_DOUBLES_WIDTH)
+        check_size(exam, "ssm.inner_size", 0, 2 * gguf_exam_count(exam, "embedding_length"),
+                   "twice the embedding's width is");
+    if (reads(exam, "full_attention_interval"))
         check_size(exam, "ssm.inner_size", 0,
                    gguf_exam_count(exam, "ssm.state_size") *
                        gguf_exam_count(exam, "ssm.time_step_rank"),

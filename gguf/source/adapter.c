@@ -2,6 +2,7 @@
 #include "gguf/source/adapter.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -97,6 +98,19 @@ int gguf_adapter_load(const char *path, struct gguf_snapshot **out, struct gguf_
     return rc;
 }
 
+/* Whether the stored values are not the weights that an adapter was trained beside. */
+static bool is_disguised(const struct gguf_snapshot *model, const struct gguf_tensor *weight)
+{
+    struct gguf_str name = weight->info.name;
+    char scale[128];
+    (void)snprintf(scale, sizeof scale, "%.*sscale",
+                   (int)GGUF_MIN(name.n_bytes - GGUF_MIN(name.n_bytes, strlen("weight")), 96),
+                   name.bytes);
+    return gguf_snapshot_value(model, "prism.hadamard.version") ||
+           ((weight->info.type_id == GGUF_NVFP4 || weight->info.type_id == GGUF_F8_E4M3) &&
+            gguf_snapshot_tensor(model, gguf_str_of(scale)));
+}
+
 static int check_model(const struct gguf_snapshot *adapter, const struct gguf_snapshot *model,
                        struct gguf_error *err)
 {
@@ -114,6 +128,11 @@ static int check_model(const struct gguf_snapshot *adapter, const struct gguf_sn
             return gguf_fail(err, -EINVAL,
                              "the adapter %s needs a tensor %s of a known type; use the model "
                              "that it was trained on, or leave out -o lora",
+                             path_of(adapter), gguf_quote(name).text);
+        if (name.n_bytes > 0 && is_disguised(model, weight))
+            return gguf_fail(err, -ENOTSUP,
+                             "the adapter %s cannot be merged into tensor %s, since the model's "
+                             "weights are stored scaled or rotated; use another quantisation",
                              path_of(adapter), gguf_quote(name).text);
     }
     return 0;

@@ -26,6 +26,7 @@ struct infer_arena {
     struct region *regions; /* newest first */
     struct matrices used;
     struct matrices spare; /* in the order in which they were made, and so will be asked for */
+    struct infer_residents residents;
 };
 
 struct infer_arena *infer_arena_new(void)
@@ -34,8 +35,14 @@ struct infer_arena *infer_arena_new(void)
     if (arena) {
         STAILQ_INIT(&arena->used);
         STAILQ_INIT(&arena->spare);
+        TAILQ_INIT(&arena->residents.queue);
     }
     return arena;
+}
+
+void infer_arena_set_cache_bytes(struct infer_arena *arena, int64_t n_bytes)
+{
+    arena->residents.max_bytes = n_bytes;
 }
 
 static struct region *add_region(struct infer_arena *arena, size_t n_bytes)
@@ -89,8 +96,12 @@ static void release(struct infer_arena *arena, const uint8_t *bytes, size_t n_by
 
 static void free_matrix(struct infer_arena *arena, struct infer_matrix *matrix)
 {
-    if (matrix->panels)
+    if (matrix->residency.residents) {
+        infer_residents_evict(matrix);
+        arena->residents.n_matrices--;
+    } else if (matrix->panels) {
         release(arena, matrix->panels, matrix->n_bytes);
+    }
     gguf_snapshot_unref(matrix->source.snapshot);
     free(matrix);
 }
@@ -118,7 +129,10 @@ struct infer_matrix *infer_arena_add(struct infer_arena *arena, const struct inf
     if (!copy)
         return NULL;
     *copy = *matrix;
-    if (copy->n_bytes > 0 && !(copy->panels = allocate(arena, copy->n_bytes))) {
+    if (copy->source.residence == INFER_CACHED) {
+        copy->residency.residents = &arena->residents;
+        arena->residents.n_matrices++;
+    } else if (copy->n_bytes > 0 && !(copy->panels = allocate(arena, copy->n_bytes))) {
         free(copy);
         return NULL;
     }

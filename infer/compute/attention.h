@@ -26,7 +26,7 @@ struct infer_attention {
     size_t key_stride;
     const float *values; /* [n_tokens][kv heads][d_value] */
     size_t value_stride;
-    float *out; /* [n_tokens][n_heads][d_value] */
+    float *out; /* [n_tokens][n_heads][d_value]; with one KV head it may be `queries` */
     size_t out_stride;
 
     size_t n_heads;     /* a multiple of the caches' heads */

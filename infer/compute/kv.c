@@ -27,7 +27,7 @@ static void let_go(uint16_t *block)
 
 struct infer_kv *infer_kv_new(const struct infer_kv_shape *shape)
 {
-    assert(shape->d_key <= INFER_MAX_HEAD_SIZE && shape->d_value <= INFER_MAX_HEAD_SIZE);
+    assert(shape->d_key <= INFER_MAX_KEY_SIZE && shape->d_value <= INFER_MAX_HEAD_SIZE);
     struct infer_kv *kv = calloc(1, sizeof *kv);
     if (kv) {
         kv->shape = *shape;
@@ -105,7 +105,9 @@ struct infer_kv *infer_kv_copy(const struct infer_kv *kv, size_t position)
     if (!copy)
         return NULL;
     copy->first_block = infer_kv_window_start(kv, position) / INFER_KV_BLOCK;
-    for (size_t at = copy->first_block * INFER_KV_BLOCK; at < position; at += INFER_KV_BLOCK) {
+    /* A predictor's cache may lag behind its sequence. */
+    size_t end = GGUF_MIN(position, (kv->first_block + kv->n_blocks) * INFER_KV_BLOCK);
+    for (size_t at = copy->first_block * INFER_KV_BLOCK; at < end; at += INFER_KV_BLOCK) {
         if (!add_block(copy, infer_kv_block(kv, 0, at))) {
             infer_kv_free(copy);
             return NULL;
@@ -159,7 +161,7 @@ uint16_t *infer_kv_block(const struct infer_kv *kv, size_t head, size_t position
 void infer_kv_store(const struct infer_kv *kv, const struct infer_kernels *kernels, size_t head,
                     size_t position, const float *key, const float *value)
 {
-    uint16_t *block = infer_kv_block(kv, head, position), halves[INFER_MAX_HEAD_SIZE];
+    uint16_t *block = infer_kv_block(kv, head, position), halves[INFER_MAX_KEY_SIZE];
     size_t slot = position % INFER_KV_BLOCK, d_key = kv->shape.d_key;
     kernels->to_f16(key, halves, d_key);
     for (size_t i = 0; i < d_key; i++)

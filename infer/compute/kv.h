@@ -8,11 +8,12 @@
 #include "gguf/base/bytes.h"
 
 #define INFER_MAX_HEAD_SIZE 512
+#define INFER_MAX_KEY_SIZE (2 * INFER_MAX_HEAD_SIZE) /* a compressed one has a rotated part too */
 
 struct infer_kv_shape {
     size_t n_heads;
-    size_t d_key;   /* 1 to INFER_MAX_HEAD_SIZE */
-    size_t d_value; /* likewise */
+    size_t d_key;   /* 1 to INFER_MAX_KEY_SIZE */
+    size_t d_value; /* 1 to INFER_MAX_HEAD_SIZE */
     size_t window;  /* position p sees p - window + 1 to p; 0 sees everything */
 };
 

@@ -7,6 +7,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "infer/compute/folding.h"
 #include "infer/compute/state.h"
 #include "infer/compute/storage.h"
 
@@ -92,7 +93,7 @@ static void pack_task(void *context, size_t index, size_t thread)
 static void expect_rows(const struct infer_matrix *matrix, size_t first, size_t n_rows)
 {
     const struct infer_matrix_source *source = &matrix->source;
-    if (source->snapshot)
+    if (!matrix->is_packed)
         gguf_tensor_expect_values(source->tensor, (source->first_row + first) * matrix->width,
                                   n_rows * matrix->width);
 }
@@ -112,13 +113,16 @@ void infer_matrix_expect(const struct infer_matrix *matrix)
 void infer_matrix_pack(struct infer_compute *compute, struct infer_matrix *matrix)
 {
     infer_matrix_expect(matrix);
-    if (!matrix->panels || !matrix->source.snapshot)
+    if (matrix->residency.residents)
+        infer_residents_use(matrix);
+    if (!matrix->panels || matrix->is_packed)
         return;
     struct packing packing = {
         compute, matrix, infer_count_parts(READ_BYTES, INFER_TILE_PANELS * panel_bytes_of(matrix))};
     infer_parallel(compute, infer_count_parts(matrix->n_tiles, packing.task_tiles), pack_task,
                    &packing);
-    if (infer_compute_is_halted(compute))
+    matrix->is_packed = !infer_compute_is_halted(compute);
+    if (!matrix->is_packed || matrix->residency.residents)
         return;
     gguf_snapshot_unref(matrix->source.snapshot);
     matrix->source.snapshot = NULL;
@@ -155,6 +159,7 @@ static struct infer_matrix *make_matrix(struct infer_arena *arena,
         .width = width,
         .row_bytes = width / tensor->type->block_elems * tensor->type->block_bytes,
         .n_tiles = infer_count_parts(source->n_rows, INFER_TILE_ROWS),
+        .scale = 1,
     };
     matrix.n_bytes = source->residence == INFER_STREAMED ? 0 : INFER_TILE_PANELS * gap_of(&matrix);
     return infer_arena_add(arena, &matrix);
@@ -178,6 +183,12 @@ void infer_matrix_set_terms(struct infer_matrix *matrix, const struct infer_term
 {
     matrix->terms = terms;
     matrix->n_terms = n_terms;
+}
+
+void infer_matrix_set_form(struct infer_matrix *matrix, float scale, struct infer_folding folding)
+{
+    matrix->scale = scale;
+    matrix->folding = folding;
 }
 
 size_t infer_matrix_rows(const struct infer_matrix *matrix)
@@ -212,6 +223,9 @@ void infer_matrix_row(struct infer_compute *compute, const struct infer_matrix *
 {
     assert(row < matrix->source.n_rows);
     const uint8_t *bytes = stored_row(compute, matrix, row);
-    if (bytes)
-        matrix->type->dequantize(bytes, out, row_blocks_of(matrix));
+    if (!bytes)
+        return;
+    matrix->type->dequantize(bytes, out, row_blocks_of(matrix));
+    if (matrix->folding.block)
+        infer_unfold(compute->kernels, &matrix->folding, out, matrix->width);
 }

@@ -15,7 +15,9 @@ struct infer_matrix;
 enum infer_residence {
     INFER_PACKED,   /* read and packed now, on all threads; the snapshot is not kept */
     INFER_LAZY,     /* packed by the first product that uses it: for experts */
+    INFER_CACHED,   /* the same while it is among the most used of these, and else streamed */
     INFER_STREAMED, /* read again by every product, taking no memory: for models that do not fit */
+    INFER_N_RESIDENCES,
 };
 
 /* A tensor is rows of dims[0] values, whatever its other dimensions. So expert e of a
@@ -32,6 +34,9 @@ struct infer_matrix_source {
 struct infer_arena *infer_arena_new(void);
 /* Free every matrix, and give the memory back to the system. */
 void infer_arena_free(struct infer_arena *arena);
+
+/* How much the cached matrices may take in all. */
+void infer_arena_set_cache_bytes(struct infer_arena *arena, int64_t n_bytes);
 
 /* Before the model's matrices are made again for a later snapshot: free those whose tensors it
  * lacks, and let infer_matrix_new hand out the others once more, packed as they are. */
@@ -52,6 +57,18 @@ struct infer_term {
 /* The terms are borrowed. infer_matrix_row leaves them out. */
 void infer_matrix_set_terms(struct infer_matrix *matrix, const struct infer_term *terms,
                             size_t n_terms);
+
+/* A rotation that was folded into a matrix's rows, to spread outliers before they were quantised.
+ * An input needs it too: its signs are flipped, and each block gets a Hadamard transform. */
+struct infer_folding {
+    size_t block;       /* a power of two that divides the width; 0 if nothing is folded in */
+    const float *signs; /* [width], borrowed; may be NULL */
+    /* Unless 0, an input [n_repeats][n_groups][the rest] first has its two outer axes exchanged. */
+    size_t n_repeats, n_groups;
+};
+/* Products are multiplied by `scale` before a bias is added. infer_matrix_row leaves
+ * that out, and undoes the folding. */
+void infer_matrix_set_form(struct infer_matrix *matrix, float scale, struct infer_folding folding);
 
 size_t infer_matrix_rows(const struct infer_matrix *matrix);
 size_t infer_matrix_width(const struct infer_matrix *matrix);

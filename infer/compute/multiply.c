@@ -10,6 +10,7 @@
 #include <assert.h>
 
 #include "infer/compute/blas.h"
+#include "infer/compute/folding.h"
 #include "infer/compute/operand.h"
 #include "infer/compute/sums.h"
 #include "infer/compute/terms.h"
@@ -67,13 +68,19 @@ static void prepare_task(void *context, size_t index, size_t thread)
     const struct infer_kernels *kernels = job->compute->kernels;
     size_t end = GGUF_MIN((index + 1) * PREPARE_TOKENS, input->n_tokens);
     float *normed =
-        infer_scratch(job->compute, thread, INFER_SCRATCH_FLOATS, job->width * sizeof *normed);
+        infer_scratch(job->compute, thread, INFER_SCRATCH_FLOATS, 2 * job->width * sizeof *normed);
     for (size_t t = index * PREPARE_TOKENS; normed && t < end; t++) {
         const float *row = input->values + (input->row_ids ? input->row_ids[t] : t) * input->stride;
         if (input->norm)
             kernels->normalize(input->norm, row, normed, job->width);
-        for (size_t i = 0; i < job->n_operands; i++)
-            infer_operand_store(&job->operands[i], kernels, t, input->norm ? normed : row);
+        for (size_t i = 0; i < job->n_operands; i++) {
+            const struct infer_operand *operand = &job->operands[i];
+            const float *values = input->norm ? normed : row + operand->first_column;
+            float *folded = normed + job->width;
+            if (operand->folding.block)
+                infer_fold(kernels, &operand->folding, values, folded, job->width);
+            infer_operand_store(operand, kernels, t, operand->folding.block ? folded : values);
+        }
     }
 }
 
@@ -124,6 +131,8 @@ static bool sum_task(struct infer_product_task task, const struct infer_operand 
             sums + i * n_rows,
             terms + ((first_token + i) * matrix->n_tiles + task.first_tile) * INFER_TILE_ROWS, 1,
             n_rows);
+    if (matrix->scale != 1)
+        task.compute->kernels->scale(sums, matrix->scale, n_tokens * n_rows);
     return true;
 }
 
@@ -178,7 +187,7 @@ static bool suits_blas(const struct infer_kernels *kernels, const struct infer_m
 
 /* The form of the input that a matrix wants, which is added to the job's if it is new. */
 static const struct infer_operand *find_operand(struct job *job, const struct infer_matrix *matrix,
-                                                bool uses_blas)
+                                                size_t first_column, bool uses_blas)
 {
     const struct infer_q8_format *format = job->compute->kernels->types[matrix->type_id].format;
     bool corrects = format && (job->compute->is_precise || (job->products->corrects_rounding &&
@@ -190,6 +199,8 @@ static const struct infer_operand *find_operand(struct job *job, const struct in
                                                : INFER_ROWS,
         .format = format ? *format : (struct infer_q8_format){0},
         .n_terms = corrects ? 2 : 1,
+        .first_column = first_column,
+        .folding = matrix->folding,
         .width = job->width,
         .n_tokens = job->input->n_tokens,
         .chunk_tokens = job->chunk_tokens,
@@ -224,7 +235,8 @@ static struct tiling plan_product(struct job *job, const struct infer_product *p
     for (size_t i = 0; i < GGUF_COUNT(matrices) && matrices[i]; i++) {
         assert(matrices[i]->width == job->width && matrices[i]->n_tiles == n_tiles);
         infer_matrix_pack(job->compute, matrices[i]);
-        tiling.operands[i] = find_operand(job, matrices[i], tiling.uses_blas);
+        tiling.operands[i] =
+            find_operand(job, matrices[i], product->first_column, tiling.uses_blas);
         if (job->terms && matrices[i]->n_terms > 0) {
             tiling.terms[i] = job->terms;
             job->terms += infer_terms_size(matrices[i], n_tokens);

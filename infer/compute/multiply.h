@@ -27,6 +27,7 @@ struct infer_product {
     struct infer_matrix *gate;
     const float *gate_bias; /* [rows] */
     enum infer_activation activation;
+    size_t first_column; /* of the input, if each head has a matrix for its part; not with a norm */
     /* For the small float matrices of quantised models, whose answers must not follow the batch. */
     bool avoids_blas;
     /* For the output head, where rounding costs most. Weights that unpack to 8 bits, which leave

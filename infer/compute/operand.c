@@ -3,8 +3,9 @@
 
 bool infer_operand_is_like(const struct infer_operand *a, const struct infer_operand *b)
 {
-    return a->kind == b->kind && memcmp(&a->format, &b->format, sizeof a->format) == 0 &&
-           a->n_terms == b->n_terms;
+    return a->first_column == b->first_column && a->kind == b->kind &&
+           memcmp(&a->format, &b->format, sizeof a->format) == 0 && a->n_terms == b->n_terms &&
+           memcmp(&a->folding, &b->folding, sizeof a->folding) == 0;
 }
 
 /* An odd number of cache lines, so that rows do not compete for the same cache sets. */

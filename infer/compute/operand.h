@@ -2,6 +2,7 @@
 #ifndef INFER_COMPUTE_OPERAND_H
 #define INFER_COMPUTE_OPERAND_H
 
+#include "infer/compute/matrix.h"
 #include "infer/simd/kernels.h"
 
 struct infer_operand {
@@ -14,6 +15,8 @@ struct infer_operand {
     /* That each token is quantised into: a second is what rounding the first left over. A chunk has
      * all its first terms, then the second. */
     size_t n_terms;
+    size_t first_column; /* of the input */
+    struct infer_folding folding;
     size_t width;
     size_t n_tokens;
     size_t chunk_tokens;

@@ -6,10 +6,11 @@
 
 #include "infer/compute/layout.h"
 #include "infer/compute/matrix.h"
+#include "infer/compute/residents.h"
 
 struct infer_matrix {
     STAILQ_ENTRY(infer_matrix) in_arena;
-    struct infer_matrix_source source; /* the snapshot is NULL once the matrix is resident */
+    struct infer_matrix_source source; /* the snapshot is NULL once it is resident for good */
     uint64_t content_id;
     uint32_t type_id;
     const struct gguf_type *type;
@@ -21,8 +22,12 @@ struct infer_matrix {
      */
     uint8_t *panels;
     size_t n_bytes; /* of those */
+    bool is_packed; /* they hold the weights */
     const struct infer_term *terms;
     size_t n_terms;
+    float scale;
+    struct infer_folding folding;
+    struct infer_residency residency; /* of a cached one */
 };
 
 /* A copy of the matrix, with room for its panels and a reference to its snapshot; NULL without
@@ -32,7 +37,7 @@ struct infer_matrix *infer_arena_add(struct infer_arena *arena, const struct inf
 struct infer_matrix *infer_arena_reuse(struct infer_arena *arena,
                                        const struct infer_matrix_source *source);
 
-/* Pack a lazy matrix, if that is still to do. Not from within a task. */
+/* Before each use, pack it if that is due. Not from within a task. */
 void infer_matrix_pack(struct infer_compute *compute, struct infer_matrix *matrix);
 
 /* The first panel of a tile, with the bytes from there to the next in *gap; NULL on failure.

@@ -47,8 +47,10 @@ const float *infer_terms_sum(struct infer_compute *compute, const struct infer_i
     float *sums = memset(all, 0, n_sums * sizeof *all);
     for (size_t i = 0; i < 2 * n_products; i++) {
         const struct infer_matrix *matrix = matrix_at(products, i);
+        struct infer_input part = *input;
+        part.values += products[i / 2].first_column;
         for (size_t j = 0; matrix && j < matrix->n_terms; j++)
-            add_term(compute, input, &matrix->terms[j], all + n_sums, sums);
+            add_term(compute, &part, &matrix->terms[j], all + n_sums, sums);
         sums += infer_terms_size(matrix, input->n_tokens);
     }
     return all;

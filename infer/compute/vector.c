@@ -50,7 +50,7 @@ void infer_rotate(const struct infer_compute *compute, const struct infer_rotati
         compute->kernels->rotate(rotation, heads + head * d_head);
 }
 
-void infer_delta_rule(const struct infer_compute *compute, const struct infer_delta_step *step)
+void infer_recur(const struct infer_compute *compute, const struct infer_recurrent_step *step)
 {
-    compute->kernels->delta_rule(step);
+    compute->kernels->recur(step);
 }

@@ -30,6 +30,6 @@ void infer_rotate(const struct infer_compute *compute, const struct infer_rotati
                   float *heads, size_t n_heads, size_t d_head);
 
 /* Make each head a task that loops over the batch, so that its state stays in cache. */
-void infer_delta_rule(const struct infer_compute *compute, const struct infer_delta_step *step);
+void infer_recur(const struct infer_compute *compute, const struct infer_recurrent_step *step);
 
 #endif

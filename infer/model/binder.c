@@ -32,6 +32,11 @@ const struct gguf_tensor *infer_binder_find(const struct infer_binder *binder, c
     return gguf_snapshot_tensor(binder->snapshot, gguf_str_of(name.text));
 }
 
+bool infer_binder_has(const struct infer_binder *binder, const char *stem)
+{
+    return infer_binder_find(binder, stem, ".weight");
+}
+
 static void check_shape(struct infer_binder *binder, const struct gguf_tensor_info *info,
                         struct infer_dims dims)
 {
@@ -92,8 +97,22 @@ void *infer_binder_allocate(struct infer_binder *binder, size_t count, size_t si
     return NULL;
 }
 
+static struct infer_folding folding_of(const struct infer_binder *binder,
+                                       const struct gguf_tensor *tensor)
+{
+    return binder->foldings ? binder->foldings[tensor - binder->snapshot->tensors]
+                            : (struct infer_folding){0};
+}
+
 float *infer_binder_floats(struct infer_binder *binder, const struct gguf_tensor *tensor)
 {
+    if (tensor && folding_of(binder, tensor).block) {
+        refuse(binder, -EBADMSG,
+               "key 'prism.hadamard.weight_names' lists tensor %s, which is no matrix; remove it "
+               "from there",
+               gguf_quote(tensor->info.name).text);
+        return NULL;
+    }
     if (tensor && binder->announces)
         gguf_tensor_expect_values(tensor, 0, tensor->n_elements);
     if (!tensor || !binder->compute)
@@ -111,13 +130,12 @@ static struct infer_matrix *new_matrix(struct infer_binder *binder,
     if (binder->announces && source.residence == INFER_PACKED)
         gguf_tensor_expect_values(tensor, source.first_row * tensor->info.dims[0],
                                   source.n_rows * tensor->info.dims[0]);
-    if (source.residence != INFER_STREAMED) {
-        uint64_t row_bytes =
-            tensor->info.dims[0] / tensor->type->block_elems * tensor->type->block_bytes;
-        binder->room[source.residence] -= (int64_t)(source.n_rows * row_bytes);
-        if (binder->room[source.residence] < 0)
-            source.residence = INFER_STREAMED;
-    }
+    binder->n_bytes[source.residence] += source.n_rows * tensor->info.dims[0] /
+                                         tensor->type->block_elems * tensor->type->block_bytes;
+    if (source.residence == INFER_PACKED && (int64_t)binder->n_bytes[INFER_PACKED] > binder->room)
+        source.residence = INFER_STREAMED;
+    if (source.residence == INFER_LAZY && binder->caches_experts)
+        source.residence = INFER_CACHED;
     struct infer_matrix *matrix = NULL;
     if (binder->compute && binder->rc == 0)
         binder->rc =
@@ -152,7 +170,7 @@ static struct infer_matrix *new_adapted(struct infer_binder *binder,
 
 struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
                                          const struct gguf_tensor *tensor, size_t first_row,
-                                         size_t n_rows, enum infer_residence residence)
+                                         size_t n_rows, enum infer_residence residence, float scale)
 {
     if (!tensor || binder->rc < 0)
         return NULL;
@@ -162,11 +180,14 @@ struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
     /* Embeddings are looked up and not only multiplied, so they are taken merged. */
     bool has_terms =
         tensor->adapted && residence != INFER_STREAMED && !tensor->adapted->terms->is_turned;
-    return has_terms ? new_adapted(binder, source) : new_matrix(binder, source);
+    struct infer_matrix *matrix = (has_terms ? new_adapted : new_matrix)(binder, source);
+    if (matrix)
+        infer_matrix_set_form(matrix, scale, folding_of(binder, tensor));
+    return matrix;
 }
 
-/* Tensors that llama.cpp has a use for and we do not: scales beside FP4 weights, the heads of
- * embedders, shared experts where we expect none, norms that adapt to a delay in
+/* Tensors that llama.cpp has a use for and we do not: scales beside other tensors than matrices,
+ * the heads of embedders, shared experts where we expect none, norms that adapt to a delay in
  * sound, and biases that are apart while their weights are joined or tied. */
 static bool is_foreign(const struct infer_binder *binder, struct gguf_str name)
 {

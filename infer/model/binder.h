@@ -14,10 +14,12 @@ struct infer_binder {
     struct gguf_buf *allocations; /* pointers, for the caller to free */
     /* Gets what was taken for what: equal recipes from one open model give equal weights. */
     struct gguf_buf *recipe;
-    bool *is_taken; /* [n_tensors] */
-    size_t layer;   /* names begin with its prefix */
-    /* Bytes that the matrices of each residence may still take; past that they are streamed. */
-    int64_t room[INFER_STREAMED];
+    bool *is_taken;                       /* [n_tensors] */
+    size_t layer;                         /* names begin with its prefix */
+    uint64_t n_bytes[INFER_N_RESIDENCES]; /* of the matrices, by the residence that was asked for */
+    int64_t room;                         /* packed ones past this many bytes are streamed */
+    bool caches_experts;                  /* lazy ones become cached */
+    struct infer_folding *foldings;       /* [n_tensors], or NULL if no tensor has one */
     struct gguf_error *err;
     int rc;
 };
@@ -32,6 +34,7 @@ struct infer_dims {
 /* NULL if the model has no such tensor. */
 const struct gguf_tensor *infer_binder_find(const struct infer_binder *binder, const char *stem,
                                             const char *suffix);
+bool infer_binder_has(const struct infer_binder *binder, const char *stem);
 /* NULL, and a failure, unless it is there, whole, of that shape and of a type that we know. */
 const struct gguf_tensor *infer_binder_take(struct infer_binder *binder, const char *stem,
                                             const char *suffix, struct infer_dims dims);
@@ -39,7 +42,8 @@ const struct gguf_tensor *infer_binder_take(struct infer_binder *binder, const c
 float *infer_binder_floats(struct infer_binder *binder, const struct gguf_tensor *tensor);
 struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
                                          const struct gguf_tensor *tensor, size_t first_row,
-                                         size_t n_rows, enum infer_residence residence);
+                                         size_t n_rows, enum infer_residence residence,
+                                         float scale);
 /* Zeroed memory among the allocations; NULL on failure. */
 void *infer_binder_allocate(struct infer_binder *binder, size_t count, size_t size);
 /* Fail if a tensor was left over, other than those of the layers from n_layers to n_blocks. */

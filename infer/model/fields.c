@@ -75,15 +75,14 @@ size_t infer_field_of_layer(struct infer_fields *fields, const char *field, size
     return count_of(fields, field, &element, fallback, range);
 }
 
-size_t infer_field_of_all(struct infer_fields *fields, const char *field, size_t n_layers,
-                          size_t fallback, struct infer_range range)
+void infer_field_in_common(struct infer_fields *fields, const char *field, size_t layer,
+                           size_t fallback, struct infer_range range, size_t *common)
 {
     struct infer_range any = {0, UINT32_MAX};
-    size_t first = infer_field_of_layer(fields, field, 0, fallback, any);
-    for (size_t i = 1; i < n_layers; i++)
-        if (infer_field_of_layer(fields, field, i, fallback, any) != first)
-            infer_field_decline(fields, field, "layers that differ");
-    return infer_field_of_layer(fields, field, 0, fallback, range);
+    size_t value = infer_field_of_layer(fields, field, layer, fallback, any);
+    if (*common != 0 && value != *common)
+        infer_field_decline(fields, field, "layers that differ");
+    *common = infer_field_of_layer(fields, field, layer, fallback, range);
 }
 
 float infer_field_float(struct infer_fields *fields, const char *field, float fallback)

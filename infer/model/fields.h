@@ -34,9 +34,9 @@ size_t infer_field_count(struct infer_fields *fields, const char *field, size_t 
 /* The same for a key that may have an element for each layer. Booleans count as 0 and 1. */
 size_t infer_field_of_layer(struct infer_fields *fields, const char *field, size_t layer,
                             size_t fallback, struct infer_range range);
-/* The same where we need all the elements to be equal. */
-size_t infer_field_of_all(struct infer_fields *fields, const char *field, size_t n_layers,
-                          size_t fallback, struct infer_range range);
+/* The same where all layers that ask must get one value, *common, which is 0 before the first. */
+void infer_field_in_common(struct infer_fields *fields, const char *field, size_t layer,
+                           size_t fallback, struct infer_range range, size_t *common);
 /* Finite and not negative. A fallback of NAN means that the key must be there. */
 float infer_field_float(struct infer_fields *fields, const char *field, float fallback);
 /* The same, where 0 also stands for the fallback. */

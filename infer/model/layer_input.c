@@ -27,12 +27,9 @@ static void blend_row(const struct infer_step *step, const void *context, size_t
 void infer_embed_layer_inputs(const struct infer_step *step)
 {
     size_t total = all_inputs(step->hp);
-    for (size_t i = 0; i < step->n_rows; i++) {
-        const struct infer_row *row = &step->rows[i];
-        int32_t token = row->segment->tokens[row->position - row->segment->state->length];
-        infer_matrix_row(step->compute, step->weights->input_embedding, (size_t)token,
+    for (size_t i = 0; i < step->n_rows; i++)
+        infer_matrix_row(step->compute, step->weights->input_embedding, step->rows[i].token,
                          step->layer_inputs + i * total);
-    }
     struct infer_input input = {
         .values = step->residual, .stride = step->hp->d_model, .n_tokens = step->n_rows};
     struct infer_product projection =

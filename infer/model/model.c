@@ -30,6 +30,7 @@ static struct infer_model_facts facts_of(const struct infer_hparams *hp,
         .d_embedding = hp->pooling != INFER_POOL_NONE ? hp->d_model : 0,
         .pools_last = hp->pooling == INFER_POOL_LAST,
         .is_encoder = hp->is_encoder,
+        .costs = weights->costs,
     };
 }
 
@@ -176,8 +177,8 @@ static int check_segment(const struct infer_model_facts *facts, const struct inf
     return 0;
 }
 
-/* Check the segments, and run them through the layers. */
-static int run_layers(struct infer_model *model, struct infer_compute *compute,
+/* Check the segments, and make room for them. */
+static int begin_step(struct infer_model *model, struct infer_compute *compute,
                       const struct infer_segment *segments, size_t n_segments,
                       struct gguf_error *err)
 {
@@ -186,15 +187,24 @@ static int run_layers(struct infer_model *model, struct infer_compute *compute,
     step->segments = segments;
     step->n_segments = n_segments;
     step->n_rows = 0;
-    step->keeps_rows = false;
+    step->keeps_rows = step->feeds_predictor = false;
     int rc = 0;
     for (size_t i = 0; i < n_segments && rc == 0; i++) {
         rc = check_segment(&model->facts, &segments[i], err);
         step->n_rows += segments[i].n_tokens;
-        step->keeps_rows |= segments[i].hidden != NULL;
+        step->feeds_predictor |=
+            segments[i].feeds_predictor && model->weights.predictor.join.matrix;
+        step->keeps_rows |= segments[i].hidden || step->feeds_predictor;
     }
-    if (rc == 0)
-        rc = infer_step_reserve(step, err);
+    return rc < 0 ? rc : infer_step_reserve(step, err);
+}
+
+static int run_layers(struct infer_model *model, struct infer_compute *compute,
+                      const struct infer_segment *segments, size_t n_segments,
+                      struct gguf_error *err)
+{
+    struct infer_step *step = &model->step;
+    int rc = begin_step(model, compute, segments, n_segments, err);
     if (rc < 0)
         return rc;
     for (size_t i = 0; i < n_segments && !step->is_whole; i++)
@@ -214,7 +224,7 @@ int infer_model_step(struct infer_model *model, struct infer_compute *compute,
                              "use a language model")
                  : run_layers(model, compute, segments, n_segments, err);
     if (rc == 0 && model->step.n_rows > 0)
-        infer_write_logits(&model->step, logits);
+        infer_write_logits(&model->step, model->weights.output_norm, logits);
     if (rc == 0)
         rc = infer_compute_check(compute, err);
     for (size_t i = 0; i < n_segments; i++) {
@@ -224,6 +234,21 @@ int infer_model_step(struct infer_model *model, struct infer_compute *compute,
             infer_sequence_state_cut(segments[i].state, 0);
     }
     return rc;
+}
+
+int infer_model_predict(struct infer_model *model, struct infer_compute *compute,
+                        const struct infer_sequence_state *state, size_t n_before, int32_t token,
+                        float *logits, struct gguf_error *err)
+{
+    struct infer_sequence_state ahead = *state;
+    ahead.length += n_before;
+    struct infer_segment segment = {&ahead, &token, .n_tokens = 1, .n_logits = 1};
+    model->step.is_whole = false;
+    int rc = begin_step(model, compute, &segment, 1, err);
+    if (rc < 0)
+        return rc;
+    infer_run_predictor(&model->step, logits);
+    return infer_compute_check(compute, err);
 }
 
 /* The rows that the pooling needs are those that a step would keep for their logits. */

@@ -15,6 +15,13 @@ struct infer_model;
 /* What a model remembers of one sequence: KV caches and recurrent state. It grows with use. */
 struct infer_sequence_state;
 
+/* In bytes of weights, which are what a step of few tokens waits for. */
+struct infer_costs {
+    double token_bytes;
+    double unshared_bytes;  /* that a further token adds to the step, by choosing other experts */
+    double predictor_bytes; /* for one guess; 0 if the model has no layer for that */
+};
+
 struct infer_model_facts {
     size_t n_vocab;       /* logits for each token; a tokenizer may know fewer */
     size_t n_context;     /* the length that it was trained for */
@@ -25,6 +32,7 @@ struct infer_model_facts {
     size_t d_embedding; /* of an input's vector; 0 unless it is an embedding model */
     bool pools_last;    /* that vector is the last token's */
     bool is_encoder;    /* it only embeds: it has no logits and no sequence states */
+    struct infer_costs costs;
 };
 
 /* Say whether we can run the model, reading no tensor data. Fails with -ENOTSUP, naming it, for an
@@ -87,6 +95,8 @@ struct infer_segment {
     /* Logits are wanted after each of this many last tokens. All of those but the first are
      * tentative until the next step, unless they are more than INFER_MAX_TENTATIVE. */
     size_t n_logits;
+    bool is_tentative;    /* all are, and so are those that still were: for a chain of guesses */
+    bool feeds_predictor; /* if there is one; without this its guesses are poor */
     /* Unless NULL, gets the residual stream after each layer, that of the segment's token i after
      * layer l at hidden + l * hidden_stride + i * d_model. */
     float *hidden;
@@ -99,6 +109,12 @@ struct infer_segment {
 int infer_model_step(struct infer_model *model, struct infer_compute *compute,
                      const struct infer_segment *segments, size_t n_segments, float *logits,
                      struct gguf_error *err);
+
+/* The predictor's logits for the token after `token`, which is taken to come n_before places after
+ * the state's end. Call it with n_before = 0, 1 and so on. It changes no result of a step. */
+int infer_model_predict(struct infer_model *model, struct infer_compute *compute,
+                        const struct infer_sequence_state *state, size_t n_before, int32_t token,
+                        float *logits, struct gguf_error *err);
 
 /* A whole input of an embedding model. */
 struct infer_passage {

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-static float yarn_mscale(float factor, float weight)
+float infer_yarn_mscale(float factor, float weight)
 {
     return factor > 1 ? 1 + 0.1F * weight * logf(factor) : 1;
 }
@@ -30,35 +30,31 @@ static void read_scaling(struct infer_fields *fields, const struct infer_arch *a
     keys->is_yarn = true;
     keys->beta_fast = 32;
     keys->beta_slow = 1;
-    keys->attn_factor *= yarn_mscale(keys->factor, 1);
+    keys->attn_factor *= infer_yarn_mscale(keys->factor, 1);
     if (arch->has_yarn_keys) {
         keys->beta_fast =
             infer_field_factor(fields, "rope.scaling.yarn_beta_fast", keys->beta_fast);
         keys->beta_slow =
             infer_field_factor(fields, "rope.scaling.yarn_beta_slow", keys->beta_slow);
-        keys->attn_factor /= yarn_mscale(
+        keys->attn_factor /= infer_yarn_mscale(
             keys->factor, infer_field_float(fields, "rope.scaling.yarn_log_multiplier", 0));
     }
 }
 
-/* The pairs are dealt in turn to time, height and width, which for text all are its position. A
- * pair that none of them has room for would not turn. */
-static void check_sections(struct infer_fields *fields, size_t n_pairs)
+/* Whether it has sections for time, height and width, which for text all are its position. Pairs
+ * in the fourth would not turn. */
+static bool read_sections(struct infer_fields *fields)
 {
     const char *field = "rope.dimension_sections";
-    size_t sections[4], total = 0;
+    uint64_t sections[4] = {0};
     struct gguf_array array = {0};
     struct gguf_value element;
     gguf_value_array(infer_field(fields, field), &array);
-    for (size_t i = 0; i < GGUF_COUNT(sections); i++) {
-        uint64_t size = 0;
-        if (gguf_array_next(&array, &element))
-            gguf_value_uint(&element, &size);
-        total += sections[i] = GGUF_MIN(size, n_pairs);
-    }
-    for (size_t i = 0; i < GGUF_MIN(total, n_pairs); i++)
-        if (i / 3 >= sections[i % 3])
-            infer_field_decline(fields, field, "pairs that are not rotated");
+    for (size_t i = 0; i < GGUF_COUNT(sections) && gguf_array_next(&array, &element); i++)
+        gguf_value_uint(&element, &sections[i]);
+    if (sections[3] > 0)
+        infer_field_decline(fields, field, "pairs that are not rotated");
+    return sections[0] > 0 && sections[1] > 0;
 }
 
 void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch, bool is_local,
@@ -74,21 +70,22 @@ void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch,
     keys->n_pairs = n_rotated / 2;
     if (is_local && infer_field_count(fields, local_count, n_rotated, allowed) != n_rotated)
         infer_field_decline(fields, local_count, "windowed layers that rotate differently");
-    if (arch->has_rope_sections)
-        check_sections(fields, keys->n_pairs);
+    bool has_sections = arch->has_rope_sections && read_sections(fields);
+    keys->is_adjacent = arch->positions == INFER_ROPE_ADJACENT && !has_sections;
 
     struct infer_range length = {0, UINT32_MAX};
     keys->original_context =
         infer_field_count(fields, "rope.scaling.original_context_length", 0, length);
     if (keys->original_context == 0)
         keys->original_context = infer_field_count(fields, "context_length", 0, length);
-    bool is_plain = is_local && arch->has_plain_local_rope;
+    bool is_plain = is_local && arch->local_rope == INFER_LOCAL_PLAIN;
+    bool is_unscaled = is_local && arch->local_rope == INFER_LOCAL_UNSCALED;
     keys->base = is_plain ? 10000 : infer_field_factor(fields, "rope.freq_base", 10000);
-    if (is_local)
+    if (is_local && !is_unscaled)
         keys->base = infer_field_factor(fields, "rope.freq_base_swa", keys->base);
-    keys->attn_factor = infer_field_float(fields, "rope.scaling.attn_factor", 1);
+    keys->attn_factor = is_unscaled ? 1 : infer_field_float(fields, "rope.scaling.attn_factor", 1);
     keys->factor = 1;
-    if (!is_plain)
+    if (!is_plain && !is_unscaled)
         read_scaling(fields, arch, keys);
 }
 

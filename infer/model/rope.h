@@ -8,6 +8,7 @@
 
 struct infer_rope_keys {
     size_t n_pairs; /* 0 if no layer uses it */
+    bool is_adjacent;
     size_t original_context;
     float base;
     float factor;      /* by which the context is extended; 1 for none */
@@ -25,7 +26,9 @@ struct infer_rope {
 
 void infer_rope_read(struct infer_fields *fields, const struct infer_arch *arch, bool is_local,
                      size_t d_head, struct infer_rope_keys *keys);
-/* divisors[n_pairs], which may be NULL, divide the frequencies: Llama 3 and LongRoPE. */
+/* By how much YaRN would have queries and keys grow. */
+float infer_yarn_mscale(float factor, float weight);
+/* freq_factors[n_pairs], which may be NULL, divide the frequencies: Llama 3 and LongRoPE. */
 void infer_rope_init(struct infer_rope *rope, const struct infer_rope_keys *keys,
                      const float *freq_factors);
 /* Write the n_pairs cosines of a position, then its sines. */

@@ -28,6 +28,7 @@ void infer_sequence_state_free(struct infer_sequence_state *state)
     for (size_t i = 0; i < INFER_N_CHECKPOINTS; i++)
         drop(state, &state->checkpoints[i]);
     free_layers(state->layers, state->n_layers);
+    free(state->hiddens);
     free(state);
 }
 
@@ -35,20 +36,17 @@ static bool add_layer(struct infer_sequence_state *state, const struct infer_hpa
                       size_t index)
 {
     const struct infer_layer_shape *shape = &hp->layers[index];
-    const struct infer_delta_shape *delta = &hp->delta;
+    const struct infer_recurrent_shape *recurrent = &hp->recurrent;
     struct infer_layer_state *layer = &state->layers[index];
     layer->is_windowed = shape->attention_type == INFER_LOCAL;
     state->needs_checkpoints |= layer->is_windowed || shape->is_recurrent;
-    if (shape->is_recurrent) {
-        state->n_recurrent_floats =
-            delta->n_heads * delta->d_head * delta->d_head + (delta->d_conv - 1) * delta->d_input;
-        layer->recurrent =
-            calloc(state->n_recurrent_floats + INFER_MAX_TENTATIVE * delta->d_input, sizeof(float));
-    } else {
-        layer->kv = infer_kv_new(&(struct infer_kv_shape){
-            shape->n_kv_heads, shape->d_head, shape->d_head, layer->is_windowed ? hp->window : 0});
-    }
-    return layer->recurrent || layer->kv;
+    if (!shape->is_recurrent)
+        return !shape->mixer || (layer->kv = infer_kv_new(&shape->kv));
+    state->n_recurrent_floats = recurrent->n_heads * recurrent->d_key * recurrent->d_value +
+                                (recurrent->d_conv - 1) * recurrent->d_input;
+    layer->recurrent =
+        calloc(state->n_recurrent_floats + INFER_MAX_TENTATIVE * recurrent->d_input, sizeof(float));
+    return layer->recurrent;
 }
 
 struct infer_sequence_state *infer_sequence_state_of(const struct infer_hparams *hp,
@@ -59,9 +57,11 @@ struct infer_sequence_state *infer_sequence_state_of(const struct infer_hparams 
         return NULL;
     state->long_context = has_long_rope ? hp->ropes[INFER_GLOBAL].original_context : 0;
     state->is_long = has_long_rope && hp->n_context > state->long_context;
-    state->n_layers = hp->n_stateful_layers;
+    state->n_layers = hp->n_stateful_layers + hp->has_predictor;
     state->layers = calloc(state->n_layers, sizeof *state->layers);
-    bool is_whole = state->layers;
+    bool is_whole =
+        state->layers && (!hp->has_predictor ||
+                          (state->hiddens = calloc(INFER_N_HIDDENS * hp->d_model, sizeof(float))));
     for (size_t i = 0; is_whole && i < state->n_layers; i++)
         is_whole = add_layer(state, hp, i);
     if (is_whole)
@@ -143,8 +143,10 @@ size_t infer_sequence_state_cut(struct infer_sequence_state *state, size_t n_tok
         if (state->checkpoints[i].position > latest->position)
             latest = &state->checkpoints[i];
     }
-    if (can_resume(state, n_tokens))
+    if (can_resume(state, n_tokens)) {
+        state->n_settled = GGUF_MIN(state->n_settled, n_tokens);
         return state->length = n_tokens;
+    }
     state->wanted_position = n_tokens;
     return restore(state, latest);
 }
@@ -185,11 +187,11 @@ void infer_sequence_state_adopt(struct infer_sequence_state *state,
         clear(state);
         for (size_t i = 0; i < state->n_layers; i++) {
             struct infer_layer_state *layer = &state->layers[i];
-            if (layer->recurrent) {
+            if (layer->recurrent)
                 memcpy(layer->recurrent, source[i].recurrent,
                        state->n_recurrent_floats * sizeof(float));
+            if (!layer->kv)
                 continue;
-            }
             struct infer_kv *copy =
                 infer_kv_copy((layer->is_windowed ? source : donor->layers)[i].kv, position);
             if (!copy) {
@@ -211,16 +213,22 @@ size_t infer_sequence_state_bytes(const struct infer_sequence_state *state, size
     for (size_t i = 0; i < state->n_layers; i++) {
         const struct infer_layer_state *layer = &state->layers[i];
         size_t n_copies = layer->is_windowed || layer->recurrent ? 1 + INFER_N_CHECKPOINTS : 1;
-        n_bytes += n_copies * (layer->kv ? infer_kv_bytes(layer->kv, n_tokens)
-                                         : state->n_recurrent_floats * sizeof(float));
+        if (layer->kv)
+            n_bytes += n_copies * infer_kv_bytes(layer->kv, n_tokens);
+        if (layer->recurrent)
+            n_bytes += n_copies * state->n_recurrent_floats * sizeof(float);
     }
     return n_bytes;
 }
 
-size_t infer_segment_n_settled(const struct infer_segment *segment)
+size_t infer_segment_settled_end(const struct infer_segment *segment)
 {
+    const struct infer_sequence_state *state = segment->state;
+    size_t end = state->length + segment->n_tokens;
+    if (segment->is_tentative && end - state->n_settled <= INFER_MAX_TENTATIVE)
+        return state->n_settled;
     size_t n_tentative = segment->n_logits > 0 ? segment->n_logits - 1 : 0;
-    return n_tentative > INFER_MAX_TENTATIVE ? segment->n_tokens : segment->n_tokens - n_tentative;
+    return n_tentative > INFER_MAX_TENTATIVE ? end : end - n_tentative;
 }
 
 static void plan(struct infer_sequence_state *state, struct infer_checkpoint *checkpoint,
@@ -249,10 +257,9 @@ void infer_sequence_state_begin(const struct infer_segment *segment)
     struct infer_sequence_state *state = segment->state;
     if (!state->needs_checkpoints)
         return;
-    size_t start = state->length, n_settled = infer_segment_n_settled(segment),
-           end = start + n_settled;
+    size_t start = state->length, end = GGUF_MAX(infer_segment_settled_end(segment), start);
     bool ends_prompt = segment->n_logits > 0 && segment->n_tokens > segment->n_logits;
-    size_t near_end = end - GGUF_MIN(n_settled, PROMPT_TAIL);
+    size_t near_end = end - GGUF_MIN(end - start, PROMPT_TAIL);
     if (ends_prompt && near_end > 0)
         plan(state, &state->checkpoints[INFER_PROMPT_CHECKPOINT], near_end);
     if (state->wanted_position > start && state->wanted_position <= end) {
@@ -271,6 +278,6 @@ void infer_sequence_state_end(const struct infer_segment *segment)
             drop(state, checkpoint);
         checkpoint->is_due = false;
     }
-    state->n_settled = state->length + infer_segment_n_settled(segment);
+    state->n_settled = infer_segment_settled_end(segment);
     state->length += segment->n_tokens;
 }

@@ -15,6 +15,8 @@
 #include "infer/model/hparams.h"
 #include "infer/model/model.h"
 
+#define INFER_N_HIDDENS (INFER_MAX_TENTATIVE + 1)
+
 enum {
     INFER_PROMPT_CHECKPOINT,
     INFER_CUT_CHECKPOINT,
@@ -24,7 +26,7 @@ enum {
 struct infer_layer_state {
     struct infer_kv *kv;
     bool is_windowed;
-    /* [n_heads][d_head][d_head], then inputs[][d_input]: the d_conv - 1 last settled ones, for the
+    /* [n_heads][d_key][d_value], then inputs[][d_input]: the d_conv - 1 last settled ones, for the
      * convolution, and except in a checkpoint the tentative ones. */
     float *recurrent;
 };
@@ -43,15 +45,16 @@ struct infer_sequence_state {
     bool is_long;
     bool needs_checkpoints;    /* it has windows or recurrent state */
     size_t n_recurrent_floats; /* of a layer, without tentative inputs; 0 if none is recurrent */
-    size_t n_layers;
+    size_t n_layers;           /* the predictor's is the last */
+    float *hiddens; /* [position % INFER_N_HIDDENS][d_model], for the predictor; or NULL */
     struct infer_layer_state *layers;
     struct infer_checkpoint checkpoints[INFER_N_CHECKPOINTS];
 };
 
 struct infer_sequence_state *infer_sequence_state_of(const struct infer_hparams *hp,
                                                      bool has_long_rope);
-/* How many of a segment's first tokens are not tentative. */
-size_t infer_segment_n_settled(const struct infer_segment *segment);
+/* How many tokens of its sequence will not be tentative after the step. */
+size_t infer_segment_settled_end(const struct infer_segment *segment);
 
 /* Around a step. A checkpoint for which there is no memory is left out. */
 void infer_sequence_state_begin(const struct infer_segment *segment);

@@ -7,31 +7,6 @@
 /* Enough to be worth a task, so that decoding a few tokens wakes no thread. */
 #define TASK_ROWS 8
 
-struct widths {
-    size_t hidden;
-    size_t attn_out;
-};
-
-static struct widths widths_of(const struct infer_hparams *hp)
-{
-    size_t d_delta = hp->delta.n_heads * hp->delta.d_head;
-    struct widths widths = {GGUF_MAX(hp->d_shared_expert, hp->d_layer_input * hp->n_layers),
-                            d_delta};
-    widths.hidden = GGUF_MAX(widths.hidden, hp->delta.d_input + d_delta);
-    widths.hidden = GGUF_MAX(widths.hidden, hp->d_dense);
-    for (size_t i = 0; i < hp->n_layers; i++) {
-        const struct infer_layer_shape *layer = &hp->layers[i];
-        size_t n_queries = hp->arch->gates_attention ? 3 * layer->n_heads : layer->n_heads;
-        size_t d_expert = hp->d_expert ? hp->d_expert : layer->d_ffn;
-        widths.hidden =
-            GGUF_MAX(widths.hidden, (n_queries + 2 * layer->n_kv_heads) * layer->d_head);
-        widths.hidden =
-            GGUF_MAX(widths.hidden, GGUF_MAX(layer->d_ffn, hp->n_experts_used * d_expert));
-        widths.attn_out = GGUF_MAX(widths.attn_out, layer->n_heads * layer->d_head);
-    }
-    return widths;
-}
-
 static void *carve(const struct infer_step *step, size_t *n_used, size_t n_bytes)
 {
     size_t start = *n_used;
@@ -44,14 +19,15 @@ static void *carve(const struct infer_step *step, size_t *n_used, size_t n_bytes
 static size_t lay_out(struct infer_step *step)
 {
     const struct infer_hparams *hp = step->hp;
-    struct widths widths = widths_of(hp);
+    const struct infer_recurrent_shape *recurrent = &hp->recurrent;
     size_t n_used = 0, column = step->n_rows * sizeof(float);
-    size_t recurrent_bytes = hp->delta.d_head * hp->delta.d_head * sizeof(float);
+    size_t recurrent_bytes = recurrent->d_key * recurrent->d_value * sizeof(float);
+    size_t n_places = step->n_rows + step->n_segments * INFER_MAX_TENTATIVE;
     step->rows = carve(step, &n_used, step->n_rows * sizeof *step->rows);
     step->kv_segments = carve(step, &n_used, step->n_segments * sizeof *step->kv_segments);
     step->residual = carve(step, &n_used, column * hp->d_model);
-    step->hidden = carve(step, &n_used, column * widths.hidden);
-    step->attn_out = carve(step, &n_used, column * widths.attn_out);
+    step->hidden = carve(step, &n_used, column * hp->d_hidden);
+    step->mixed = carve(step, &n_used, column * hp->d_mixed);
     for (size_t i = 0; i < INFER_N_ATTENTION_TYPES; i++)
         step->angles[i] = carve(step, &n_used, column * 2 * hp->ropes[i].n_pairs);
     step->branch = carve(step, &n_used, column * hp->d_model);
@@ -60,11 +36,14 @@ static size_t lay_out(struct infer_step *step)
     step->layer_inputs = carve(step, &n_used, column * hp->n_layers * hp->d_layer_input);
     step->spare_recurrent =
         carve(step, &n_used, infer_compute_threads(step->compute) * recurrent_bytes);
-    step->router_logits = carve(step, &n_used, column * hp->n_experts);
-    step->choices = carve(step, &n_used, column * hp->n_experts_used);
-    step->choice_weights = carve(step, &n_used, column * hp->n_experts_used);
+    step->group_inputs =
+        carve(step, &n_used, n_places * 2 * recurrent->n_groups * recurrent->d_key * sizeof(float));
+    step->router_logits = carve(step, &n_used, column * hp->experts.n_experts);
+    step->choices = carve(step, &n_used, column * hp->experts.n_used);
+    step->choice_weights = carve(step, &n_used, column * hp->experts.n_used);
     step->row_ids = carve(step, &n_used, column);
     step->row_weights = carve(step, &n_used, column);
+    step->products = carve(step, &n_used, hp->n_products * sizeof *step->products);
     return n_used;
 }
 
@@ -118,7 +97,7 @@ void infer_step_project(const struct infer_step *step, struct infer_norm_weights
 {
     struct infer_norm norm = infer_step_norm(step, weights);
     struct infer_input input = {step->residual, step->hp->d_model, step->n_rows, NULL,
-                                step->hp->arch->normalizes_sums ? NULL : &norm};
+                                weights.weight ? &norm : NULL};
     infer_multiply(step->compute, &input, products, n_products);
 }
 

@@ -4,6 +4,7 @@
 
 #include "infer/compute/matrix.h"
 #include "infer/model/hparams.h"
+#include "infer/model/model.h"
 
 struct infer_linear {
     struct infer_matrix *matrix;
@@ -25,10 +26,20 @@ struct infer_attention_weights {
     const float *sinks; /* [n_heads] */
 };
 
-struct infer_delta_weights {
-    struct infer_linear qkv, gate, alpha, beta;
+struct infer_latent_weights {
+    struct infer_linear query_down, query, down;
+    struct infer_norm_weights query_norm, norm;
+    struct infer_linear *keys, *values; /* [n_heads] */
+};
+
+/* Each kind has some of these. */
+struct infer_recurrent_weights {
+    struct infer_linear inputs[4];
     const float *conv;        /* [d_conv][n_channels], the oldest first */
+    const float *conv_bias;   /* [n_channels] */
+    const float *step_bias;   /* [n_heads] */
     const float *decay_scale; /* [n_heads]: ssm_a, which is -exp(A_log) */
+    const float *skip_scale;  /* [n_heads] */
     struct infer_norm_weights norm;
 };
 
@@ -36,7 +47,8 @@ struct infer_expert_weights {
     struct infer_linear router;
     struct infer_ffn *ffns;          /* [n_experts] */
     struct infer_linear shared_gate; /* of the layer's dense FFN */
-    const float *scales;             /* [n_experts] */
+    const float *choice_bias;        /* [n_experts] */
+    struct infer_linear narrow, widen;
 
     /* Where experts stand beside a dense FFN. */
     struct infer_norm_weights router_norm, norm, post_norm, dense_post_norm;
@@ -45,8 +57,9 @@ struct infer_expert_weights {
 struct infer_layer_weights {
     struct infer_norm_weights norm;
     struct infer_attention_weights attention;
-    struct infer_delta_weights delta;
-    struct infer_linear output; /* of either */
+    struct infer_latent_weights latent;
+    struct infer_recurrent_weights recurrent;
+    struct infer_linear output; /* of any of those */
     struct infer_norm_weights post_norm;
 
     struct infer_norm_weights ffn_norm;
@@ -61,6 +74,11 @@ struct infer_layer_weights {
     struct infer_norm_weights sum_norm, ffn_sum_norm; /* of the residual, after each branch */
 };
 
+struct infer_predictor_weights {
+    struct infer_norm_weights token_norm, hidden_norm, output_norm;
+    struct infer_linear join;
+};
+
 struct infer_weights {
     size_t n_vocab;
     size_t n_positions; /* learned ones */
@@ -73,12 +91,14 @@ struct infer_weights {
     struct infer_matrix *input_embedding; /* a row holds the inputs of all layers */
     struct infer_linear input_projection;
     struct infer_norm_weights input_norm;
-    struct infer_layer_weights *layers;
+    struct infer_layer_weights *layers; /* [n_blocks] */
+    struct infer_predictor_weights predictor;
 
     struct infer_arena *arena;
     struct gguf_buf allocations;
-    struct gguf_buf recipe; /* see infer_binder */
-    uint64_t n_dense_bytes; /* of the matrices that every token needs */
+    struct gguf_buf recipe;               /* see infer_binder */
+    uint64_t n_bytes[INFER_N_RESIDENCES]; /* as they were asked for */
+    struct infer_costs costs;
 };
 
 /* Check the tensors against the keys, reading no data. Only the counts and the recipe are set.

@@ -141,7 +141,9 @@ struct infer_kernels {
     void (*add_product)(float *sum, const float *a, const float *b, size_t n);
     float (*maximum)(const float *x, size_t n);
     void (*rotate)(const struct infer_rotation *rotation, float *head);
-    void (*delta_rule)(const struct infer_delta_step *step);
+    void (*recur)(const struct infer_recurrent_step *step);
+    /* In place, and not normalised; n is a power of two. */
+    void (*hadamard)(float *x, size_t n);
 };
 
 extern const struct infer_kernels infer_kernels_avx512vnni, infer_kernels_avx512,

@@ -78,5 +78,6 @@ const struct infer_kernels KERNELS = {
     .add_product = add_product,
     .maximum = maximum,
     .rotate = rotate,
-    .delta_rule = delta_rule,
+    .recur = recur,
+    .hadamard = hadamard,
 };

@@ -102,6 +102,9 @@ INLINE vfloat vec_activate(enum infer_activation activation, vfloat gate, vfloat
         return vec_times_sigmoid(gate, 1.5957691f * gate * (1.f + 0.044715f * gate * gate)) * up;
     case INFER_SIGMOID:
         return vec_times_sigmoid(up, gate);
+    case INFER_SQUARED_RELU:
+        gate = vec_max(vec_splat(0), gate);
+        return gate * gate * up;
     case INFER_CLAMPED_SWIGLU:
         gate = vec_min(vec_splat(7), gate);
         up = vec_max(vec_splat(-7), vec_min(vec_splat(7), up));

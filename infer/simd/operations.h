@@ -18,6 +18,7 @@ enum infer_activation {
     INFER_SILU,
     INFER_GELU, /* the tanh form */
     INFER_SIGMOID,
+    INFER_SQUARED_RELU,
     /* gpt-oss: with g = min(gate, 7), g * sigmoid(1.702 g) * (clamp(up, -7, 7) + 1) */
     INFER_CLAMPED_SWIGLU,
 };
@@ -30,9 +31,9 @@ struct infer_rotation {
     bool is_adjacent; /* pairs are (2i, 2i + 1) rather than (i, i + n_pairs) */
 };
 
-/* One token of one head of a gated DeltaNet:
- * state *= decay; state += key (beta (value - key' state))'; out = query' state. */
-struct infer_delta_step {
+/* One token of one head of linear attention:
+ * state = decay state + key (beta value)'; out = query' state. */
+struct infer_recurrent_step {
     float *state;       /* [d_key][d_value] */
     const float *query; /* [d_key], already normalised and scaled */
     const float *key;   /* [d_key], already normalised */
@@ -42,6 +43,7 @@ struct infer_delta_step {
     float beta;
     size_t d_key;
     size_t d_value;
+    bool is_delta_rule; /* from the value, first take what the decayed state gives for the key */
 };
 
 #endif

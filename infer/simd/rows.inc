@@ -194,13 +194,14 @@ static void rotate(const struct infer_rotation *rotation, float *head)
         FOR_VECTORS(rotation->n_pairs, rotate_halves_step, *rotation, head);
 }
 
-#define DELTA_VECTORS (N_REGISTERS / 4)
+#define STATE_VECTORS (N_REGISTERS / 4)
 
 /* The columns of the state do not mix, so take n_vectors of them at a time. */
-INLINE void delta_columns(struct infer_delta_step step, size_t n_vectors, size_t column, size_t n)
+INLINE void recur_columns(struct infer_recurrent_step step, size_t n_vectors, size_t column,
+                          size_t n)
 {
-    vfloat deltas[DELTA_VECTORS] = {0}, outs[DELTA_VECTORS] = {0};
-    for (size_t k = 0; k < step.d_key; k++) {
+    vfloat deltas[STATE_VECTORS] = {0}, outs[STATE_VECTORS] = {0};
+    for (size_t k = 0; step.is_delta_rule && k < step.d_key; k++) {
         const float *row = step.state + k * step.d_value + column;
         UNROLL
         for (size_t v = 0; v < n_vectors; v++)
@@ -227,11 +228,36 @@ INLINE void delta_columns(struct infer_delta_step step, size_t n_vectors, size_t
         vec_store_up_to(step.out + column + v * LANES, outs[v], n);
 }
 
-static void delta_rule(const struct infer_delta_step *step)
+static void recur(const struct infer_recurrent_step *step)
 {
     size_t column = 0;
-    for (; column + DELTA_VECTORS * LANES <= step->d_value; column += DELTA_VECTORS * LANES)
-        delta_columns(*step, DELTA_VECTORS, column, LANES);
+    for (; column + STATE_VECTORS * LANES <= step->d_value; column += STATE_VECTORS * LANES)
+        recur_columns(*step, STATE_VECTORS, column, LANES);
+    for (; column + STATE_VECTORS / 2 * LANES <= step->d_value; column += STATE_VECTORS / 2 * LANES)
+        recur_columns(*step, STATE_VECTORS / 2, column, LANES);
     for (; column < step->d_value; column += LANES)
-        delta_columns(*step, 1, column, step->d_value - column);
+        recur_columns(*step, 1, column, step->d_value - column);
+}
+
+/* One round of a Hadamard transform, on n pairs. */
+INLINE void butterflies(float *restrict low, float *restrict high, size_t n)
+{
+    for (size_t i = 0; i < n; i++) {
+        float sum = low[i] + high[i];
+        high[i] = low[i] - high[i];
+        low[i] = sum;
+    }
+}
+
+static void hadamard(float *x, size_t n)
+{
+    /* With constant sizes, the compiler makes vectors of all but the first rounds. */
+    UNROLL
+    for (size_t half = 1; half < LANES; half *= 2)
+        for (size_t at = 0; at + half < n; at += 2 * half)
+            butterflies(x + at, x + at + half, half);
+    for (size_t half = LANES; half < n; half *= 2)
+        for (size_t at = 0; at < n; at += LANES)
+            if (!(at & half))
+                butterflies(x + at, x + at + half, LANES);
 }

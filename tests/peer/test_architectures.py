@@ -21,6 +21,11 @@ BATCHES = (1, 2, 29, 1, 1, 30)
 CLOSE = 0.004
 
 YARN = {"rope.scaling.type": "yarn", "rope.scaling.original_context_length": 64}
+DEEPSEEK_V2 = {"expert_gating_func": None, "expert_weights_norm": None, "expert_group_count": None}
+DEEPSEEK_V2 |= {"expert_group_used_count": None, "rope.scaling.yarn_log_multiplier": 0.0707}
+# Its scores are so sharp that a tie between experts would carry far, so all are used.
+PLAIN_YARN = DEEPSEEK_V2 | {"rope.scaling.yarn_log_multiplier": None, "expert_used_count": 8}
+WARMED = {"attention.temperature_scale": 0.3, "attention.temperature_length": 32}
 VARIANTS = {
     "mixtral": ("llama", {"n_experts": 4}),
     "tied": ("llama", {"is_tied": True}),
@@ -40,6 +45,14 @@ VARIANTS = {
     "gemma4 plain": ("gemma4", {"n_shared_kv": 0, "layer_input": 0}),
     "gemma4 experts": ("gemma4", {"n_shared_kv": 0, "layer_input": 0, "n_experts": 6}),
     "qwen35 recurrent last": ("qwen35", {"n_layers": 5}),
+    "deepseek v2": ("deepseek2", {"keys": DEEPSEEK_V2}),
+    "deepseek plain yarn": ("deepseek2", {"keys": PLAIN_YARN}),
+    "deepseek warmed": ("deepseek2", {"keys": WARMED}),
+    "glm4 for images": ("glm4", {"keys": {"rope.dimension_sections": ("i32[]", [2, 1, 1, 0])}}),
+    "lfm2 windows": ("lfm2", {"window": 24}),
+    "granite 4 tiny": ("granitehybrid", {"n_experts": 6, "shared_ffn": 48, "mamba": (1, 2, 128)}),
+    "bamba": ("granitehybrid", {"keys": {"rope.scaling.finetuned": None, "logit_scale": None}}),
+    "olmo2 global": ("olmo2", {"window": 0}),
 }
 
 
@@ -63,6 +76,58 @@ def test_architecture(llama, tmp_path, architecture):
 def test_variant(llama, tmp_path, variant):
     architecture, options = VARIANTS[variant]
     assert_like_llama(llama, models.tiny(tmp_path / "m.gguf", architecture, **options), tmp_path)
+
+
+def expand_latents(plan, s, layer):
+    """As files had it before llama.cpp kept the latent."""
+    _, latent, rotated = s.latent
+    plan.remove(layer, "attn_k_b", "attn_v_b")
+    plan.add(layer, attn_kv_b=[latent, 2 * s.n_heads * s.head_size])
+    plan.set({"attention.key_length_mla": None, "attention.value_length_mla": None})
+    plan.set({"attention.key_length": s.head_size + rotated, "attention.value_length": s.head_size})
+    plan.set({"attention.head_count_kv": s.n_heads})
+
+
+def project_queries_at_once(plan, s, layer):
+    """llama.cpp knows DeepSeek-V2-Lite by its 27 layers."""
+    plan.add(layer, attn_q=[s.width, s.n_heads * (s.head_size + s.latent[2])])
+    plan.remove(layer, "attn_q_a", "attn_q_a_norm", "attn_q_b")
+    plan.set({"attention.q_lora_rank": None})
+
+
+def join_gates_by_group(plan, _, layer):
+    if layer < 3:
+        plan.fuse(layer, "ssm_in", "attn_qkv", "attn_gate")
+
+
+def narrow_experts(plan, s, layer):
+    plan.set({"moe_latent_size": 24})
+    if plan.kind_of(layer) == "-":
+        plan.add(layer, ffn_latent_down=[s.width, 24], ffn_latent_up=[24, s.width])
+        plan.add(layer, ffn_up_exps=[24, s.expert_ffn, 6], ffn_down_exps=[s.expert_ffn, 24, 6])
+
+
+def drop_qk_norms(plan, _, layer):
+    plan.remove(layer, "attn_q_norm", "attn_k_norm")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "change", "sizes"),
+    [
+        ("deepseek2", expand_latents, {}),
+        ("deepseek2", project_queries_at_once, {"n_layers": 27, "n_dense": 26, "ffn": 16}),
+        ("qwen3next", join_gates_by_group, {}),
+        ("nemotron_h_moe", narrow_experts, {}),
+        ("glm4moe", drop_qk_norms, {}),
+    ],
+)
+def test_other_tensors(llama, findings, tmp_path, architecture, change, sizes):
+    plan = models.blueprint(architecture, **sizes)
+    for layer in range(plan.shape.n_layers):
+        change(plan, plan.shape, layer)
+    model = models.write(tmp_path / "m.gguf", plan)
+    assert_like_llama(llama, model, tmp_path)
+    assert findings(model) == []
 
 
 def test_llama3_factors_and_biases(llama, tmp_path):

@@ -14,7 +14,7 @@ from tools.models import blocks, writing
 # Beside one model of each architecture, those that differ in their keys and tensors.
 VARIANTS = {name: (name, {}) for name in models.ARCHITECTURES} | {
     "llama with experts": ("llama", {"n_experts": 4}),
-    "qwen35 with a draft": ("qwen35", {}),
+    "qwen35 with a draft": ("qwen35", {"has_predictor": True}),
     "gemma4 with experts": ("gemma4", {"n_experts": 4, "n_shared_kv": 0, "layer_input": 0}),
 }
 SCALARS = ["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f32", "f64", "bool", "string"]
@@ -88,13 +88,7 @@ def healthy(variant, vocabulary="spm"):
     if vocabulary == "bpe" and architecture != "gemma4":
         lengths = {"attention.key_length": None, "attention.value_length": None}
         sizes = sizes | {"head_size": 16, "ffn": 64, "keys": lengths}
-    plan = models.blueprint(architecture, vocabulary=vocabulary, **sizes)
-    if "draft" in variant:
-        plan.set({"block_count": 5, "nextn_predict_layers": 1})
-        last = {name: dims for name, dims in plan.tensors.items() if name.startswith("blk.3.")}
-        plan.tensors |= {name.replace("3", "4"): dims for name, dims in last.items()}
-        plan.add(4, **{"nextn.eh_proj": [128, 64], "nextn.enorm": [64], "nextn.hnorm": [64]})
-    return Model(plan)
+    return Model(models.blueprint(architecture, vocabulary=vocabulary, **sizes))
 
 
 def as_scalar(kind, value):

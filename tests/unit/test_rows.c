@@ -123,16 +123,17 @@ static void check_rotation(struct rows r)
     }
 }
 
-static void check_delta_rule(struct rows r)
+static void check_recurrence_with(struct rows r, bool is_delta_rule)
 {
     size_t d_key = GGUF_MIN(r.n, 5);
     float *state = random_floats(d_key * r.n), before[5 * 150];
     memcpy(before, state, d_key * r.n * sizeof *state);
-    struct infer_delta_step step = {state, r.x, r.a, r.b, r.out, 0.75f, 0.375f, d_key, r.n};
-    infer_delta_rule(r.compute, &step);
+    struct infer_recurrent_step step = {state, r.x,    r.a,   r.b, r.out,
+                                        0.75f, 0.375f, d_key, r.n, is_delta_rule};
+    infer_recur(r.compute, &step);
     for (size_t column = 0; column < r.n; column++) {
         double recalled = 0, out = 0;
-        for (size_t k = 0; k < d_key; k++)
+        for (size_t k = 0; is_delta_rule && k < d_key; k++)
             recalled += 0.75 * before[k * r.n + column] * step.key[k];
         for (size_t k = 0; k < d_key; k++) {
             double now = 0.75 * before[k * r.n + column] +
@@ -140,9 +141,15 @@ static void check_delta_rule(struct rows r)
             check_close(r, "state", state[k * r.n + column], now);
             out += now * step.query[k];
         }
-        check_close(r, "delta rule", r.out[column], out);
+        check_close(r, "recurrence", r.out[column], out);
     }
     free(state);
+}
+
+static void check_recurrence(struct rows r)
+{
+    check_recurrence_with(r, true);
+    check_recurrence_with(r, false);
 }
 
 #define ROW_TEST(check)                                                                            \
@@ -166,7 +173,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ROW_TEST(check_norms),    ROW_TEST(check_activations), ROW_TEST(check_arithmetic),
-        ROW_TEST(check_rotation), ROW_TEST(check_delta_rule),
+        ROW_TEST(check_rotation), ROW_TEST(check_recurrence),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

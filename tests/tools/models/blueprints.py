@@ -32,6 +32,17 @@ class Blueprint:
             self.add(None, output=[shape.width, shape.n_vocab])
         for layer in range(shape.n_layers):
             (ARCHITECTURES | ENCODERS)[shape.architecture](self, shape, layer)
+        if shape.has_predictor:
+            self.add_predictor()
+
+    def add_predictor(self):
+        """It is like the last layer, which must attend."""
+        s, last = self.shape, f"blk.{self.shape.n_layers - 1}."
+        self.set({"block_count": s.n_layers + 1, "nextn_predict_layers": 1})
+        kinds = {n.removeprefix(last): d for n, d in self.tensors.items() if n.startswith(last)}
+        self.add(s.n_layers, "", **kinds)
+        self.add(s.n_layers, **{"nextn.eh_proj": [2 * s.width, s.width]})
+        self.add_norms(s.n_layers, "nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm")
 
     def set(self, keys):
         """A name outside general.* and tokenizer.* gets the architecture's prefix. A value is a
@@ -76,6 +87,51 @@ class Blueprint:
         self.add(layer, ffn_gate_inp=[s.width, s.n_experts])
         self.add_network(layer, ffn or s.expert_ffn, "_exps", [s.n_experts])
 
+    def add_sections(self, n_pairs):
+        sections = [(n_pairs + 2 - i) // 3 for i in range(3)]
+        self.set({"rope.dimension_sections": ("i32[]", [*sections, 0])})
+
+    def kind_of(self, layer):
+        """Its letter in the pattern, which the counts of KV heads are made to tell."""
+        s = self.shape
+        kinds = (s.pattern * s.n_layers)[: s.n_layers]
+        self.set({"attention.head_count_kv": ("i32[]", [s.n_kv_heads * (k == "*") for k in kinds])})
+        return kinds[layer]
+
+    def add_mamba2(self, layer):
+        width, (n_groups, n_heads, size) = self.shape.width, self.shape.mamba
+        inner, channels = 2 * width, 2 * width + 2 * n_groups * size
+        self.set({"ssm.conv_kernel": 4, "ssm.inner_size": inner, "ssm.state_size": size})
+        self.set({"ssm.time_step_rank": n_heads, "ssm.group_count": n_groups})
+        self.add(layer, attn_norm=[width], ssm_in=[width, inner + channels + n_heads])
+        self.add(layer, ssm_conv1d=[4, channels], ssm_norm=[inner // n_groups, n_groups])
+        self.add(layer, ssm_out=[inner, width])
+        self.add(layer, ".bias", ssm_conv1d=[channels], ssm_dt=[n_heads])
+        self.add(layer, "", ssm_a=[1, n_heads], ssm_d=[1, n_heads])
+
+    def add_biased_experts(self, layer):
+        """As DeepSeek V3 has them, after its dense layers."""
+        s = self.shape
+        self.set({"leading_dense_block_count": s.n_dense, "expert_gating_func": 2})
+        if layer < s.n_dense or not s.n_experts:
+            self.add_network(layer, s.ffn)
+            return
+        self.add_experts(layer)
+        self.add(layer, ".bias", exp_probs_b=[s.n_experts])
+        if s.shared_ffn:
+            self.set({"expert_weights_norm": True, "expert_weights_scale": 1.5})
+            self.set({"expert_shared_count": s.shared_ffn})
+            self.add_network(layer, s.shared_ffn * s.expert_ffn, "_shexp")
+
+    def add_gated_shared_expert(self, layer):
+        self.set({"expert_shared_feed_forward_length": self.shape.ffn})
+        self.add_network(layer, self.shape.ffn, "_shexp")
+        self.add(layer, ffn_gate_inp_shexp=[self.shape.width])
+
+    def remove(self, layer, *names):
+        for name in names:
+            del self.tensors[f"blk.{layer}.{name}.weight"]
+
     def fuse(self, layer, fused, *parts):
         shapes = [self.tensors.pop(f"blk.{layer}.{part}.weight") for part in parts]
         n_rows = sum(dims[1] for dims in shapes)
@@ -99,6 +155,9 @@ def granite(plan, s, layer):
     llama(plan, s, layer)
     plan.set({"embedding_scale": 3.0, "attention.scale": 0.4})
     plan.set({"residual_scale": 0.5, "logit_scale": 0.8})
+    if s.shared_ffn:
+        plan.set({"expert_shared_feed_forward_length": s.shared_ffn})
+        plan.add_network(layer, s.shared_ffn, "_shexp")
 
 
 def qwen2(plan, s, layer):
@@ -119,8 +178,7 @@ def qwen35(plan, s, layer):
     plan.set({"ssm.conv_kernel": 4, "ssm.inner_size": inner, "ssm.state_size": size})
     plan.set({"ssm.time_step_rank": n_heads, "ssm.group_count": n_key_heads})
     plan.set({"full_attention_interval": 4, "rope.dimension_count": 2 * n_pairs})
-    sections = [(n_pairs + 2 - i) // 3 for i in range(3)]
-    plan.set({"rope.dimension_sections": ("i32[]", [*sections, 0])})
+    plan.add_sections(n_pairs)
     plan.add_norms(layer, "attn_norm", "post_attention_norm")
     if layer % 4 == 3:
         plan.add_attention(layer, has_norms=True)
@@ -133,10 +191,123 @@ def qwen35(plan, s, layer):
     if not s.n_experts:
         plan.add_network(layer, s.ffn)
         return
-    plan.set({"expert_shared_feed_forward_length": s.ffn, "feed_forward_length": None})
+    plan.set({"feed_forward_length": None})
     plan.add_experts(layer)
-    plan.add_network(layer, s.ffn, "_shexp")
-    plan.add(layer, ffn_gate_inp_shexp=[s.width])
+    plan.add_gated_shared_expert(layer)
+
+
+def qwen3next(plan, s, layer):
+    qwen35(plan, s, layer)
+    plan.set({"rope.dimension_sections": None})
+    if layer % 4 != 3:
+        plan.fuse(layer, "ssm_ba", "ssm_beta", "ssm_alpha")
+
+
+def qwen_vl(plan, s, layer):
+    (qwen2 if s.architecture == "qwen2vl" else qwen3)(plan, s, layer)
+    plan.add_sections(s.head_size // 2)
+
+
+def qwen2moe(plan, s, layer):
+    plan.add_attention(layer)
+    plan.add_biases(layer, "attn_q", "attn_k", "attn_v")
+    plan.add_norms(layer, "ffn_norm")
+    plan.add_experts(layer)
+    plan.add_gated_shared_expert(layer)
+
+
+def deepseek2(plan, s, layer):
+    query, latent, rotated = s.latent
+    size, n_heads = s.head_size, s.n_heads
+    plan.set({"attention.q_lora_rank": query, "attention.kv_lora_rank": latent})
+    plan.set({"attention.key_length": latent + rotated, "attention.value_length": latent})
+    plan.set({"attention.key_length_mla": size + rotated, "attention.value_length_mla": size})
+    plan.set({"attention.head_count_kv": 1, "rope.dimension_count": rotated})
+    plan.set({"expert_group_count": 4, "expert_group_used_count": 2})
+    plan.set({"rope.scaling.type": "yarn", "rope.scaling.factor": 40.0})
+    plan.set({"rope.scaling.original_context_length": 64, "rope.scaling.yarn_log_multiplier": 0.1})
+    plan.add_norms(layer, "attn_norm", "ffn_norm")
+    plan.add(layer, attn_q_a=[s.width, query], attn_q_b=[query, n_heads * (size + rotated)])
+    plan.add(layer, attn_q_a_norm=[query], attn_kv_a_norm=[latent])
+    plan.add(layer, attn_kv_a_mqa=[s.width, latent + rotated])
+    plan.add(layer, attn_k_b=[size, latent, n_heads], attn_v_b=[latent, size, n_heads])
+    plan.add(layer, attn_output=[n_heads * size, s.width])
+    plan.add_biased_experts(layer)
+
+
+def glm4(plan, s, layer):
+    qwen2(plan, s, layer)
+    plan.add_norms(layer, "post_attention_norm", "post_ffw_norm")
+    plan.fuse(layer, "ffn_up", "ffn_gate", "ffn_up")
+    plan.set({"rope.dimension_count": s.head_size // 2})
+
+
+def glm4moe(plan, s, layer):
+    plan.add_attention(layer, has_norms=True)
+    plan.add_biases(layer, "attn_q", "attn_k", "attn_v")
+    plan.add_norms(layer, "post_attention_norm")
+    plan.add_biased_experts(layer)
+    plan.set({"rope.dimension_count": s.head_size // 2})
+
+
+def lfm2(plan, s, layer):
+    plan.set({"shortconv.l_cache": 3})
+    plan.tensors.pop("output_norm.weight", None)
+    plan.add_norms(None, "token_embd_norm")
+    plan.add_norms(layer, "attn_norm", "ffn_norm")
+    if plan.kind_of(layer) == "*":
+        plan.add_attention(layer, has_norms=True)
+    else:
+        plan.add(layer, **{"shortconv.in_proj": [s.width, 3 * s.width]})
+        plan.add(layer, **{"shortconv.conv": [3, s.width], "shortconv.out_proj": [s.width] * 2})
+    plan.add_biased_experts(layer) if s.n_experts else plan.add_network(layer, s.ffn)
+
+
+def granitehybrid(plan, s, layer):
+    granite(plan, s, layer)
+    plan.set({"rope.scaling.finetuned": False})
+    if plan.kind_of(layer) == "M":
+        plan.remove(layer, "attn_q", "attn_k", "attn_v", "attn_output")
+        plan.add_mamba2(layer)
+
+
+def nemotron_h(plan, s, layer):
+    ffns = [s.ffn * (plan.kind_of(i) == "-") for i in range(s.n_layers)]
+    plan.set({"feed_forward_length": ("i32[]", ffns), "attention.layer_norm_epsilon": 1e-5})
+    plan.add_norms(layer, "attn_norm")
+    if not ffns[layer]:
+        (plan.add_attention if plan.kind_of(layer) == "*" else plan.add_mamba2)(layer)
+    elif s.n_experts:
+        plan.set({"expert_weights_norm": True, "expert_weights_scale": 1.5})
+        plan.set({"expert_shared_feed_forward_length": s.shared_ffn})
+        plan.add_experts(layer)
+        plan.add(layer, ".bias", exp_probs_b=[s.n_experts])
+        plan.add_network(layer, s.shared_ffn, "_shexp")
+        plan.remove(layer, "ffn_gate_exps", "ffn_gate_shexp")
+    else:
+        plan.add_network(layer, s.ffn)
+        plan.remove(layer, "ffn_gate")
+
+
+def add_norms_across_heads(plan, s, layer):
+    plan.add(layer, attn_q_norm=[s.n_heads * s.head_size], attn_k_norm=[s.n_kv_heads * s.head_size])
+
+
+def minimax_m2(plan, s, layer):
+    llama(plan, s, layer)
+    add_norms_across_heads(plan, s, layer)
+    plan.add(layer, ".bias", exp_probs_b=[s.n_experts])
+    plan.set({"expert_gating_func": 2, "expert_feed_forward_length": s.ffn})
+    plan.set({"rope.dimension_count": s.head_size // 2})
+
+
+def olmo2(plan, s, layer):
+    llama(plan, s, layer)
+    add_norms_across_heads(plan, s, layer)
+    plan.remove(layer, "attn_norm", "ffn_norm")
+    plan.add_norms(layer, "post_attention_norm", "post_ffw_norm")
+    plan.set({"rope.scaling.type": "yarn", "rope.scaling.factor": 8.0})
+    plan.set({"rope.scaling.original_context_length": 128})
 
 
 def gemma2(plan, s, layer):
@@ -254,4 +425,21 @@ ARCHITECTURES = {
     "smollm3": llama,
     "gpt2": gpt2,
     "gpt-oss": gpt_oss,
+    "qwen2vl": qwen_vl,
+    "qwen3vl": qwen_vl,
+    "qwen3vlmoe": qwen_vl,
+    "qwen2moe": qwen2moe,
+    "qwen3next": qwen3next,
+    "deepseek2": deepseek2,
+    "glm4": glm4,
+    "glm4moe": glm4moe,
+    "lfm2": lfm2,
+    "lfm2moe": lfm2,
+    "granitemoe": granite,
+    "granitehybrid": granitehybrid,
+    "nemotron_h": nemotron_h,
+    "nemotron_h_moe": nemotron_h,
+    "minimax-m2": minimax_m2,
+    "gemma": llama,
+    "olmo2": olmo2,
 }

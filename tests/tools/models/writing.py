@@ -11,7 +11,7 @@ from tools.models.blocks import TYPES
 
 ALIGNMENT = 32
 UNQUANTISED = ("ffn_gate_inp.weight", "ssm_conv1d.weight", "position_embd.weight", ".bias")
-UNQUANTISED += ("token_types.weight",)
+UNQUANTISED += ("token_types.weight", "shortconv.conv.weight", "ssm_norm.weight", "ssm_a", "ssm_d")
 # For rows that are not whole blocks; other types give way to IQ4_NL.
 FALLBACKS = {"Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}
 
@@ -43,9 +43,10 @@ def fill(plan, name, kind, seed):
     generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
     dims = plan.tensors[name]
     n_elements = math.prod(dims)
-    if name.endswith(".bias"):
-        return blocks.random(generator, kind, n_elements, 0.3)
-    if len(dims) > 1 or "gate_inp_shexp" in name:
+    if name.endswith(".bias"):  # that of a router must not settle the choice alone
+        return blocks.random(generator, kind, n_elements, 0.05 if "exp_probs" in name else 0.3)
+    is_vector = len(dims) == 1 or name.endswith(("ssm_norm.weight", "ssm_a", "ssm_d"))
+    if not is_vector or "gate_inp_shexp" in name:
         return blocks.random(generator, kind, n_elements, max(dims[0], 1) ** -0.5)
     low, high = (-0.3, -0.01) if name.endswith("ssm_a") else (0.6, 1.4)
     # Gemma 4 leaves it to this weight to scale the scores.
