@@ -132,6 +132,8 @@ static const struct option {
      "weight export/quantized/ by an importance matrix"},
     {"lora", "FILE[:SCALE]", "a file and a finite scale, at most 16 times", parse_lora,
      FIELD(loras), "add a LoRA adapter to every view and answer; may be repeated"},
+    {"draft_model", "MODEL", "the path or address of a model", parse_path, FIELD(draft_model),
+     "let this small model guess ahead, for quicker answers"},
     {"salvage", NULL, "no value", parse_flag, FIELD(salvage),
      "open a damaged model so that it can be repaired"},
     {"direct_io", NULL, "no value", parse_flag, FIELD(direct_io),

@@ -43,8 +43,9 @@ struct fs_options {
     bool salvage;
     bool direct_io;
     bool no_history;
-    const char *overlay; /* or NULL */
-    const char *imatrix; /* or NULL */
+    const char *overlay;     /* or NULL */
+    const char *imatrix;     /* or NULL */
+    const char *draft_model; /* or NULL */
     struct fs_loras loras;
     struct fs_fetching fetching;
     uint64_t spare_bytes;

@@ -93,8 +93,8 @@ static const struct option table[] = {
      .max = INFER_MAX_CONTEXT_OPTION, .automatic = trained_context},
     {OPTION(threads, WHOLE, "N", "threads to compute on; 0 is one for each CPU"),
      .max = INFER_MAX_THREADS, .automatic = usable_cpus},
-    {OPTION(draft, WHOLE, "N", "most tokens to guess ahead from the prompt; 0 is off"),
-     .max = INFER_MAX_DRAFT, .preset = 4},
+    {OPTION(draft, WHOLE, "N", "most tokens to guess ahead; 0 is off"), .max = INFER_MAX_DRAFT,
+     .preset = 4},
     {OPTION(isa, KERNELS, "NAME", "kernel set; auto is the best that the CPU has")},
 };
 

@@ -35,8 +35,8 @@ static void show_fetching(void *context, uint64_t n_bytes_done, uint64_t n_bytes
         fs_clear_progress();
 }
 
-int fs_origin_open(struct fs_tree *tree, const char *model_path, struct gguf_source **source,
-                   struct gguf_error *err)
+int fs_origin_open(struct fs_tree *tree, const char *model_path, struct gguf_remote **remote,
+                   struct gguf_source **source, struct gguf_error *err)
 {
     struct stat status;
     if (stat(model_path, &status) == 0)
@@ -55,7 +55,7 @@ int fs_origin_open(struct fs_tree *tree, const char *model_path, struct gguf_sou
         .on_progress = show_fetching,
         .context = tree,
     };
-    return gguf_remote_open(model_path, &tree->remote_options, &tree->remote, source, err);
+    return gguf_remote_open(model_path, &tree->remote_options, remote, source, err);
 }
 
 void fs_origin_describe(const struct fs_tree *tree, struct gguf_buf *text)

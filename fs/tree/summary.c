@@ -77,6 +77,8 @@ static void put_companions(struct gguf_buf *text, const struct fs_node *node)
     }
     if (options->imatrix)
         put_line(text, "imatrix", gguf_str_of(options->imatrix));
+    if (options->draft_model)
+        put_line(text, "draft_model", gguf_str_of(options->draft_model));
     bool is_quantized = false;
     for (size_t i = 0; i < node->snapshot->n_tensors; i++) {
         const struct gguf_tensor *tensor = &node->snapshot->tensors[i];

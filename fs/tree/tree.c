@@ -15,6 +15,7 @@
 #include "fs/tree/requests.h"
 #include "gguf/remote/remote.h"
 #include "gguf/source/imatrix.h"
+#include "gguf/source/load.h"
 #include "gguf/store/store.h"
 #include "gguf/view/quantized.h"
 #include "infer/infer.h"
@@ -127,6 +128,22 @@ static int check_imatrix(struct fs_tree *tree, struct gguf_error *err)
     return rc;
 }
 
+static int open_draft(struct fs_tree *tree, struct gguf_error *err)
+{
+    const char *path = tree->options->draft_model;
+    struct gguf_load_options options = {0};
+    int rc = fs_origin_open(tree, path, &tree->draft_remote, &options.given, err);
+    if (rc == 0)
+        rc = gguf_load(path, &options, &tree->draft, err);
+    gguf_source_unref(options.given);
+    if (rc < 0)
+        return rc;
+    struct gguf_snapshot *snapshot = gguf_store_snapshot(tree->store);
+    rc = infer_engine_set_draft(tree->engine, tree->draft, snapshot, err);
+    gguf_snapshot_unref(snapshot);
+    return rc;
+}
+
 static char *name_model(const char *path)
 {
     size_t end = strlen(path);
@@ -166,7 +183,7 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
     };
     int rc = load_companions(tree, err);
     if (rc == 0)
-        rc = fs_origin_open(tree, model_path, &store_options.source, err);
+        rc = fs_origin_open(tree, model_path, &tree->remote, &store_options.source, err);
     if (rc == 0)
         rc = gguf_store_open(tree->remote ? gguf_remote_address(tree->remote) : model_path,
                              &store_options, &tree->store, err);
@@ -175,6 +192,8 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
         rc = check_imatrix(tree, err);
     if (rc == 0)
         rc = infer_engine_new(wake_readers, tree, &tree->engine, err);
+    if (rc == 0 && options->draft_model)
+        rc = open_draft(tree, err);
     return rc < 0 ? rc : fs_infer_open(tree, err);
 }
 
@@ -198,11 +217,14 @@ void fs_tree_close(struct fs_tree *tree)
     if (!tree)
         return;
     gguf_remote_stop(tree->remote);
+    gguf_remote_stop(tree->draft_remote);
     fs_requests_free(tree->requests);
     fs_infer_close(tree);
     infer_engine_free(tree->engine);
     gguf_store_close(tree->store);
     gguf_remote_close(tree->remote);
+    gguf_snapshot_unref(tree->draft);
+    gguf_remote_close(tree->draft_remote);
     gguf_snapshot_unref(tree->imatrix);
     for (size_t i = 0; i < FS_MAX_ADAPTERS; i++)
         gguf_snapshot_unref(tree->adapters[i].snapshot);

@@ -23,6 +23,8 @@ struct fs_tree {
     struct gguf_remote *remote; /* NULL if a path names the model */
     struct gguf_remote_options remote_options;
     struct gguf_snapshot *imatrix; /* or NULL */
+    struct gguf_snapshot *draft;   /* likewise */
+    struct gguf_remote *draft_remote;
     struct gguf_adapter adapters[FS_MAX_ADAPTERS];
     struct infer_engine *engine;
     struct fs_infer *infer; /* the state behind infer/ */

@@ -23,23 +23,6 @@ static size_t count_pending(const struct infer_generation *generation)
     return generation->cache->tokens.n_ids - infer_sequence_state_length(generation->cache->state);
 }
 
-/* Put guesses just past the end of the tokens, and return how many. */
-static size_t guess(struct infer_generation *generation)
-{
-    struct infer_tokens *tokens = &generation->cache->tokens;
-    if (generation->stats.n_generated == 0)
-        return 0;
-    size_t n_tokens = tokens->n_ids;
-    size_t n_wanted =
-        GGUF_MIN((size_t)generation->settings.draft, infer_generation_room(generation) - 1);
-    /* With no memory for them, we merely guess fewer. */
-    for (size_t i = 0; i < n_wanted; i++)
-        infer_tokens_add(tokens, 0, NULL);
-    size_t n_places = tokens->n_ids - n_tokens;
-    tokens->n_ids = n_tokens;
-    return infer_speculation_guess(&generation->speculation, tokens->ids, n_tokens, n_places);
-}
-
 /* Every job gets at least one token, and what is left goes to the shortest prompts first. */
 static void share_out(struct infer_generation *const *running, size_t n_running,
                       struct infer_segment *segments)
@@ -48,10 +31,12 @@ static void share_out(struct infer_generation *const *running, size_t n_running,
     for (size_t i = 0; i < n_running; i++) {
         struct infer_cache *cache = running[i]->cache;
         const int32_t *next = cache->tokens.ids + infer_sequence_state_length(cache->state);
-        segments[i] = (struct infer_segment){.state = cache->state,
-                                             .tokens = next,
-                                             .n_tokens = 1,
-                                             .n_logits = count_pending(running[i]) == 1};
+        segments[i] =
+            (struct infer_segment){.state = cache->state,
+                                   .tokens = next,
+                                   .n_tokens = 1,
+                                   .n_logits = count_pending(running[i]) == 1,
+                                   .feeds_predictor = running[i]->guessing.feeds_predictor};
         if (running[i]->stats.n_generated > 0)
             n_spare = SHARED_STEP_TOKENS - n_running;
     }
@@ -111,7 +96,14 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
                       size_t n_running)
 {
     /* Several jobs already use the arithmetic that guesses would. */
-    size_t n_guesses = n_running == 1 && count_pending(running[0]) == 1 ? guess(running[0]) : 0;
+    struct gguf_error err;
+    bool guesses =
+        n_running == 1 && running[0]->stats.n_generated > 0 && count_pending(running[0]) == 1;
+    int64_t n_guesses = guesses ? infer_guess(running[0], runtime, &err) : 0;
+    if (n_guesses < 0) {
+        infer_generation_fail(running[0], (int)n_guesses, &err);
+        return;
+    }
     struct infer_segment segments[INFER_MAX_SEQUENCES] = {0};
     share_out(running, n_running, segments);
     segments[0].n_tokens += n_guesses;
@@ -120,7 +112,6 @@ void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *co
         if (running[i]->stats.n_generated == 0)
             ask_for_outputs(running[i], &segments[i], &n_scorable);
 
-    struct gguf_error err;
     int rc = infer_runtime_step(runtime, segments, n_running, &err);
     size_t n_used = 0;
     for (size_t i = 0; i < n_running; i++) {

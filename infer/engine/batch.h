@@ -9,6 +9,12 @@
 #include "infer/sample/sampler.h"
 #include "infer/sample/speculate.h"
 
+struct infer_guessing {
+    struct infer_speculation lookup, model;
+    bool is_by_model; /* the latest guesses are */
+    bool feeds_predictor;
+};
+
 struct infer_generation {
     /* What the engine passes on to the job. */
     enum infer_outcome outcome;
@@ -28,7 +34,7 @@ struct infer_generation {
     struct infer_reply *reply; /* NULL if the answer is passed on as it is */
     struct gguf_buf unparsed;
     float *raw_logits; /* [n_vocab], before the sampler changes them; only for logprobs */
-    struct infer_speculation speculation;
+    struct infer_guessing guessing;
     double phase_start; /* of the prompt, then of decoding */
 };
 
@@ -54,6 +60,16 @@ void infer_generation_advance(struct infer_generation *generation, struct infer_
 void infer_generation_fail(struct infer_generation *generation, int code,
                            const struct gguf_error *error);
 void infer_generation_free(struct infer_generation *generation);
+
+/* Once the model is loaded. */
+int infer_guessing_start(struct infer_generation *generation, struct infer_runtime *runtime,
+                         struct gguf_error *err);
+/* For a generation that decodes: put guesses just past the end of its tokens. Returns how many, or
+ * a negative errno. */
+int64_t infer_guess(struct infer_generation *generation, struct infer_runtime *runtime,
+                    struct gguf_error *err);
+/* Book a step, whether or not it had guesses. */
+void infer_guessing_settle(struct infer_guessing *guessing, size_t n_guessed, size_t n_right);
 
 /* One forward pass: a token for each that decodes, and a segment of the prompts of the others. */
 void infer_batch_step(struct infer_runtime *runtime, struct infer_generation *const *running,

@@ -66,6 +66,8 @@ static int load(struct infer_generation *generation, struct infer_runtime *runti
                               &prepared->prompt, err);
     if (rc == 0)
         rc = choose_seed(generation, err);
+    if (rc == 0)
+        rc = infer_guessing_start(generation, runtime, err);
     if (rc < 0)
         return rc;
     stats->n_reused = infer_sequence_state_length(generation->cache->state);
@@ -242,7 +244,7 @@ void infer_generation_advance(struct infer_generation *generation, struct infer_
     }
     if (n_right < n_guesses)
         infer_sequence_state_cut(cache->state, n_known + n_right);
-    infer_speculation_settle(&generation->speculation, n_guesses, n_right);
+    infer_guessing_settle(&generation->guessing, n_guesses, n_right);
     generation->stats.n_drafted += n_guesses;
     generation->stats.n_accepted += n_right;
     double now = infer_now();

@@ -75,8 +75,10 @@ static void free_model(struct infer_runtime *runtime)
     infer_model_free(runtime->model);
     gguf_snapshot_unref(runtime->snapshot);
     free(runtime->logits);
-    *runtime = (struct infer_runtime){
-        .stop = runtime->stop, .compute = runtime->compute, .epoch = runtime->epoch + 1};
+    *runtime = (struct infer_runtime){.stop = runtime->stop,
+                                      .drafter = runtime->drafter,
+                                      .compute = runtime->compute,
+                                      .epoch = runtime->epoch + 1};
 }
 
 static int load(struct infer_runtime *runtime, struct gguf_snapshot *snapshot,
@@ -197,6 +199,8 @@ int infer_runtime_check_logits(struct infer_runtime *runtime, const float *logit
 void infer_runtime_free(struct infer_runtime *runtime)
 {
     free_model(runtime);
+    if (runtime->drafter)
+        infer_drafter_free(runtime->drafter);
     infer_compute_free(runtime->compute);
     runtime->compute = NULL;
 }

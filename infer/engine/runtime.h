@@ -2,7 +2,7 @@
 #ifndef INFER_ENGINE_RUNTIME_H
 #define INFER_ENGINE_RUNTIME_H
 
-#include "infer/model/model.h"
+#include "infer/engine/drafter.h"
 #include "infer/options.h"
 
 /* The most tokens in a step, which is about where the kernels run best. */
@@ -10,7 +10,8 @@
 
 /* Start from {0}. */
 struct infer_runtime {
-    const atomic_bool *stop; /* interrupts loading and steps; may be NULL */
+    const atomic_bool *stop;       /* interrupts loading and steps; may be NULL */
+    struct infer_drafter *drafter; /* borrowed; may be NULL */
     struct infer_compute *compute;
     struct infer_model *model;
     struct gguf_snapshot *snapshot; /* whose keys the model has */

@@ -176,6 +176,8 @@ void *infer_scheduler_run(void *argument)
 {
     struct infer_engine *engine = argument;
     struct scheduler scheduler = {engine, engine->sequences, .runtime.stop = &engine->is_stopping};
+    struct infer_drafter drafter = {.snapshot = engine->draft};
+    scheduler.runtime.drafter = engine->draft ? &drafter : NULL;
     /* That is the quarter of memory which the weights leave. */
     scheduler.cache_budget = (size_t)GGUF_MAX(infer_room_for_weights(), 0) / 3;
     pthread_mutex_lock(&engine->lock);

@@ -129,6 +129,7 @@ TAILQ_HEAD(infer_jobs, infer_job);
 struct infer_engine {
     void (*progressed)(void *context); /* constant */
     void *context;
+    struct gguf_snapshot *draft; /* constant; may be NULL */
     pthread_mutex_t lock;
     pthread_cond_t has_work;       /* for either thread */
     pthread_cond_t has_progressed; /* a job has, or an unload is done */
