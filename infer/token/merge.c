@@ -115,13 +115,16 @@ static int32_t fallback_token(const struct infer_vocab *vocab, struct gguf_str u
     int32_t id = infer_vocab_find_text(vocab, gguf_str_of(name));
     if (id < 0)
         id = infer_vocab_find_text(vocab, unit);
-    return id < 0 ? vocab->info.unknown : id;
+    /* llama.cpp's BPE drops a byte that has no token. */
+    return id < 0 && !vocab->pre ? vocab->info.unknown : id;
 }
 
 static int put_symbol(const struct infer_vocab *vocab, struct gguf_str symbol,
                       struct infer_tokens *tokens, struct gguf_error *err)
 {
     int32_t id = infer_vocab_find_text(vocab, symbol);
+    if (id < 0 && vocab->pre_flags & PRE_PLAIN)
+        id = vocab->info.unknown;
     if (id >= 0)
         return infer_tokens_add(tokens, id, err);
     int rc = 0;

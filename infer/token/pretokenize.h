@@ -7,7 +7,7 @@
 
 #include "gguf/base/error.h"
 
-#define INFER_MAX_PATTERNS 5
+#define INFER_MAX_PATTERNS 6
 
 enum infer_pretokenizer_flag {
     PRE_WHOLE_WORDS = 1 << 0,    /* a word that is a token is not merged from its parts */
@@ -16,6 +16,16 @@ enum infer_pretokenizer_flag {
     PRE_ADDS_BOS = 1 << 3,       /* unless add_bos_token says otherwise */
     PRE_NEEDS_BOS = 1 << 4,      /* whatever it says */
     PRE_NO_BOS_ID = 1 << 5,      /* there is none without the key */
+    PRE_PLAIN = 1 << 6,          /* with PRE_UTF8, but a space is itself and bytes have no tokens */
+    PRE_DROPS_SPACES = 1 << 7,   /* a word of white space gives no token */
+    PRE_MASK_STRIPS = 1 << 8,    /* <mask> swallows the white space before it */
+    PRE_ROLES_END = 1 << 9,      /* an answer ends where another role's turn starts */
+    /* These change the text before it is split. */
+    PRE_LOWERS = 1 << 10,
+    PRE_SQUEEZES = 1 << 11,     /* a run of white space becomes one space */
+    PRE_SPACES_LINES = 1 << 12, /* every line that is not empty starts with a space */
+    PRE_UNESCAPES = 1 << 13,    /* U+200C after [ or < is only there to break a special token */
+    PRE_REWRITES = PRE_LOWERS | PRE_SQUEEZES | PRE_SPACES_LINES | PRE_UNESCAPES,
 };
 
 struct infer_pretokenizer {

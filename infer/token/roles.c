@@ -67,7 +67,7 @@ int32_t infer_vocab_read_id(const struct infer_vocab *vocab, const struct gguf_s
 static void read_info(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot)
 {
     struct infer_vocab_info *info = &vocab->info;
-    unsigned pre_flags = vocab->pre ? vocab->pre->flags : vocab->cut ? 0 : PRE_ADDS_BOS;
+    unsigned pre_flags = vocab->pre || vocab->cut ? vocab->pre_flags : PRE_ADDS_BOS;
     info->bos = infer_vocab_read_id(vocab, snapshot, TOKENIZER_KEY("bos_token_id"),
                                     pre_flags & PRE_NO_BOS_ID ? INFER_NO_TOKEN : info->bos);
     info->eos = infer_vocab_read_id(vocab, snapshot, TOKENIZER_KEY("eos_token_id"), info->eos);
@@ -125,6 +125,13 @@ void infer_vocab_assign_roles(struct infer_vocab *vocab, const struct gguf_snaps
     /* For Gemma 4 and some others this is an HTML tag. */
     if (spelt(vocab, "<|tool_response>") || spelt(vocab, "<rfl:parameter name=\""))
         set_flags(vocab, "</s>", TOKEN_ENCODED);
+    if (vocab->pre_flags & PRE_ROLES_END) {
+        set_flags(vocab, "<|user|>", TOKEN_SPECIAL | TOKEN_CONTROL | TOKEN_ENDS);
+        set_flags(vocab, "<|observation|>", TOKEN_SPECIAL | TOKEN_CONTROL | TOKEN_ENDS);
+    }
+    struct infer_token *mask = spelt(vocab, "<mask>");
+    if (mask && vocab->pre_flags & PRE_MASK_STRIPS)
+        mask->flags |= TOKEN_STRIPS_BEFORE;
     struct gguf_str name;
     if (gguf_value_string(gguf_snapshot_value(snapshot, "general.name"), &name) &&
         gguf_name_is_phi3(name))

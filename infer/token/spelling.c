@@ -39,7 +39,7 @@ void infer_vocab_spell(const struct infer_vocab *vocab, struct gguf_str text, st
     for (size_t at = 0; at < text.n_bytes; at++) {
         if (vocab->byte_level)
             end += utf8proc_encode_char(character_of((uint8_t)text.bytes[at]), (uint8_t *)end);
-        else if (text.bytes[at] == ' ')
+        else if (text.bytes[at] == ' ' && !(vocab->pre_flags & PRE_PLAIN))
             end = mempcpy(end, SPACE_MARK, strlen(SPACE_MARK));
         else
             *end++ = text.bytes[at];
@@ -74,7 +74,7 @@ void infer_vocab_put_text(const struct infer_vocab *vocab, int32_t id, struct gg
 {
     struct gguf_str spelling = infer_vocab_spelling(vocab, id);
     uint32_t flags = spelling.n_bytes ? vocab->tokens[id].flags : 0;
-    if (flags & TOKEN_VERBATIM)
+    if (flags & TOKEN_VERBATIM || (flags & TOKEN_ENCODED && vocab->pre_flags & PRE_PLAIN))
         gguf_buf_put(out, spelling);
     else if (flags & TOKEN_BYTE && is_byte_spelling(spelling))
         gguf_buf_putc(out, (char)strtol(spelling.bytes + 3, NULL, 16));

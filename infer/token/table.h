@@ -17,10 +17,11 @@ enum infer_token_flag {
     TOKEN_CONTROL = 1 << 1, /* never made from quoted text, nor by merging */
     TOKEN_ENDS = 1 << 2,    /* ends generation */
     TOKEN_STRIPS = 1 << 3,  /* swallows the white space after it */
+    TOKEN_STRIPS_BEFORE = 1 << 4,
     /* How it prints; with none of these, as nothing. */
-    TOKEN_VERBATIM = 1 << 4,
-    TOKEN_ENCODED = 1 << 5,
-    TOKEN_BYTE = 1 << 6,
+    TOKEN_VERBATIM = 1 << 5,
+    TOKEN_ENCODED = 1 << 6,
+    TOKEN_BYTE = 1 << 7,
 };
 
 struct infer_token {
@@ -54,6 +55,7 @@ struct infer_vocab {
 
     /* The rest is for BPE. SentencePiece has no pre-tokenizer, and merges by score. */
     const struct infer_pretokenizer *pre;
+    unsigned pre_flags; /* its own, and those that keys ask for */
     struct infer_splitter splitter;
     struct gguf_buf merges;
     struct gguf_index merge_ranks; /* by "LEFT RIGHT" */

@@ -25,6 +25,7 @@ static const struct tokenizer {
     {"llama", false, NULL, 1, 2, 0, NULL, NULL},
     {"gpt2", true, NULL, 11, 11, INFER_NO_TOKEN, NULL, NULL},
     {"gemma4", true, "gemma4", INFER_NO_TOKEN, INFER_NO_TOKEN, INFER_NO_TOKEN, NULL, NULL},
+    {"whitespace", true, "whitespace", 11, 11, INFER_NO_TOKEN, NULL, NULL},
     {"bert", false, NULL, 101, 102, 100, infer_wordpiece_cut, infer_wordpiece_read},
     {"t5", false, NULL, INFER_NO_TOKEN, 1, 2, infer_unigram_cut, infer_unigram_read},
 };
@@ -215,7 +216,13 @@ static int load(struct infer_vocab *vocab, const struct gguf_snapshot *snapshot,
         (rc = read_column(vocab, snapshot, TOKENIZER_KEY("token_type"), set_type, err)) < 0)
         return rc;
     if (vocab->pre) {
-        vocab->byte_level = !(vocab->pre->flags & PRE_UTF8);
+        bool lowers = false;
+        /* llama.cpp reads this key for no other BPE. */
+        if (vocab->pre->flags & PRE_DROPS_SPACES)
+            gguf_value_bool(gguf_snapshot_value(snapshot, TOKENIZER_KEY("normalizer.lowercase")),
+                            &lowers);
+        vocab->pre_flags = vocab->pre->flags | (lowers ? PRE_LOWERS : 0);
+        vocab->byte_level = !(vocab->pre_flags & PRE_UTF8);
         rc = infer_splitter_init(&vocab->splitter, vocab->pre, err);
         if (rc == 0 && merges && (rc = check_no_prefix(snapshot, err)) == 0)
             rc = read_merges(vocab, snapshot, err);

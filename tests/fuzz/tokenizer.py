@@ -7,6 +7,7 @@ WORDS = ["a", "b", "aa", "ab", "aaaa", "Ġ", "Ġa", "▁", "▁a", "é", "Ã", "
 TOKENS = [*SPECIALS, *((word, NORMAL) for word in WORDS), ("<0x31>", BYTE), ("<|end|>", CONTROL)]
 MERGES = ["a a", "a b", "aa aa", "Ġ a", "▁ a", "Ã ©"]
 PRES = ["default", "llama-bpe", "qwen35", "tekken", "gpt-4o", "deepseek-coder", "deepseek-v3"]
+PRES += ["superbpe", "mmbert", "soprano"]
 
 
 def charsmap():

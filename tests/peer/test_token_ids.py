@@ -3,10 +3,12 @@
 import json
 import random
 import re
+import unicodedata
 
 import pytest
 
 from tools import vocabularies
+from tools.paths import ROOT
 from tools.publishers import SPLITS, publishers_ids
 from tools.vocabularies import ALPHABET, BYTE_TOKENS, CONTROL, NORMAL, USER_DEFINED
 from tools.vocabularies import write_vocabulary as write
@@ -57,26 +59,87 @@ SAME_AS = {
     "pixtral": "tekken",
     **dict.fromkeys(["llama4", "minimax-m2", "kanana2", "talkie"], "gpt-4o"),
     **dict.fromkeys(["hunyuan-dense", "joyai-llm", "hy_v4"], "deepseek-v3"),
+    "cohere2moe": "tiny_aya",
+    "inkling2": "granite-embed-multi-97m",
+    "granite-embed-multi-311m": "gemma4",
+    "domyn-small": "sarvam-moe",
 }
 MARKS_AND_CASES = " भारत एक विशाल देश है। สวัสดีครับ ПриветМир ÉCOLEÉté it'ſ ~~a ~\n the\nthe"
+# What only a few patterns look for.
+RARE = [
+    *["<sentinel:12>", "IMGIMGABZ", "IMGIMGABCDEZ", "[\u200c", "<\u200c", "\u200c", "\u200d"],
+    *["1", "12", "123", "1234", "1234567", "٣٣٣٣", "²", " " * 7, " " * 21, "\n\n\n", "a b", "the"],
+    *"aAİΣ_ \n/()|…，、。।۔،！：～“—〇々⺀中㐀\uf900ｱㄅ가ㄱᄀกเກកကꩠ︰ⓐ\u0301",
+]
+RARITIES = "".join(random.Random(5).choices(RARE, k=1500))
 
 
 def test_every_pretokenizer_and_alias(tokenizer, llama, path):
+    def write_for(text, name):
+        return vocabularies.vocabulary_for(path, text, "gpt2", name, unknown_token_id=("u32", 0))
+
     listed = {name for names in tokenizer.rows() for name in names}
     assert listed >= SAME_AS.keys() | SPLITS.keys()
     for names in tokenizer.rows():
         for name in names:
-            text = TEXT if name == names[0] else TEXT[:3000]
+            text = TEXT + RARITIES if name == names[0] else TEXT[:3000]
             known = SAME_AS.get(name, name)
             if known in SPLITS:
-                text = text.replace("<", "") + MARKS_AND_CASES
+                text = re.sub("<(?!\u200c)", "", text) + MARKS_AND_CASES
                 expected = publishers_ids(known, text)
             else:
-                expected = llama.tokenize(
-                    vocabularies.vocabulary_for(path, text, "gpt2", known), text
-                )
-            vocabularies.vocabulary_for(path, text, "gpt2", name)
+                expected = llama.tokenize(write_for(text, known), text)
+            if known != name or known in SPLITS:
+                write_for(text, name)
             assert tokenizer.ids(path, text) == [expected], name
+
+
+def test_every_name_that_llama_cpp_knows_is_run(tokenizer):
+    table = (ROOT / "gguf/check/vocabulary_names.c").read_text().split('"tokenizer.ggml.pre",')[1]
+    known = "".join(re.findall('"([^"]* )"', table.split("};")[0])).split()
+    assert sorted(name for names in tokenizer.rows() for name in names) == sorted(known)
+
+
+def test_letters_of_deepseek_llm(tokenizer, llama, path):
+    """A letter that it lists joins the a before it, whose merges show that."""
+    codes = range(0x20000)
+    text = "".join(
+        f"a{chr(c)}\n" for c in codes if unicodedata.category(chr(c)) in ("Lu", "Ll", "Lt")
+    )
+    tokens = LETTERS + [(f"a{second}", NORMAL) for second in ALPHABET.values()]
+    merges = "string[]", [f"a {second}" for second in ALPHABET.values()]
+    write(path, "gpt2", tokens, merges=merges, pre=("string", "deepseek-llm"))
+    assert tokenizer.ids(path, text) == [llama.tokenize(path, text)]
+
+
+def test_no_pattern_needs_stack_for_a_long_run(tokenizer, path):
+    for name, unit in [("exaone-moe", "a "), ("tiny_aya", "1"), ("superbpe", "1")]:
+        write(path, "gpt2", LETTERS, merges=NO_MERGES, pre=("string", name))
+        text = unit * 50_000
+        assert len(tokenizer.ids(path, text)[0]) == len(text)
+
+
+@pytest.mark.parametrize("name", ["jina-v2-code", "roberta-bpe"])
+def test_whether_a_mask_takes_the_blanks_before_it(tokenizer, llama, path, name):
+    tokens = LETTERS + [("<mask>", CONTROL), ("<s>", CONTROL)]
+    write(path, "gpt2", tokens, merges=NO_MERGES, pre=("string", name))
+    text = " <mask> a \t\n<mask> <mask> <s> "
+    assert tokenizer.ids(path, text) == [llama.tokenize(path, text)]
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "spelt"),
+    [
+        ("whitespace", {}, "Aa▁"),
+        ("whitespace", {"normalizer.lowercase": ("bool", True)}, "aa▁"),
+        ("gpt2", {"pre": ("string", "soprano")}, "a a?▁"),
+    ],
+)
+def test_spaces_and_unknown_characters_without_byte_tokens(tokenizer, path, model, keys, spelt):
+    """The ids are those of the llama.cpp in llama-cpp-python 0.3.38."""
+    tokens = [(character, NORMAL) for character in "?Aa ▁"]
+    write(path, model, tokens, merges=NO_MERGES, unknown_token_id=("u32", 0), **keys)
+    assert tokenizer.ids(path, "A\t\na中▁") == [["?Aa ▁".index(character) for character in spelt]]
 
 
 @pytest.mark.parametrize(
@@ -150,15 +213,17 @@ def test_end_of_generation(tokenizer, llama, path, names, keys):
 
 
 @pytest.mark.parametrize(
-    ("names", "ends"),
+    ("pre", "names", "ends"),
     [
-        (["<|eot|>", "[e~[", "<|ifm|im_end|>", "<|user|>", "</s>"], [256, 257, 258, 260]),
-        (["</s>", '<rfl:parameter name="'], []),
+        ("", ["<|eot|>", "[e~[", "<|ifm|im_end|>", "<|user|>", "</s>"], [256, 257, 258, 260]),
+        ("", ["</s>", '<rfl:parameter name="'], []),
+        ("flint", ["<|user|>", "<|assistant|>", "<|observation|>"], [256, 258]),
     ],
 )
-def test_end_tokens_that_are_newer_than_the_oracle(tokenizer, path, names, ends):
+def test_end_tokens_that_are_newer_than_the_oracle(tokenizer, path, pre, names, ends):
     """The ids are those of the llama.cpp in llama-cpp-python 0.3.38."""
-    write(path, "gpt2", LETTERS + [(name, NORMAL) for name in names], merges=NO_MERGES)
+    tokens = LETTERS + [(name, NORMAL) for name in names]
+    write(path, "gpt2", tokens, merges=NO_MERGES, pre=("string", pre))
     assert tokenizer.describe(path)["ends"] == [11, *ends]
 
 
@@ -169,6 +234,7 @@ def test_end_tokens_that_are_newer_than_the_oracle(tokenizer, path, names, ends)
         ("llama", {"add_bos_token": ("bool", False)}),
         ("gpt2", {"pre": ("string", "qwen2")}),
         ("gpt2", {"pre": ("string", "tekken")}),
+        ("gpt2", {"pre": ("string", "chameleon")}),
         ("gemma4", {"add_bos_token": ("bool", False), "bos_token_id": ("u32", 2)}),
     ],
 )

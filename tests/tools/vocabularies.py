@@ -17,6 +17,9 @@ ALPHABET = {byte: chr(byte) for byte in PRINTABLE} | {
 BYTE_TOKENS = [(f"<0x{byte:02X}>", BYTE) for byte in range(256)]
 SPECIALS = [("<unk>", UNKNOWN), ("<s>", CONTROL), ("</s>", CONTROL), ("<|im_start|>", CONTROL)]
 SPECIALS += [("<|im_end|>", CONTROL), ("<think>", USER_DEFINED), ("k><|im_start|>!", USER_DEFINED)]
+# The pre-tokenizers whose tokens are not spelt in ALPHABET.
+OF_CHARACTERS = {"gemma4", "granite-embed-multi-311m", "sarvam-moe", "domyn-small", "mmbert"}
+OF_CHARACTERS |= {"whitespace", "soprano"}
 
 FRAGMENTS = [
     *"aeistdmAEISTDM0123456789~`$+<=>^|/'\"_-.,!?#@\\[{",
@@ -98,7 +101,7 @@ def tokens_for(text, byte_level):
 
 def vocabulary_for(path, text, model, pre=None, **keys):
     """A vocabulary with which every boundary between the words of `text` matters."""
-    tokens, merges = tokens_for(text, model == "gpt2" and pre != "gemma4")
+    tokens, merges = tokens_for(text, model == "gpt2" and pre not in OF_CHARACTERS)
     if model == "llama":
         rng = random.Random(2)
         keys["scores"] = ("f32[]", [rng.randrange(-50, 5) for _ in tokens])
