@@ -7,15 +7,12 @@ import random
 import pytest
 
 from tools import models
-from tools.talking import Talk, reciting
+from tools.talking import Talk, reciting, words
 
 FILES = {"prompt", "chat", "response", "conversation.json", "options", "stats", "ctl"}
 # Plain attention, a sliding window, shared caches, recurrent state and experts.
 ARCHITECTURES = ["llama", "gemma3", "gemma4", "qwen35", "qwen35moe", "gpt-oss"]
-
-
-def words(n_words, seed):
-    return " ".join(random.Random(seed).choices("abcdefghijklmnopqrstuvwxyz", k=n_words))
+ARCHITECTURES += ["deepseek2", "lfm2", "nemotron_h_moe"]
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ CASES = {
     "set 'llama.pooling_type' to 1": with_keys({"attention.causal": False}),
     "a reranker's scores": with_keys({"attention.causal": False, "pooling_type": 4}),
     "head of a reranker": lambda plan: plan.add(None, **{"cls.output": [64, 2]}),
-    "'blk.0.attn_q.scale'": lambda plan: plan.add(0, ".scale", attn_q=[1]),
+    "'blk.0.attn_q.scale'": lambda plan: plan.add(0, ".scale", attn_q=[64]),
     "that has tensor 'blk.0.ffn_norm_ada_up": lambda plan: plan.add(0, ffn_norm_ada_up=[8, 64]),
     "suppress_tokens is not a list": with_keys({"tokenizer.ggml.suppress_tokens": "7"}),
     "'blk.0.attn_q_norm.weight' has no use": lambda plan: plan.add(0, attn_q_norm=[16]),
@@ -49,10 +49,9 @@ def test_refusal_names_the_cause(mount, tmp_path, reason):
 
 # Keys with which the current llama.cpp computes in a way that we lack.
 SOUND = {
-    "prism.hadamard.version": ("llama", ("u32", 1)),
-    "qwen3moe.expert_group_count": ("qwen3moe", ("u32", 2)),
+    "prism.hadamard.version": ("llama", ("u32", 3)),
+    "glm4moe.expert_gating_func": ("glm4moe", ("u32", 4)),
     "gpt-oss.expert_used_count": ("gpt-oss", ("i32[]", [1, 2])),
-    "qwen3moe.expert_feed_forward_length": ("qwen3moe", ("i32[]", [32, 64])),
     "gemma3.rope.dimension_count_swa": ("gemma3", ("u32", 8)),
     "qwen35.rope.dimension_sections": ("qwen35", ("i32[]", [1, 0, 0, 1])),
     "gemma3.attention.causal": ("gemma3", ("bool", False)),
@@ -66,7 +65,6 @@ def test_arithmetic_that_we_lack_is_refused_by_its_key_and_is_no_fault(ggufs, tm
     architecture, value = SOUND[key]
     plan = models.blueprint(architecture)
     plan.keys[key] = value
-    plan.set({"expert_group_used_count": 1})
     model = models.write(tmp_path / "m.gguf", plan)
     assert f"key '{key}' asks for" in complaint("run", model, "a b")
     lines = ggufs("check", model).stdout.decode().splitlines()
@@ -74,15 +72,15 @@ def test_arithmetic_that_we_lack_is_refused_by_its_key_and_is_no_fault(ggufs, tm
     assert all("b9222 refuses and the current one takes" in line for line in lines)
 
 
-def test_rotated_weights_are_refused_also_once_they_are_loaded(mount, tmp_path):
+def test_half_the_keys_of_a_rotation_are_refused_also_once_the_weights_are_loaded(mount, tmp_path):
     mounted = mount(models.tiny(tmp_path / "m.gguf"), "max_tokens=1")
     talk = Talk(mounted)
     talk.ask("a")
     (mounted / "metadata/prism.hadamard.block_size").write_text("32\n")
-    assert "prism.hadamard.block_size" in talk.refusal("a")
+    assert "'prism.hadamard.version' is missing" in talk.refusal("a")
 
 
-def test_layers_that_only_predict_further_tokens_are_passed_over(ggufs, tmp_path):
+def test_a_broken_layer_for_prediction_is_passed_over(ggufs, tmp_path):
     plain = models.tiny(tmp_path / "plain.gguf", "qwen35")
     plan = models.blueprint("qwen35", keys={"block_count": 5, "nextn_predict_layers": 1})
     plan.add(4, attn_norm=[64], **{"nextn.enorm": [64]})

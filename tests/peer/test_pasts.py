@@ -16,8 +16,13 @@ KINDS = {
     "experts": ("gpt-oss", {}),
     "recurrent": ("qwen35moe", {}),
     "recurrent last": ("qwen35", {"n_layers": 5}),
+    "latents": ("deepseek2", {"has_predictor": True}),
+    "grouped heads": ("qwen3next", {}),
+    "convolutions": ("lfm2moe", {}),
+    "mamba": ("granitehybrid", {}),
+    "one part each": ("nemotron_h_moe", {}),
 }
-FORGETFUL = ["windows", "shared caches", "recurrent"]
+FORGETFUL = ["windows", "shared caches", "recurrent", "convolutions", "one part each"]
 
 
 def make(folder, kind, **options):
@@ -85,6 +90,19 @@ def test_a_forgetful_model_still_reuses_its_prompt(tmp_path, kind):
         assert np.array_equal(run(100), first)
 
 
+@pytest.mark.parametrize("kind", ["recurrent", "convolutions", "mamba"])
+def test_a_chain_of_tentative_steps_is_taken_back_exactly(tmp_path, kind):
+    tokens = draw(random.Random(4), 30)
+    with Stepper(make(tmp_path, kind)) as stepper:
+        expected = stepper.all_logits(tokens, state=1)
+        stepper.step((0, tokens[:20], 0))
+        for at in range(20, 25):
+            logits = stepper.step((0, [tokens[at] + (at > 22)], 1), is_tentative=True)
+            assert np.array_equal(logits[0], expected[at]) == (at <= 22)
+        assert stepper.cut(0, 23) == 23
+        assert np.array_equal(stepper.all_logits(tokens[23:], (1,)), expected[23:])
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_threads_and_byte_order_change_nothing(tmp_path, kind):
     tokens = draw(random.Random(3), 70)
@@ -110,3 +128,30 @@ def test_a_model_larger_than_memory_runs(tmp_path, n_experts):
     with Stepper(model, build="build", preexec_fn=confine) as confined:
         assert np.array_equal(confined.all_logits([5, 6, 7], (2,)), expected)
     model.unlink()
+
+
+def test_the_experts_that_are_used_most_stay_in_memory(tmp_path):
+    """There is room for 7 of the 16, and a token alone decides which two it gets."""
+    plan = models.blueprint(n_layers=1, width=256, ffn=1024, n_experts=16)
+    silent = {"blk.0.attn_output.weight": np.zeros(64 * 256)}
+    model, expert_bytes = models.write(tmp_path / "m.gguf", plan, values=silent), 3 << 20
+    limit = (384 << 20) + (7 * expert_bytes + (1 << 20)) * 4 // 3
+
+    def confine():
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+    def count_reads(*tokens):
+        before = confined.count_bytes_read()
+        for token in tokens:
+            assert np.array_equal(confined.step((0, [token], 1)), free.step((0, [token], 1)))
+        return round((confined.count_bytes_read() - before) / expert_bytes)
+
+    with (
+        Stepper(model, build="build") as free,
+        Stepper(model, build="build", preexec_fn=confine) as confined,
+    ):
+        assert count_reads(*range(20)) >= 16
+        assert count_reads(*range(20)) >= 16 - 7, "the budget holds"
+        for topic, n_uses in ((30, 31), 16), ((32, 33), 16), ((34, 35), 64):
+            count_reads(*topic * n_uses)
+            assert count_reads(*topic) == 0

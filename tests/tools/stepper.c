@@ -1,10 +1,12 @@
 /* Drives a model from standard input, and answers with floats: stepper MODEL THREADS ISA [ADAPTER]
  *
  * s N_SEGMENTS { STATE N_LOGITS N_TOKENS TOKEN... }   a step; answers with its logits
- * h N_SEGMENTS { STATE N_LOGITS N_TOKENS TOKEN... }   the same, with each one's hidden states first
- * e N_INPUTS { N_TOKENS TOKEN... }                  answers with each one's vector and hidden
- * states c STATE N_TOKENS                                  a cut; answers with the tokens kept x
- * STATE N_CONTEXT                                 sets the context */
+ * t (likewise)                  the same, with all tokens tentative
+ * h (likewise)                  the same as s, with each one's hidden states first
+ * p STATE N_BEFORE TOKEN        answers with the predictor's logits
+ * e N_INPUTS { N_TOKENS TOKEN... }   answers with each one's vector and hidden states
+ * c STATE N_TOKENS              a cut; answers with the tokens kept
+ * x STATE N_CONTEXT             sets the context */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -67,14 +69,17 @@ static void embed(struct infer_model *model, struct infer_compute *compute)
 }
 
 static void step(struct infer_model *model, struct infer_compute *compute,
-                 struct infer_sequence_state **states, bool shows_hidden)
+                 struct infer_sequence_state **states, char command)
 {
+    bool shows_hidden = command == 'h';
     const struct infer_model_facts *facts = infer_model_facts(model);
     struct infer_segment segments[N_STATES];
     size_t n_segments = number(N_STATES), n_floats = 0;
     for (size_t i = 0; i < n_segments; i++) {
-        segments[i] =
-            (struct infer_segment){.state = states[number(N_STATES - 1)], .tokens = tokens[i]};
+        segments[i] = (struct infer_segment){.state = states[number(N_STATES - 1)],
+                                             .tokens = tokens[i],
+                                             .is_tentative = command == 't',
+                                             .feeds_predictor = true};
         segments[i].n_logits = number(MAX_TOKENS);
         segments[i].n_tokens = read_tokens(i);
         segments[i].hidden_stride = segments[i].n_tokens * facts->d_model;
@@ -88,6 +93,16 @@ static void step(struct infer_model *model, struct infer_compute *compute,
     for (size_t i = 0; shows_hidden && i < n_segments; i++)
         answer_and_free(segments[i].hidden, facts->n_layers * segments[i].hidden_stride);
     answer_and_free(logits, n_floats);
+}
+
+static void predict(struct infer_model *model, struct infer_compute *compute,
+                    const struct infer_sequence_state *state)
+{
+    size_t n_vocab = infer_model_facts(model)->n_vocab, n_before = number(INFER_MAX_TENTATIVE);
+    float *logits = calloc(n_vocab, sizeof *logits);
+    require(infer_model_predict(model, compute, state, n_before, (int32_t)number(INT32_MAX), logits,
+                                &err));
+    answer_and_free(logits, n_vocab);
 }
 
 int main(int argc, char **argv)
@@ -116,8 +131,10 @@ int main(int argc, char **argv)
     fwrite(sizes, sizeof sizes, 1, stdout);
 
     for (char command; fflush(stdout) == 0 && scanf(" %c", &command) == 1;) {
-        if (command == 's' || command == 'h') {
-            step(model, compute, states, command == 'h');
+        if (command == 's' || command == 't' || command == 'h') {
+            step(model, compute, states, command);
+        } else if (command == 'p') {
+            predict(model, compute, states[number(N_STATES - 1)]);
         } else if (command == 'e') {
             embed(model, compute);
         } else if (command == 'x') {

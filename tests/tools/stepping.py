@@ -1,6 +1,7 @@
 """Logits from our model, step by step, and from llama.cpp."""
 
 import subprocess
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -33,13 +34,19 @@ class Stepper:
         self._process.stdin.flush()
         return np.frombuffer(self._process.stdout.read(4 * n_floats), np.float32, n_floats)
 
-    def step(self, *segments):
+    def step(self, *segments, is_tentative=False):
         """Each segment is (state, tokens, n_logits)."""
-        words = ["s", len(segments)]
+        words = ["t" if is_tentative else "s", len(segments)]
         for state, tokens, n_logits in segments:
             words += [state, n_logits, len(tokens), *tokens]
         n_rows = sum(segment[2] for segment in segments)
         return self._ask(words, n_rows * self.n_vocab).reshape(n_rows, self.n_vocab)
+
+    def predict(self, token, n_before=0, state=0):
+        return self._ask(["p", state, n_before, token], self.n_vocab)
+
+    def count_bytes_read(self):
+        return int(Path(f"/proc/{self._process.pid}/io").read_text().split()[1])
 
     def _hidden(self, tokens):
         shape = self.n_layers, len(tokens), self.width

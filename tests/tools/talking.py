@@ -1,6 +1,7 @@
 """Using the files of one conversation in a mount, and models whose answers are known."""
 
 import json
+import random
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,7 @@ def reciting(path, script, *, end=END, **options):
     head[tokens[0]] = 2  # the second choice, for when the end is ruled out
     head[[*tokens, end], range(len(tokens) + 1)] = 4
     return models.write(path, plan, values=values)
+
+
+def words(n_words, seed):
+    return " ".join(random.Random(seed).choices("abcdefghijklmnopqrstuvwxyz", k=n_words))
