@@ -13,6 +13,8 @@ enum gguf_rule {
     GGUF_EXPERTS_SHARE_FFN = 1 << 3, /* without their key, the chosen ones are as wide as an FFN */
     GGUF_COUNTS_TOKEN_TYPES = 1 << 4,
     GGUF_MAMBA_DOUBLES_WIDTH = 1 << 5,
+    GGUF_EXPERTS_AS_FFN = 1 << 6, /* each is as wide as an FFN, whatever their key says */
+    GGUF_TWO_EPSILONS = 1 << 7,
 };
 
 struct gguf_demands {

@@ -11,6 +11,7 @@ static const char rope_scalings[] = "none linear yarn longrope";
 
 enum {
     MAX_EXPERTS = 1024,
+    MAX_OLDER_SCORING = 3,
     N_ROPE_SECTIONS = 4
 };
 
@@ -69,7 +70,8 @@ static void check_context(const struct gguf_exam *exam)
 {
     uint64_t length;
     /* Learned positions are a table of that length. */
-    bool may_be_zero = !exam->demands || !(exam->demands->rules & GGUF_NO_ROPE);
+    bool may_be_zero = !exam->demands || !gguf_patterns_match(exam->demands->tensors,
+                                                              gguf_str_of("position_embd.weight"));
     check_required(exam, "context_length", may_be_zero);
     if (!may_be_zero || !gguf_value_uint(gguf_exam_field(exam, "context_length"), &length) ||
         length > 0)
@@ -149,6 +151,13 @@ static void check_experts(const struct gguf_exam *exam)
             "key %s asks for %" PRIu64 " of %" PRIu64
             " experts, on which llama.cpp aborts; take both counts from the model's config.json",
             gguf_exam_quote(exam, "expert_used_count").text, n_used, n_experts);
+    const char *scoring = "expert_gating_func";
+    if (gguf_demands_read(exam->demands, gguf_str_of(scoring)) &&
+        gguf_exam_count(exam, scoring) > MAX_OLDER_SCORING)
+        gguf_exam_warn(exam,
+                       "key %s is %" PRIu64 ", on which " GGUF_OLDER " aborts; write 1 for a "
+                       "softmax or 2 for a sigmoid, as the model's config.json says",
+                       gguf_exam_quote(exam, scoring).text, gguf_exam_count(exam, scoring));
     uint64_t n_groups = gguf_exam_count(exam, "expert_group_count");
     uint64_t n_groups_used = gguf_exam_count(exam, "expert_group_used_count");
     if (n_groups > 0 && (n_groups >= n_experts ||

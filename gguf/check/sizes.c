@@ -64,10 +64,9 @@ static void check_latent(const struct gguf_exam *exam)
     bool is_cached = gguf_exam_count(exam, "attention.key_length_mla") > 0;
     check_size(exam, "attention.head_count_kv", n_heads, is_cached ? 1 : n_heads,
                "the cache has a head count of");
-    if (is_cached && latent > 0 && n_rotated > 0 &&
+    if (is_cached && latent > 0 && n_rotated > 0)
         check_size(exam, "attention.key_length", usual, latent + n_rotated,
-                   "the latent and its rotated part make"))
-        check_size(exam, "attention.value_length", usual, latent, "the latent has a size of");
+                   "the latent and its rotated part make");
 }
 
 static void check_heads(const struct gguf_exam *exam)
@@ -120,7 +119,8 @@ static void check_expert_width(const struct gguf_exam *exam)
         return;
     uint64_t width = gguf_layout_dim(&down->info, 0);
     uint64_t share = count_or(exam, "feed_forward_length", 0) / n_used;
-    if (!reads(exam, field) && gguf_exam_field(exam, field))
+    if (exam->demands->rules & GGUF_EXPERTS_AS_FFN ||
+        (!reads(exam, field) && gguf_exam_field(exam, field)))
         exam->findings->explains_loader |=
             check_size(exam, "feed_forward_length", 0, width, source) &&
             gguf_exam_count(exam, field) != width;
@@ -203,6 +203,18 @@ static void check_temperature(const struct gguf_exam *exam)
                         gguf_exam_quote(exam, field).text);
 }
 
+/* Each version of llama.cpp wants another of them. */
+static void check_both_epsilons(const struct gguf_exam *exam)
+{
+    const char *rms = "attention.layer_norm_rms_epsilon", *plain = "attention.layer_norm_epsilon";
+    bool has_rms = gguf_exam_field(exam, rms);
+    if (has_rms != (gguf_exam_field(exam, plain) != NULL))
+        gguf_exam_warn(exam, "key %s is missing, so %s refuses the model; copy %s to it",
+                       gguf_exam_quote(exam, has_rms ? plain : rms).text,
+                       has_rms ? "the current llama.cpp" : GGUF_OLDER,
+                       gguf_exam_quote(exam, has_rms ? rms : plain).text);
+}
+
 static void check_token_types(const struct gguf_exam *exam)
 {
     const char *key = "tokenizer.ggml.token_type_count";
@@ -249,6 +261,8 @@ void gguf_check_sizes(const struct gguf_exam *exam)
     check_expert_width(exam);
     if (exam->demands->rules & GGUF_COUNTS_TOKEN_TYPES)
         check_token_types(exam);
+    if (exam->demands->rules & GGUF_TWO_EPSILONS)
+        check_both_epsilons(exam);
     if (reads(exam, "dense_2_feat_in"))
         check_dense_maps(exam);
     if (reads(exam, "attention.temperature_scale"))

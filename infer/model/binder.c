@@ -186,17 +186,17 @@ struct infer_matrix *infer_binder_matrix(struct infer_binder *binder,
     return matrix;
 }
 
-/* Tensors that llama.cpp has a use for and we do not: scales beside other tensors than matrices,
- * the heads of embedders, shared experts where we expect none, norms that adapt to a delay in
- * sound, and biases that are apart while their weights are joined or tied. */
+/* Tensors that llama.cpp has a use for and we do not: scales of other shapes, the heads of
+ * embedders, norms that adapt to a delay in sound, and biases that are apart while their weights
+ * are joined or tied. */
 static bool is_foreign(const struct infer_binder *binder, struct gguf_str name)
 {
     struct gguf_str kind;
     struct infer_binder at = {.snapshot = binder->snapshot, .layer = gguf_layer_of(name, &kind)};
     if (gguf_patterns_match(".attn_q.bias .attn_k.bias .attn_v.bias", kind))
         return infer_binder_find(&at, "attn_output", ".weight");
-    return gguf_patterns_match(
-        "*scale *_shexp.weight dense_* *_ada_down.weight *_ada_up.weight output.bias", kind);
+    return gguf_patterns_match("*scale dense_* *_ada_down.weight *_ada_up.weight output.bias",
+                               kind);
 }
 
 void infer_binder_finish(struct infer_binder *binder, size_t n_layers, size_t n_blocks)

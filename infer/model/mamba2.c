@@ -52,7 +52,7 @@ static void bind_mamba2(struct infer_binder *binder, const struct infer_hparams 
     weights->inputs[GATE] = infer_stack_next(&inputs, d_heads);
     weights->inputs[INPUT] = infer_stack_next(&inputs, shape->d_input);
     weights->conv = infer_bind_conv(binder, "ssm_conv1d", shape);
-    weights->conv_bias = infer_bind_optional(binder, "ssm_conv1d", ".bias", shape->n_channels);
+    weights->conv_bias = infer_bind_vector(binder, "ssm_conv1d", ".bias", shape->n_channels);
     weights->step_bias = infer_bind_vector(binder, "ssm_dt", ".bias", shape->n_heads);
     weights->decay_scale = bind_floats(binder, "ssm_a", "", 1, shape->n_heads);
     weights->skip_scale = bind_floats(binder, "ssm_d", "", 1, shape->n_heads);

@@ -38,12 +38,15 @@ def words(n_tokens):
 
 
 @contextlib.contextmanager
-def mounted(model, n_threads=N_THREADS):
+def mounted(model, n_threads=N_THREADS, **process_options):
     """With the default sampler, and no speculation."""
     options = "ro", "raw=true", "ignore_eos=true", "draft=0", "seed=1"
     options += f"threads={n_threads}", f"isa={ISA}"
-    with tempfile.TemporaryDirectory() as folder, Mount(model, Path(folder) / "mnt", *options) as m:
-        yield m
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Mount(model, Path(folder) / "mnt", *options, **process_options) as mount,
+    ):
+        yield mount
 
 
 def time_answer(talk, n_prompt, n_tokens):
@@ -104,7 +107,7 @@ class Peer:
             sys.exit(f"bench: this section needs {path}; build it with the peer's llama-bench")
         return path
 
-    def rates(self, model, work, phases):
+    def rates(self, model, work, phases, **process_options):
         """Tokens a second, by phase; none if it cannot run the model.
 
         A short prompt goes first, since llama.cpp's own warm-up would repeat the long one."""
@@ -116,7 +119,9 @@ class Peer:
             sizes += f" -d {work.depth}" if work.depth else ""
         repeats = 1 if work.depth else work.n_repeats
         arguments = f"-t {N_THREADS} -r {repeats} -o json {self.no_warmup} {self.flags} {sizes}"
-        done = run(self.path, "-m", model, *arguments.split(), check=False, timeout=None)
+        done = run(
+            self.path, "-m", model, *arguments.split(), check=False, timeout=None, **process_options
+        )
         if done.returncode != 0:
             return {}
         output = done.stdout.decode()

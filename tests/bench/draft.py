@@ -1,14 +1,17 @@
-"""What the option `draft` gains when the real model rewrites a text, and costs when it does not."""
+"""What guessing gains on real weights, and what it costs where it fails."""
 
 import statistics
+import subprocess
 import tempfile
 from pathlib import Path
 
 from bench.real import real_model
 from tools.mounting import Mount
+from tools.paths import CACHE, GGUFS
 from tools.talking import Talk
 
 N_ROUNDS = 7
+SMOLLM2 = "HuggingFaceTB/SmolLM2-"
 PROSE = """\
 The harbour master kept two ledgers. In the first he wrote down evry ship that came in, with its \
 cargo, its captain and the hour of the tide. In the second, which nobody else was alowed to read, \
@@ -30,6 +33,19 @@ TASKS = {
     "tell a story": ("Tell a story about a lighthouse.", 0.8),
     "list digits": ("Continue these random digits: 0110100110010111010001101100101", 1.5),
 }
+GPT2_TASKS = {
+    "news": ("The city council voted on Tuesday to close the old harbour bridge, after", 0),
+    "story": ("The lighthouse keeper had not spoken to anyone for a year when", 0),
+    "sampled story": ("The lighthouse keeper had not spoken to anyone for a year when", 0.8),
+}
+CHAT_TASKS = {name: TASKS[name] for name in ("rewrite code", "explain", "tell a story")}
+# A model and its type, its draft model and type, and the tasks.
+PAIRS = [
+    ("openai-community/gpt2", "F16", "distilbert/distilgpt2", "F16", GPT2_TASKS),
+    ("openai-community/gpt2", "F16", "distilbert/distilgpt2", "Q4_0", GPT2_TASKS),
+    ("openai-community/gpt2-medium", "F16", "distilbert/distilgpt2", "Q4_0", GPT2_TASKS),
+    (f"{SMOLLM2}360M-Instruct", "F16", f"{SMOLLM2}135M-Instruct", "Q4_0", CHAT_TASKS),
+]
 
 
 def decode(talk, message, draft):
@@ -48,14 +64,37 @@ def compare(talk, name, message):
     print(f"{name:<15}{speed}, {stats['generated_tokens']} tokens, {guesses}", flush=True)
 
 
+def race(model, tasks, *options):
+    options = "ro", "seed=1", "max_tokens=96", *options
+    with tempfile.TemporaryDirectory() as folder, Mount(model, Path(folder) / "mnt", *options) as m:
+        talk = Talk(m)
+        for name, (message, temperature) in tasks.items():
+            talk.set(temperature=temperature)
+            compare(talk, name, message)
+
+
 def main():
     model = real_model("Q8_0")
     print(f"decode rate with the default draft over that without, {model.stem}")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Mount(model, Path(folder) / "mnt", "ro", "seed=1", "max_tokens=96") as mounted,
-    ):
-        talk = Talk(mounted)
-        for name, (message, temperature) in TASKS.items():
-            talk.set(temperature=temperature)
-            compare(talk, name, message)
+    race(model, TASKS)
+
+
+def fetched(repository, mix):
+    """None if the hub refuses it."""
+    path = CACHE / f"hub-{repository.split('/')[1]}-{mix}.gguf"
+    if not path.exists():
+        command = GGUFS, "cat", f"hf:{repository}", f"export/quantized/{mix}.gguf"
+        with (partial := path.with_suffix(".partial")).open("wb") as file:
+            if subprocess.run(command, stdout=file, check=False).returncode != 0:
+                return None
+        partial.replace(path)
+    return path
+
+
+def models():
+    for name, mix, draft_name, draft_mix, tasks in PAIRS:
+        print(f"\n{draft_name} in {draft_mix} guessing for {name} in {mix}", flush=True)
+        model, draft = fetched(name, mix), fetched(draft_name, draft_mix)
+        # Without the penalty GPT-2 repeats itself, and prompt lookup would take the credit.
+        if model and draft:
+            race(model, tasks, f"draft_model={draft}", "repeat_penalty=1.15", "repeat_last_n=256")

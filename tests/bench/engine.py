@@ -221,6 +221,11 @@ def shapes():
     table(rows + [Row(SMALL, name, targets, Work(n_repeats=2)) for name, targets in small.items()])
 
 
+def mixers():
+    names = "DeepSeek-3B-A0.9B", "LFM2-1.2B", "Granite-4.0-H-1B"
+    table([Row(name, "Q4_K_M", both(1.5, 1.2), Work(n_repeats=2)) for name in names])
+
+
 def types():
     names = "Q4_1", "Q5_1", "Q2_K", "Q3_K", "Q5_K", "IQ4_NL", "IQ4_XS", "MXFP4"
     table([Row("Qwen3-0.6B", name, both(1.0, 1.0), Work(256, 32)) for name in names])

@@ -86,6 +86,10 @@ REAL = {
     "MoE-1B-A400M": Shape(
         "qwen3moe", 24, 1024, 512, 16, 8, 64, 49152, 32768, 1e6, False, 0, 32, 8, 512
     ),
+    # The layers of Qwen3-30B-A3B, but 16 of its 48.
+    "MoE-10B-A1.2B": Shape(
+        "qwen3moe", 16, 2048, 768, 32, 4, 128, 151936, 40960, 1e6, False, 0, 128, 8, 768
+    ),
     # The layers of DeepSeek-V2-Lite, but 7 of its 27, with V3's router and compressed queries.
     "DeepSeek-3B-A0.9B": Shape(
         *("deepseek2", 7, 2048, 10944, 16, 1, 128, 102400, 163840, 1e4, False, 0, 64, 6, 1408),
