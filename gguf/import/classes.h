@@ -20,6 +20,7 @@ enum gguf_size {
     GGUF_SIZE_QKV,
     GGUF_SIZE_EXPERTS,
     GGUF_SIZE_EXPERT_FFN,
+    GGUF_SIZE_SHARED_FFN,
     GGUF_SIZE_TOKEN_TYPES,
     GGUF_N_SIZES,
 };
@@ -32,6 +33,7 @@ struct gguf_tensor_rule {
     enum gguf_change change;
     bool stays_f32;
     bool may_be_tied;
+    bool has_whole_names; /* it is no weight, and has no bias */
     /* Experts may instead come as one tensor. Each then has n_stacked matrices, and this rule's is
      * number `place`. */
     const char *stacked_name;
@@ -56,6 +58,13 @@ enum gguf_class_trait {
     GGUF_NEVER_HAS_OUTPUT = 1 << 7,
     GGUF_ENCODES = 1 << 8,             /* and is pooled as sentence-transformers says */
     GGUF_COUNTS_FROM_PADDING = 1 << 9, /* its first position is the padding token's id plus 1 */
+    GGUF_ROTATES_PART = 1 << 10,       /* of a head, and states how much */
+    GGUF_HAS_SECTIONS = 1 << 11,       /* of RoPE, for time and the axes of an image */
+    GGUF_HAS_DEEPSTACK = 1 << 12,      /* states how many layers take features of an image */
+    GGUF_SHARES_EXPERT = 1 << 13,
+    GGUF_TURNS_EXPERTS = 1 << 14,  /* stacked ones may be stored transposed */
+    GGUF_LISTS_WINDOWS = 1 << 15,  /* states for each layer whether it has one */
+    GGUF_COUNTS_ROTATED = 1 << 16, /* config.json may give a count instead of a share */
 };
 
 #define GGUF_MAX_RULE_LISTS 5
@@ -65,7 +74,8 @@ struct gguf_class {
     const char *architecture;
     unsigned traits;
     /* JSON objects: the settings that transformers assumes if they are absent, and for those that
-     * GGUF has no key for, the list of values that give the same model. */
+     * GGUF has no key for, the list of values that give the same model. The defaults may also
+     * spell the token for a role that the files leave open. */
     const char *defaults, *demands;
     /* Lists end with an empty row. */
     const struct gguf_tensor_rule *tensors[GGUF_MAX_RULE_LISTS];

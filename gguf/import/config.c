@@ -207,6 +207,9 @@ static void read_sizes(struct gguf_conversion *conversion)
         sizes[GGUF_SIZE_EXPERT_FFN] =
             read_count(conversion, "moe_intermediate_size", MAX_WIDTH, sizes[GGUF_SIZE_FFN]);
     }
+    if (conversion->class->traits & GGUF_SHARES_EXPERT)
+        sizes[GGUF_SIZE_SHARED_FFN] =
+            read_count(conversion, "shared_expert_intermediate_size", MAX_WIDTH, 0);
 }
 
 static void read_encoder_sizes(struct gguf_conversion *conversion)
@@ -248,6 +251,20 @@ static void add_sizes(struct gguf_conversion *conversion)
         gguf_add_count(conversion, ".expert_used_count",
                        read_count(conversion, "num_experts_per_tok", sizes[GGUF_SIZE_EXPERTS], 0));
     }
+    if (traits & GGUF_SHARES_EXPERT)
+        gguf_add_count(conversion, ".expert_shared_feed_forward_length",
+                       sizes[GGUF_SIZE_SHARED_FFN]);
+}
+
+/* Text does not need it, but a program that also loads the parts for images does. */
+static void add_deepstack(struct gguf_conversion *conversion)
+{
+    struct gguf_str layers =
+        gguf_json_member(gguf_setting(conversion, "vision_config"), "deepstack_visual_indexes");
+    uint32_t count = 0;
+    for (struct gguf_str rest = gguf_json_elements(layers), layer; gguf_json_next(&rest, &layer);)
+        count++;
+    gguf_add_count(conversion, ".n_deepstack_layers", count);
 }
 
 static void add_listed_keys(struct gguf_conversion *conversion)
@@ -310,14 +327,13 @@ static void add_gemma_attention(struct gguf_conversion *conversion)
         gguf_refuse_setting(conversion, scalar, gguf_setting(conversion, scalar));
 }
 
-static void add_rope_pattern(struct gguf_conversion *conversion)
+/* The key is false for the layers of the rare kind. */
+static void add_pattern(struct gguf_conversion *conversion, const char *key, const char *list_name,
+                        const char *rare, const char *period_name, unsigned period)
 {
-    const char *list = "no_rope_layers", *interval = "no_rope_layer_interval";
-    unsigned period = conversion->class->no_rope_period;
-    if (!has_period(conversion, list, "0", interval, period, period))
-        refuse_layers(conversion, list, interval);
-    struct gguf_buf *payload =
-        gguf_add_key(conversion, ".attention.rope_pattern", GGUF_VALUE_ARRAY);
+    if (!has_period(conversion, list_name, rare, period_name, period, period))
+        refuse_layers(conversion, list_name, period_name);
+    struct gguf_buf *payload = gguf_add_key(conversion, key, GGUF_VALUE_ARRAY);
     gguf_put_array_start(payload, GGUF_VALUE_BOOL, conversion->sizes[GGUF_SIZE_LAYERS]);
     for (size_t layer = 1; layer <= conversion->sizes[GGUF_SIZE_LAYERS]; layer++)
         gguf_put_bits(payload, GGUF_VALUE_BOOL, layer % period != 0);
@@ -337,10 +353,19 @@ void gguf_convert_config(struct gguf_conversion *conversion)
     add_listed_keys(conversion);
     if (class->traits & GGUF_ENCODES)
         gguf_convert_pooling(conversion);
-    if (class->window_period > 0)
+    if (class->traits & GGUF_HAS_DEEPSTACK)
+        add_deepstack(conversion);
+    if (class->traits & GGUF_LISTS_WINDOWS) {
+        gguf_add_count(conversion, ".attention.sliding_window",
+                       read_count(conversion, "sliding_window", UINT32_MAX, 0));
+        add_pattern(conversion, ".attention.sliding_window_pattern", "layer_types",
+                    "\"full_attention\"", "sliding_window_pattern", class->window_period);
+    } else if (class->window_period > 0) {
         add_gemma_attention(conversion);
+    }
     if (class->no_rope_period > 0)
-        add_rope_pattern(conversion);
+        add_pattern(conversion, ".attention.rope_pattern", "no_rope_layers", "0",
+                    "no_rope_layer_interval", class->no_rope_period);
     if (class->traits & GGUF_LONG_ROPE) {
         bool has_window = !gguf_json_is_none(gguf_setting(conversion, "sliding_window"));
         gguf_add_count(conversion, ".attention.sliding_window",

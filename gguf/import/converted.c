@@ -76,6 +76,11 @@ static int gather_interleaved(const struct gguf_part *part, uint64_t first, size
     return rc;
 }
 
+static uint64_t matrix_bytes(const struct gguf_part *part)
+{
+    return part->n_rows * part->row_elems * part->stored_type->block_bytes;
+}
+
 static inline void turn_tile(const struct gguf_part *part, const char *tile, size_t n_columns,
                              char *out, size_t width)
 {
@@ -91,7 +96,7 @@ static int transpose(const struct gguf_part *part, char *out, struct gguf_error 
     size_t width = part->stored_type->block_bytes;
     char *tile = malloc(TILE_ROWS * part->n_rows * width);
     int rc = tile ? 0 : gguf_fail_memory(err);
-    gguf_source_expect_absolute(part->file, part->file_offset, part->n_elems * width);
+    gguf_source_expect_absolute(part->file, part->file_offset, matrix_bytes(part));
     for (size_t column = 0; rc >= 0 && column < part->row_elems; column += TILE_ROWS) {
         size_t n_columns = GGUF_MIN(TILE_ROWS, part->row_elems - column);
         rc = read_stored(part, column * part->n_rows, n_columns * part->n_rows, tile, err);
@@ -122,7 +127,7 @@ static int make_matrix(struct converted *converted, struct matrix *made, struct 
     free(oldest->bytes);
     *oldest = (struct matrix){made->part, NULL};
     pthread_mutex_unlock(&converted->lock);
-    made->bytes = malloc(made->part->n_elems * made->part->stored_type->block_bytes);
+    made->bytes = malloc(matrix_bytes(made->part));
     int rc = made->bytes ? transpose(made->part, made->bytes, err) : gguf_fail_memory(err);
     pthread_mutex_lock(&converted->lock);
     pthread_cond_broadcast(&converted->is_made);
@@ -141,7 +146,8 @@ static int gather_transposed(struct converted *converted, const struct gguf_part
              : kept->bytes ? 0
                            : gguf_fail_interrupted(err, converted->address);
     if (rc >= 0)
-        memcpy(out, (kept ? kept : &made)->bytes + first * width, n_elems * width);
+        memcpy(out, (kept ? kept : &made)->bytes + (part->first_elem + first) * width,
+               n_elems * width);
     struct matrix *place = kept ? NULL : find_matrix(converted, part);
     if (place && !place->bytes && rc < 0)
         place->part = NULL;

@@ -25,6 +25,7 @@ struct gguf_part {
     enum gguf_change change;
     /* The result's rows are changed in groups of this size: a head, or the whole matrix. */
     uint64_t n_rows, row_elems;
+    uint64_t first_elem; /* a transposed part may be the second half of its matrix */
 };
 
 struct gguf_converted_plan {

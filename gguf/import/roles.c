@@ -152,6 +152,7 @@ static void read_processor(struct roles *roles, struct gguf_str processor)
 static void add_ids(const struct roles *roles)
 {
     struct gguf_conversion *conversion = roles->vocab->conversion;
+    struct gguf_str defaults = gguf_str_of(conversion->class->defaults);
     for (enum role role = 0; role < N_ROLES; role++) {
         const char *name = names[role].id;
         int64_t id = roles->ids[role];
@@ -159,9 +160,14 @@ static void add_ids(const struct roles *roles)
             id = read_id(roles->vocab,
                          gguf_json_or(gguf_json_member(conversion->files[GGUF_FILE_CONFIG], name),
                                       gguf_setting(conversion, name)));
+        if (id < 0)
+            id = find_token(roles->vocab, gguf_json_member(defaults, names[role].token));
         if (id >= 0)
             gguf_add_count(conversion, names[role].key, id);
     }
+    int64_t turn_end = find_token(roles->vocab, gguf_json_member(defaults, "eot_token"));
+    if (turn_end >= 0)
+        gguf_add_count(conversion, "tokenizer.ggml.eot_token_id", turn_end);
 }
 
 /* tokenizer_config.json outranks config.json for ids, and is outranked by the post-processor for

@@ -7,6 +7,7 @@
 
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
 #define USUAL_BASE 10000
+#define N_SECTIONS 4
 
 struct rope {
     struct gguf_conversion *conversion;
@@ -150,6 +151,7 @@ static const struct scaling {
 } scalings[] = {
     {"default", NULL, 0, 0},
     {"dynamic", NULL, 0, 0}, /* it changes nothing within the context */
+    {"mrope", NULL, GGUF_HAS_SECTIONS, 0},
     {"linear", add_linear, 0, GGUF_LONG_ROPE},
     {"yarn", add_yarn, 0, GGUF_LONG_ROPE},
     {"llama3", add_llama3, GGUF_LIKE_LLAMA, 0},
@@ -197,15 +199,39 @@ static uint64_t count_rotated(const struct rope *rope)
     const char *name = "partial_rotary_factor";
     struct gguf_str stated = member_or_setting(rope, name);
     double share = gguf_json_is_none(stated) ? 1 : gguf_need_real(conversion, name, stated);
-    if (share > 1 || (share < 1 && !(conversion->class->traits & GGUF_LONG_ROPE)))
+    unsigned traits = conversion->class->traits;
+    if (share > 1 || (share < 1 && !(traits & GGUF_ROTATES_PART)))
         gguf_refuse_setting(conversion, name, stated);
     uint64_t count = (uint64_t)(fmin(share, 1) * (double)conversion->sizes[GGUF_SIZE_HEAD]);
+    struct gguf_str direct = gguf_setting(conversion, "rotary_dim");
+    if (traits & GGUF_COUNTS_ROTATED && gguf_json_is_none(stated) && !gguf_json_is_none(direct))
+        count = gguf_need_count(conversion, "rotary_dim", direct, count);
     if (count == 0 || count % 2 != 0)
         gguf_refuse(conversion, -EBADMSG,
                     "config.json gives a head %u values to rotate, which makes no pairs; "
                     "download it again",
                     (unsigned)count);
     return count;
+}
+
+/* Time, height and width share out the rotated pairs. The key has a fourth, unused section. */
+static void add_sections(const struct rope *rope)
+{
+    const char *name = "mrope_section";
+    struct gguf_str stated = member_or_setting(rope, name), rest = gguf_json_elements(stated), item;
+    struct gguf_buf *payload =
+        gguf_add_key(rope->conversion, ".rope.dimension_sections", GGUF_VALUE_ARRAY);
+    gguf_put_array_start(payload, GGUF_VALUE_I32, N_SECTIONS);
+    uint64_t n_left = rope->n_rotated / 2;
+    for (size_t i = 0; i < N_SECTIONS; i++) {
+        uint64_t n_pairs = 0;
+        if (i + 1 < N_SECTIONS && gguf_json_next(&rest, &item))
+            gguf_json_count(item, INT32_MAX, &n_pairs);
+        gguf_put_bits(payload, GGUF_VALUE_I32, n_pairs);
+        n_left -= n_pairs;
+    }
+    if (n_left != 0)
+        gguf_refuse_setting(rope->conversion, name, stated);
 }
 
 static struct gguf_str of_full_layers(struct gguf_str object)
@@ -227,11 +253,14 @@ void gguf_convert_rope(struct gguf_conversion *conversion)
     if (rope.base != USUAL_BASE || !(traits & GGUF_OMITS_USUAL_BASE))
         gguf_add_real(conversion, ".rope.freq_base", rope.base);
     add_windowed_base(conversion, parameters);
-    if (traits & (GGUF_LIKE_LLAMA | GGUF_LONG_ROPE))
+    if (traits & (GGUF_LIKE_LLAMA | GGUF_ROTATES_PART))
         gguf_add_count(conversion, ".rope.dimension_count", rope.n_rotated);
     if (traits & GGUF_LONG_ROPE)
         gguf_add_count(conversion, ".rope.scaling.original_context_length",
                        read_original_context(&rope));
-    refuse_if_stated(&rope, "mrope_section");
+    if (traits & GGUF_HAS_SECTIONS)
+        add_sections(&rope);
+    else
+        refuse_if_stated(&rope, "mrope_section");
     add_scaling_of_type(&rope);
 }

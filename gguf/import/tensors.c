@@ -62,7 +62,7 @@ static bool is_left_out(const struct gguf_class *class, struct gguf_str name)
             "embeddings.*_ids pooler.* cls.predictions.* cls.seq_relationship.* lm_head.*", name);
     return gguf_str_ends(name, "rotary_emb.inv_freq") || gguf_str_ends(name, ".attn.bias") ||
            gguf_str_ends(name, ".attn.masked_bias") || gguf_str_starts(name, "vision_tower.") ||
-           gguf_str_starts(name, "multi_modal_projector.") ||
+           gguf_str_starts(name, "multi_modal_projector.") || gguf_str_starts(name, "visual.") ||
            (class->traits & GGUF_NEVER_HAS_OUTPUT && gguf_str_is(name, "lm_head.weight"));
 }
 
@@ -197,13 +197,18 @@ static void add_part(struct planner *planner, const struct gguf_tensor_rule *rul
         .n_rows = 1,
         .row_elems = 1,
     };
-    part.file_offset = input->stored->offset +
-                       n_skipped_rows * sizes[rule->columns] * part.stored_type->block_bytes;
     if (rule->change == GGUF_INTERLEAVED || rule->change == GGUF_TRANSPOSED) {
         part.n_rows = sizes[rule->change == GGUF_INTERLEAVED ? GGUF_SIZE_HEAD : rule->rows];
         part.row_elems = sizes[rule->columns];
     }
-    if (rule->change == GGUF_TRANSPOSED && part.n_elems > GGUF_MAX_TRANSPOSED_ELEMS)
+    if (rule->change == GGUF_TRANSPOSED && rule->n_stacked > 0) {
+        part.n_rows *= rule->n_stacked;
+        part.first_elem = rule->place * part.n_elems;
+    }
+    part.file_offset =
+        input->stored->offset +
+        (n_skipped_rows * sizes[rule->columns] - part.first_elem) * part.stored_type->block_bytes;
+    if (rule->change == GGUF_TRANSPOSED && part.n_rows * part.row_elems > GGUF_MAX_TRANSPOSED_ELEMS)
         gguf_refuse(planner->conversion, -EFBIG,
                     "tensor %s is past the limit of %d values for a transposed "
                     "one; " GGUF_USE_CONVERTER,
@@ -235,9 +240,16 @@ static void add_output(struct planner *planner, const struct gguf_tensor_rule *r
         size_t n_dims = is_vector ? 1 : 2;
         if (stacked && rule->n_stacked > 0) {
             shape[1] *= rule->n_stacked;
+            /* As in transformers, only the shape tells. */
+            struct gguf_tensor_rule as_stored = *rule;
+            if (planner->conversion->class->traits & GGUF_TURNS_EXPERTS &&
+                stacked->stored->shape[1] != shape[1]) {
+                as_stored.change = GGUF_TRANSPOSED;
+                GGUF_SWAP(shape[1], shape[2]);
+            }
             if (!use(planner, stacked, name, shape, 3))
                 return;
-            add_part(planner, rule, &output, stacked,
+            add_part(planner, &as_stored, &output, stacked,
                      (expert * rule->n_stacked + rule->place) * n_rows);
             continue;
         }
@@ -266,7 +278,7 @@ static void apply_rule(struct planner *planner, const struct gguf_tensor_rule *r
     const struct input *weight = find(planner, fill_in(rule->stored_name, layer, 0, ".weight"));
     if (rule->may_be_tied && (!weight || weight->is_used) && is_tied(planner->conversion))
         return;
-    add_output(planner, rule, layer, ".weight");
+    add_output(planner, rule, layer, rule->has_whole_names ? "" : ".weight");
     if (rule->stacked_name || !find(planner, fill_in(rule->stored_name, layer, 0, ".bias")))
         return;
     struct gguf_tensor_rule bias = {rule->stored_name, rule->name, rule->rows, GGUF_SIZE_NONE,

@@ -47,6 +47,22 @@ def gpt2():
     }
 
 
+def with_transposed_experts():
+    settings = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 2}
+    files = small(
+        architectures=["Qwen3VLMoeForConditionalGeneration"], mrope_section=[1, 1], **settings
+    )
+    shapes = {"mlp.experts.gate_up_proj": [2, 8, 4], "mlp.experts.down_proj": [2, 2, 8]}
+    shapes |= {
+        "mlp.gate.weight": [2, 8],
+        "self_attn.q_norm.weight": [4],
+        "self_attn.k_norm.weight": [4],
+    }
+    kept = {name: array for name, array in files["model.safetensors"].items() if "mlp" not in name}
+    added = weights({f"layers.0.{name}": shape for name, shape in shapes.items()})
+    return files | {"model.safetensors": kept | added}
+
+
 def bert(**tokenizer_json):
     config = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1, "vocab_size": 8}
     config |= {"num_hidden_layers": 1, "max_position_embeddings": 4}
@@ -85,7 +101,7 @@ def encoders():
 
 
 def sound_folders():
-    yield from (small(), with_byte_fallback(), with_pieces(), gpt2())
+    yield from (small(), with_byte_fallback(), with_pieces(), gpt2(), with_transposed_experts())
     yield sharded(small(architectures=["MixtralForCausalLM"], num_local_experts=2))
 
 

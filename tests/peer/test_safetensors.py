@@ -76,6 +76,12 @@ def test_same_keys_and_tensors_as_the_converter(mount, tmp_path, name):
     if name == "gemma3, no window":
         # It overlooks layer_types, and so gives other logits than transformers.
         their_keys["gemma3.attention.sliding_window"] = [gguf.GGUFValueType.UINT32], 0
+    if name == "gemma":
+        # It gives the id of the published <end_of_turn>, which this vocabulary lacks.
+        del their_keys["tokenizer.ggml.eot_token_id"]
+    if name == "glm4":
+        # The two names stand for the same rules.
+        their_keys["tokenizer.ggml.pre"] = [gguf.GGUFValueType.STRING], "llama-bpe"
     assert keys == their_keys
 
     assert tensors.keys() == their_tensors.keys()
@@ -110,15 +116,18 @@ def test_added_tokens_need_only_be_in_tokenizer_json(ggufs, tmp_path, name):
     assert_ids(ggufs, tmp_path / "m", case)
 
 
-def test_stacked_experts_give_what_single_ones_do(export):
-    """The converter refuses Mixtral's."""
-    _, stacked = contents(export(saved.small("mixtral").results / "stacked"))
-    _, single = contents(saved.small("mixtral").converted)
-    assert stacked.keys() == single.keys()
-    assert all(np.array_equal(stacked[name].data, single[name].data) for name in single)
+@pytest.mark.parametrize("case", ["mixtral", "qwen3vlmoe"])
+def test_experts_stacked_as_in_memory_give_what_published_ones_do(export, case):
+    """The converter refuses Mixtral's, and misreads Qwen3-VL's."""
+    _, stacked = contents(export(saved.small(case).results / "stacked"))
+    _, published = contents(saved.small(case).converted)
+    assert stacked.keys() == published.keys()
+    assert all(np.array_equal(stacked[name].data, published[name].data) for name in published)
 
 
-@pytest.mark.parametrize("name", ["llama", "llama, json", "mixtral", "gemma3", "gpt2"])
+@pytest.mark.parametrize(
+    "name", ["llama", "llama, json", "mixtral", "qwen3vlmoe", "gemma3", "gpt2"]
+)
 def test_any_range_has_the_same_bytes(ggufs, mount, name):
     """Each change of the stored bytes, cut within its rows and its elements."""
     folder = saved.small(name).folder

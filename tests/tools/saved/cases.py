@@ -55,6 +55,24 @@ GRANITE = {
     "residual_multiplier": 0.22,
     "logits_scaling": 8.0,
 }
+SHARED_EXPERT = {
+    "num_experts": 12,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 160,
+}
+QWEN2_VL = rope("default", mrope_section=[2, 3, 3])
+QWEN3_VL = {"head_dim": 32} | rope("default", mrope_section=[6, 5, 5], mrope_interleaved=True)
+# No matrix is square, so that its shape tells whether it is transposed.
+QWEN3_VL_EXPERTS = QWEN3_VL | EXPERTS | {"moe_intermediate_size": 96}
+OLMO3 = {
+    "num_hidden_layers": 5,
+    "sliding_window": 8,
+    "rope_parameters": {
+        "full_attention": YARN["rope_parameters"] | {"attention_factor": 1.2, "rope_theta": 5e5},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 5e5},
+    },
+}
+MINIMAX = EXPERTS | {"head_dim": 32, "rotary_dim": 16, "scoring_func": "sigmoid"}
 BIASES = {"attention_bias": True, "mlp_bias": True}
 
 CASES = {
@@ -70,17 +88,28 @@ CASES = {
     "ministral 3": Case("Ministral3ForCausalLM", "tekken", MINISTRAL),
     "mistral 3 with vision": Case("Mistral3ForConditionalGeneration", "tekken", MINISTRAL),
     "granite": Case("GraniteForCausalLM", "smollm", GRANITE),
+    "granitemoe": Case("GraniteMoeForCausalLM", "smollm", GRANITE | EXPERTS),
     "smollm3": Case("SmolLM3ForCausalLM", "llama-bpe", {"num_hidden_layers": 5}),
     "qwen2": Case("Qwen2ForCausalLM", "qwen2", YARN, "float32", is_old=True),
+    "qwen2moe": Case("Qwen2MoeForCausalLM", "qwen2", SHARED_EXPERT),
+    "qwen2vl": Case("Qwen2VLForConditionalGeneration", "qwen2", QWEN2_VL, is_old=True),
+    "qwen2.5vl": Case("Qwen2_5_VLForConditionalGeneration", "qwen2", QWEN2_VL),
     "qwen3": Case("Qwen3ForCausalLM", "qwen2", {"head_dim": 32}),
     "qwen3moe": Case("Qwen3MoeForCausalLM", "qwen2", QWEN_EXPERTS, saving=SHARDED),
     "qwen3moe, stacked": Case("Qwen3MoeForCausalLM", "qwen35", QWEN_EXPERTS, saving=STACKED),
+    "qwen3vl": Case("Qwen3VLForConditionalGeneration", "qwen2", QWEN3_VL),
+    "qwen3vlmoe": Case("Qwen3VLMoeForConditionalGeneration", "qwen2", QWEN3_VL_EXPERTS),
+    "gemma": Case("GemmaForCausalLM", "gemma model json", {"head_dim": 32}),
     "gemma2": Case("Gemma2ForCausalLM", "gemma model json", GEMMA),
     "gemma3": Case("Gemma3ForCausalLM", "gemma model json", GEMMA3, is_old=True),
     "gemma3, no window": Case("Gemma3ForCausalLM", "gemma model json", GEMMA3 | NO_WINDOW),
     "gemma3 with vision": Case("Gemma3ForConditionalGeneration", "gemma model json", GEMMA3),
     "phi3": Case("Phi3ForCausalLM", "llama model json", {"sliding_window": 200}),
     "phi3, long": Case("Phi3ForCausalLM", "gpt-4o", LONG_ROPE, is_old=True),
+    "olmo2": Case("Olmo2ForCausalLM", "dbrx"),
+    "olmo3": Case("Olmo3ForCausalLM", "dbrx", OLMO3, is_old=True),
+    "glm4": Case("Glm4ForCausalLM", "glm4", {"head_dim": 32}, is_old=True),
+    "minimax-m2": Case("MiniMaxM2ForCausalLM", "gpt-4o", MINIMAX, is_old=True),
     "gpt2": Case("GPT2LMHeadModel", "gpt-2", dtype="float32"),
     "gpt2, bfloat16": Case("GPT2LMHeadModel", "gpt-2"),
 }

@@ -3,10 +3,12 @@
 import copy
 import json
 import logging
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 import transformers
 
@@ -25,9 +27,15 @@ SIZES = {
 GPT2_SIZES = {"n_embd": 96, "n_layer": 2, "n_head": 4, "n_positions": 256, "n_ctx": 256}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 VISION |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 2}
+QWEN_VISION = {"depth": 1, "embed_dim": 16, "hidden_size": 16, "intermediate_size": 16}
+QWEN_VISION |= {"num_heads": 2, "out_hidden_size": 64, "deepstack_visual_indexes": [0]}
 TEXT_CONFIGS = {
     "Gemma3ForConditionalGeneration": transformers.Gemma3TextConfig,
     "Mistral3ForConditionalGeneration": transformers.Ministral3Config,
+    "Qwen2VLForConditionalGeneration": transformers.Qwen2VLTextConfig,
+    "Qwen2_5_VLForConditionalGeneration": transformers.Qwen2_5_VLTextConfig,
+    "Qwen3VLForConditionalGeneration": transformers.Qwen3VLTextConfig,
+    "Qwen3VLMoeForConditionalGeneration": transformers.Qwen3VLMoeTextConfig,
 }
 
 
@@ -37,10 +45,12 @@ def random_model(case, tokenizer):
     settings = settings | {"vocab_size": 720, "pad_token_id": None} | copy.deepcopy(case.settings)
     settings |= {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
     if text_config := TEXT_CONFIGS.get(case.model_class):
-        settings = {"text_config": text_config(**settings), "vision_config": dict(VISION)}
+        vision = QWEN_VISION if case.model_class.startswith("Qwen") else VISION
+        settings = {"text_config": text_config(**settings), "vision_config": dict(vision)}
     model = model_class(model_class.config_class(**settings)).eval()
     # Norms and biases start out constant, which would hide their order.
-    for name, weights in model.named_parameters():
+    routing = [item for item in model.named_buffers() if item[0].endswith("correction_bias")]
+    for name, weights in *model.named_parameters(), *routing:
         is_norm = weights.dim() == 1 and name.endswith("weight") and "Gemma" not in case.model_class
         weights.normal_(float(is_norm), 0.12)
         weights.copy_(weights.to(getattr(torch, case.dtype)))
@@ -50,18 +60,34 @@ def random_model(case, tokenizer):
 
 def make_old(path):
     config = json.loads(path.read_text())
+    is_olmo = config["model_type"] == "olmo3"
+    if config["model_type"] == "qwen2_vl":
+        config = config.pop("text_config") | config
+        config["rope_parameters"]["rope_type"] = "mrope"
     rope = config.pop("rope_parameters")
     if "full_attention" in rope:
-        config["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+        if not is_olmo:
+            config["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
         rope = rope["full_attention"]
         del config["layer_types"]
     config |= {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    if "rotary_dim" in config:
+        del config["partial_rotary_factor"]
     kind = rope.pop("rope_type")
     if kind == "longrope":
         rope.pop("original_max_position_embeddings", None)
-    rope["type" if kind in ("yarn", "longrope") else "rope_type"] = kind
+    is_type = kind in ("yarn", "longrope", "mrope") and not is_olmo
+    rope["type" if is_type else "rope_type"] = kind
     config["rope_scaling"] = None if kind == "default" else rope
     path.write_text(json.dumps(config, indent=2))
+
+
+def turn_experts(path):
+    """As Qwen3-VL is published, and as the converter takes it."""
+    tensors = safetensors.torch.load_file(path)
+    for name in [name for name in tensors if ".experts." in name]:
+        tensors[name] = tensors[name].mT.contiguous()
+    safetensors.torch.save_file(tensors, path)
 
 
 def record(model, tokenizer, results):
@@ -102,6 +128,9 @@ def main(out, published=None):
         model.to(getattr(torch, case.dtype)).save_pretrained(folder, **case.saving)
         if case.is_old:
             make_old(folder / "config.json")
+        if name == "qwen3vlmoe":
+            shutil.copytree(folder, results / "stacked")
+            turn_experts(folder / "model.safetensors")
         convert(folder, results / "converted.gguf", case.tokenizer)
         if name == "mixtral":
             tokenizer.save_pretrained(results / "stacked")

@@ -28,6 +28,7 @@ N_TRAINED = 700
 PATTERNS = {
     "llama-bpe": GPT4,
     "dbrx": GPT4,
+    "glm4": GPT4,
     "qwen2": tokenization_qwen2.PRETOKENIZE_REGEX,
     "qwen35": tokenization_qwen3_5.PRETOKENIZE_REGEX,
     "tekken": SPLITS["tekken"][1][0],
@@ -51,14 +52,14 @@ def splitter(pre):
 
 def byte_level(pre):
     """It is trained without splitting, so that many merges cross the places where patterns do."""
-    tokenizer = Tokenizer(models.BPE(ignore_merges=pre in ADDS_BOS))
+    tokenizer = Tokenizer(models.BPE(ignore_merges=pre in (*ADDS_BOS, "glm4")))
     tokenizer.pre_tokenizer = splitters.ByteLevel(add_prefix_space=False, use_regex=False)
     alphabet = splitters.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
         vocab_size=N_TRAINED, initial_alphabet=alphabet, max_token_length=6, show_progress=False
     )
     tokenizer.train_from_iterator(CORPUS, trainer)
-    tokenizer.add_special_tokens(["<s>", "<|endoftext|>"])
+    tokenizer.add_special_tokens(["<|user|>" if pre == "glm4" else "<s>", "<|endoftext|>"])
     tokenizer.pre_tokenizer, tokenizer.decoder = splitter(pre), decoders.ByteLevel()
     tokenizer.post_processor = processors.ByteLevel()
     if pre in ADDS_BOS:
@@ -67,8 +68,9 @@ def byte_level(pre):
         tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
     if pre.startswith("qwen"):
         tokenizer.normalizer = normalizers.NFC()
+    start = {} if pre == "glm4" else {"bos_token": "<s>"}
     return transformers.TokenizersBackend(
-        tokenizer_object=tokenizer, bos_token="<s>", eos_token="<|endoftext|>"
+        tokenizer_object=tokenizer, eos_token="<|endoftext|>", **start
     )
 
 
