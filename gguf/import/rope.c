@@ -77,6 +77,18 @@ static void add_linear(const struct rope *rope)
     add_scaling(rope, "linear");
 }
 
+/* The converter writes keys for these, but programs assume the usual values all the same. */
+static void check_usual_yarn(const struct rope *rope)
+{
+    const char *const names[] = {"attention_factor", "beta_fast", "beta_slow"};
+    const double usual[] = {1 + 0.1 * log(fmax(1, read_real(rope, "factor", 0))), 32, 1};
+    for (size_t i = 0; i < GGUF_COUNT(names); i++)
+        if (fabs(read_real(rope, names[i], usual[i]) - usual[i]) > 1e-3)
+            refuse_if_stated(rope, names[i]);
+    if (gguf_str_is(member(rope, "truncate"), "false"))
+        refuse_if_stated(rope, "truncate");
+}
+
 static void add_yarn(const struct rope *rope)
 {
     struct gguf_conversion *conversion = rope->conversion;
@@ -96,6 +108,7 @@ static void add_yarn(const struct rope *rope)
         add_if_stated(rope, "llama_4_scaling_beta", ".attention.temperature_scale");
     } else {
         refuse_if_stated(rope, "mscale_all_dim");
+        check_usual_yarn(rope);
     }
 }
 

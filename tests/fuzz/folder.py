@@ -20,7 +20,7 @@ def small(dtype="float16", **settings):
 
 
 def with_byte_fallback():
-    files = small("uint16", rope_scaling={"type": "yarn", "factor": 2.0, "beta_fast": 8})
+    files = small("uint16", rope_scaling={"type": "yarn", "factor": 2.0, "beta_fast": 32})
     found = files["tokenizer.json"] = tokenizer(["▁", "a", "▁a", "<0x0A>"], ["▁ a"])
     found["model"]["byte_fallback"] = True
     found["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "split": False}

@@ -104,6 +104,10 @@ def of_class(name, **settings):
     return configured(architectures=[f"{name}ForCausalLM"], **settings)
 
 
+def with_yarn(**settings):
+    return configured(rope_scaling={"type": "yarn", "factor": 2} | settings)
+
+
 def with_tensor(name, array):
     files = llama()
     files[WEIGHTS] = {k: v for k, v in (files[WEIGHTS] | {name: array}).items() if v is not None}
@@ -171,7 +175,10 @@ REFUSED = {
     "'relu' for hidden_act": configured(hidden_act="relu"),
     "'ntk' for rope_type": configured(rope_scaling={"type": "ntk"}),
     "'longrope' for rope_type": configured(rope_scaling={"type": "longrope"}),
-    "for mscale": configured(rope_scaling={"type": "yarn", "factor": 2, "mscale": 0.7}),
+    "for mscale": with_yarn(mscale=0.7),
+    "for attention_factor": with_yarn(attention_factor=1),
+    "for beta_fast": with_yarn(beta_fast=8),
+    "for truncate": with_yarn(truncate=False),
     "for partial_rotary_factor": configured(partial_rotary_factor=0.5),
     "3 values to rotate": configured(head_dim=3),
     "for use_sliding_window": of_class("Qwen2", use_sliding_window=True),

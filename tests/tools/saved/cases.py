@@ -64,11 +64,12 @@ QWEN2_VL = rope("default", mrope_section=[2, 3, 3])
 QWEN3_VL = {"head_dim": 32} | rope("default", mrope_section=[6, 5, 5], mrope_interleaved=True)
 # No matrix is square, so that its shape tells whether it is transposed.
 QWEN3_VL_EXPERTS = QWEN3_VL | EXPERTS | {"moe_intermediate_size": 96}
+USUAL_YARN = {"attention_factor": 1.138629, "beta_fast": 32.0, "beta_slow": 1.0}
 OLMO3 = {
     "num_hidden_layers": 5,
     "sliding_window": 8,
     "rope_parameters": {
-        "full_attention": YARN["rope_parameters"] | {"attention_factor": 1.2, "rope_theta": 5e5},
+        "full_attention": YARN["rope_parameters"] | USUAL_YARN | {"rope_theta": 5e5},
         "sliding_attention": {"rope_type": "default", "rope_theta": 5e5},
     },
 }
