@@ -193,8 +193,9 @@ static void add_scaling_of_type(const struct rope *rope)
         gguf_refuse_setting(rope->conversion, "rope_type", type);
 }
 
-static void add_windowed_base(struct gguf_conversion *conversion, struct gguf_str parameters)
+static void add_windowed_base(const struct rope *rope, struct gguf_str parameters)
 {
+    struct gguf_conversion *conversion = rope->conversion;
     const char *name = "rope_local_base_freq";
     struct gguf_str windowed = gguf_json_member(parameters, "sliding_attention");
     struct gguf_str type = type_in(windowed);
@@ -202,6 +203,12 @@ static void add_windowed_base(struct gguf_conversion *conversion, struct gguf_st
         gguf_json_or(gguf_json_member(windowed, "rope_theta"), gguf_setting(conversion, name));
     if (!gguf_json_is_none(type) && !gguf_json_says(type, "default"))
         gguf_refuse_setting(conversion, "the rope_type of sliding_attention", type);
+    /* Programs give all of OLMo's layers one base, whatever the key says. */
+    if (conversion->class->traits & GGUF_LISTS_WINDOWS) {
+        base = gguf_json_or(base, member_or_setting(rope, "rope_theta"));
+        if (gguf_need_real(conversion, name, base) != rope->base)
+            gguf_refuse_setting(conversion, "the rope_theta of sliding_attention", base);
+    }
     if (!gguf_json_is_none(base))
         gguf_add_real(conversion, ".rope.freq_base_swa", gguf_need_real(conversion, name, base));
 }
@@ -265,7 +272,7 @@ void gguf_convert_rope(struct gguf_conversion *conversion)
     rope.n_rotated = count_rotated(&rope);
     if (rope.base != USUAL_BASE || !(traits & GGUF_OMITS_USUAL_BASE))
         gguf_add_real(conversion, ".rope.freq_base", rope.base);
-    add_windowed_base(conversion, parameters);
+    add_windowed_base(&rope, parameters);
     if (traits & (GGUF_LIKE_LLAMA | GGUF_ROTATES_PART))
         gguf_add_count(conversion, ".rope.dimension_count", rope.n_rotated);
     if (traits & GGUF_LONG_ROPE)

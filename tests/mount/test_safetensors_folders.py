@@ -193,6 +193,9 @@ REFUSED = {
     "'silu' for hidden_act": of_class("Gemma", hidden_act="silu"),
     "for layer_types": of_class("Olmo3", layer_types=["full_attention"]),
     "'null' for sliding_window": of_class("Olmo3", sliding_window=None),
+    "rope_theta of sliding_attention": of_class(
+        "Olmo3", rope_parameters={"sliding_attention": {"rope_theta": 1e4}}
+    ),
     "for scoring_func": of_class("MiniMaxM2", scoring_func="softmax"),
     "'130' for rotary_dim": of_class("MiniMaxM2", num_local_experts=8, rotary_dim=130),
     "the class 'Glm4MoeForCausalLM'": of_class("Glm4Moe"),
