@@ -87,19 +87,22 @@ INLINE void free_registers(struct patch patch)
 }
 
 /* Memory is fastest with four even streams. So wherever its own rows lie, each patch fetches its
- * share of the next span in every panel, a little with each step. */
+ * share of what lies ahead in every panel, a little with each step. */
 INLINE void prefetch_step(struct pass pass, struct patch patch, size_t g, unsigned i)
 {
     size_t share = pass.group_bytes * patch.n_vectors / TILE_VECTORS;
     size_t n_shares = patch.first / patch.n_vectors * pass.n_groups + g;
     size_t n_lines = (share + 63) / 64 * INFER_TILE_PANELS;
     bool stays_near = STAYS_NEAR && patch.n_vectors == TILE_VECTORS;
-    const uint8_t *ahead = pass.weights + n_shares * share +
-                           (stays_near ? NEAR_BYTES : INFER_SPAN_GROUPS * pass.group_bytes);
+    size_t distance = stays_near      ? NEAR_BYTES
+                      : FETCHES_TO_L2 ? L2_BYTES
+                                      : INFER_SPAN_GROUPS * pass.group_bytes;
+    const uint8_t *ahead = pass.weights + n_shares * share + distance;
     UNROLL
     for (size_t k = n_lines * i / 8; k < n_lines * (i + 1) / 8; k++)
         __builtin_prefetch(ahead + k % INFER_TILE_PANELS * pass.panel_gap +
-                           k / INFER_TILE_PANELS * 64);
+                               k / INFER_TILE_PANELS * 64,
+                           0, FETCHES_TO_L2 ? 2 : 3);
 }
 
 /* Add steps `from` up to `to` of a group to the runs. */

@@ -3,9 +3,13 @@
 #define PAGE_BYTES 4096
 
 /* AMD's own prefetcher runs ahead of us, and does best if we stay close behind it. A loop that
- * reads all four panels at once can. Sets of 8 lanes are tuned for that, and AVX-512 for Intel. */
+ * reads all four panels at once can. Sets of 8 lanes are tuned for that. */
 #define STAYS_NEAR (LANES == 8)
 #define NEAR_BYTES 768
+/* The first-level cache can wait for only a few lines at once, which costs Zen 5 a seventh of its
+ * bandwidth. */
+#define FETCHES_TO_L2 (LANES == 16)
+#define L2_BYTES 1536
 
 /* What to fetch on reaching `at` in a panel. The CPU's prefetcher follows a stream within a page,
  * and memory is faster the more streams there are. So while two pages are read, the next two are

@@ -222,7 +222,7 @@ def shapes():
 
 
 def mixers():
-    names = "DeepSeek-3B-A0.9B", "LFM2-1.2B", "Granite-4.0-H-1B"
+    names = "DeepSeek-4B-A0.8B", "LFM2-1.2B", "Granite-4.0-H-1B"
     table([Row(name, "Q4_K_M", both(1.5, 1.2), Work(n_repeats=2)) for name in names])
 
 

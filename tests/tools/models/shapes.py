@@ -91,7 +91,7 @@ REAL = {
         "qwen3moe", 16, 2048, 768, 32, 4, 128, 151936, 40960, 1e6, False, 0, 128, 8, 768
     ),
     # The layers of DeepSeek-V2-Lite, but 7 of its 27, with V3's router and compressed queries.
-    "DeepSeek-3B-A0.9B": Shape(
+    "DeepSeek-4B-A0.8B": Shape(
         *("deepseek2", 7, 2048, 10944, 16, 1, 128, 102400, 163840, 1e4, False, 0, 64, 6, 1408),
         latent=(1536, 512, 64),
         n_dense=1,
