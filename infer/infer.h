@@ -60,7 +60,8 @@ struct infer_engine;
  * back. */
 int infer_engine_new(void (*progressed)(void *context), void *context, struct infer_engine **out,
                      struct gguf_error *err);
-/* Before the first job: have `draft`, which must outlive the engine, guess ahead for the model. */
+/* Before the first job: have `draft`, which must outlive the engine, guess ahead for the model.
+ * Returns 1, and says why, if it is sound but too large to be of use. */
 int infer_engine_set_draft(struct infer_engine *engine, struct gguf_snapshot *draft,
                            const struct gguf_snapshot *model, struct gguf_error *err);
 /* Cancels every job and interrupts the current step. Unref the conversations first. */

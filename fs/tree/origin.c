@@ -9,6 +9,9 @@
 #include "fs/signals.h"
 #include "gguf/import/import.h"
 #include "gguf/remote/remote.h"
+#include "gguf/source/load.h"
+#include "gguf/store/store.h"
+#include "infer/infer.h"
 
 static bool is_stopping(void *context)
 {
@@ -35,8 +38,8 @@ static void show_fetching(void *context, uint64_t n_bytes_done, uint64_t n_bytes
         fs_clear_progress();
 }
 
-int fs_origin_open(struct fs_tree *tree, const char *model_path, struct gguf_remote **remote,
-                   struct gguf_source **source, struct gguf_error *err)
+static int open_source(struct fs_tree *tree, const char *model_path, struct gguf_remote **remote,
+                       struct gguf_source **source, struct gguf_error *err)
 {
     struct stat status;
     if (stat(model_path, &status) == 0)
@@ -56,6 +59,30 @@ int fs_origin_open(struct fs_tree *tree, const char *model_path, struct gguf_rem
         .context = tree,
     };
     return gguf_remote_open(model_path, &tree->remote_options, remote, source, err);
+}
+
+int fs_origin_open(struct fs_tree *tree, const char *model_path, struct gguf_source **source,
+                   struct gguf_error *err)
+{
+    return open_source(tree, model_path, &tree->remote, source, err);
+}
+
+int fs_origin_open_draft(struct fs_tree *tree, struct gguf_error *err)
+{
+    const char *path = tree->options->draft_model;
+    struct gguf_load_options options = {0};
+    int rc = open_source(tree, path, &tree->draft_remote, &options.given, err);
+    if (rc == 0)
+        rc = gguf_load(path, &options, &tree->draft, err);
+    gguf_source_unref(options.given);
+    if (rc < 0)
+        return rc;
+    struct gguf_snapshot *snapshot = gguf_store_snapshot(tree->store);
+    rc = infer_engine_set_draft(tree->engine, tree->draft, snapshot, err);
+    gguf_snapshot_unref(snapshot);
+    if (rc > 0)
+        tell(tree, err->message);
+    return GGUF_MIN(rc, 0);
 }
 
 void fs_origin_describe(const struct fs_tree *tree, struct gguf_buf *text)

@@ -15,7 +15,6 @@
 #include "fs/tree/requests.h"
 #include "gguf/remote/remote.h"
 #include "gguf/source/imatrix.h"
-#include "gguf/source/load.h"
 #include "gguf/store/store.h"
 #include "gguf/view/quantized.h"
 #include "infer/infer.h"
@@ -128,22 +127,6 @@ static int check_imatrix(struct fs_tree *tree, struct gguf_error *err)
     return rc;
 }
 
-static int open_draft(struct fs_tree *tree, struct gguf_error *err)
-{
-    const char *path = tree->options->draft_model;
-    struct gguf_load_options options = {0};
-    int rc = fs_origin_open(tree, path, &tree->draft_remote, &options.given, err);
-    if (rc == 0)
-        rc = gguf_load(path, &options, &tree->draft, err);
-    gguf_source_unref(options.given);
-    if (rc < 0)
-        return rc;
-    struct gguf_snapshot *snapshot = gguf_store_snapshot(tree->store);
-    rc = infer_engine_set_draft(tree->engine, tree->draft, snapshot, err);
-    gguf_snapshot_unref(snapshot);
-    return rc;
-}
-
 static char *name_model(const char *path)
 {
     size_t end = strlen(path);
@@ -183,7 +166,7 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
     };
     int rc = load_companions(tree, err);
     if (rc == 0)
-        rc = fs_origin_open(tree, model_path, &tree->remote, &store_options.source, err);
+        rc = fs_origin_open(tree, model_path, &store_options.source, err);
     if (rc == 0)
         rc = gguf_store_open(tree->remote ? gguf_remote_address(tree->remote) : model_path,
                              &store_options, &tree->store, err);
@@ -193,7 +176,7 @@ static int open_parts(struct fs_tree *tree, const char *model_path, struct gguf_
     if (rc == 0)
         rc = infer_engine_new(wake_readers, tree, &tree->engine, err);
     if (rc == 0 && options->draft_model)
-        rc = open_draft(tree, err);
+        rc = fs_origin_open_draft(tree, err);
     return rc < 0 ? rc : fs_infer_open(tree, err);
 }
 

@@ -11,6 +11,7 @@
 
 struct infer_guessing {
     struct infer_speculation lookup, model;
+    bool has_model;
     bool is_by_model; /* the latest guesses are */
     bool feeds_predictor;
 };
@@ -61,6 +62,8 @@ void infer_generation_fail(struct infer_generation *generation, int code,
                            const struct gguf_error *error);
 void infer_generation_free(struct infer_generation *generation);
 
+/* For a model of these costs, if each guess reads that many bytes of weights. */
+bool infer_guesses_may_pay(const struct infer_costs *costs, double n_bytes_to_guess);
 /* Once the model is loaded. */
 int infer_guessing_start(struct infer_generation *generation, struct infer_runtime *runtime,
                          struct gguf_error *err);

@@ -3,8 +3,7 @@
 
 #include <stdlib.h>
 
-#include "infer/engine/runtime.h"
-#include "infer/engine/state.h"
+#include "infer/engine/batch.h"
 
 /* Sizes of one family pad their vocabularies differently, and name their last few otherwise. */
 #define MAX_ODD_TOKENS 1024
@@ -37,15 +36,22 @@ static int check_vocabulary(const struct gguf_snapshot *draft, const struct gguf
 int infer_engine_set_draft(struct infer_engine *engine, struct gguf_snapshot *draft,
                            const struct gguf_snapshot *model, struct gguf_error *err)
 {
-    struct infer_model_facts facts;
+    struct infer_model_facts facts, served;
     int rc = infer_model_probe(draft, &facts, err);
     if (rc == 0 && facts.is_encoder)
         rc = gguf_fail(err, -EINVAL, "it only makes embeddings; take a language model");
     if (rc == 0)
         rc = check_vocabulary(draft, model, err);
-    if (rc == 0)
-        engine->draft = draft;
-    return blame_drafter(rc, err);
+    if (rc < 0)
+        return blame_drafter(rc, err);
+    if (infer_model_probe(model, &served, NULL) == 0 &&
+        !infer_guesses_may_pay(&served.costs, facts.costs.token_bytes))
+        return gguf_fail(err, 1,
+                         "draft_model is not used, since for each token it reads %.0f%% as much as "
+                         "the model, and so cannot save time; quantise it, or take a smaller one",
+                         100 * facts.costs.token_bytes / served.costs.token_bytes);
+    engine->draft = draft;
+    return 0;
 }
 
 int infer_drafter_load(struct infer_drafter *drafter, struct infer_compute *compute,

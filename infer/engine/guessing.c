@@ -3,27 +3,41 @@
 #include "infer/compute/vector.h"
 #include "infer/engine/batch.h"
 
-static double share_of_drafter(const struct infer_runtime *runtime)
+/* In steps. It is more than a further token in a batch costs on any of our kernels, if that needs
+ * no other weights. */
+#define TOKEN_COST 0.3
+/* A model whose guesses cost more would have to be right nearly always. */
+#define MAX_GUESS_COST 0.85
+
+static double cost_of_guess(const struct infer_costs *costs, double n_bytes_to_guess)
 {
-    const struct infer_costs *costs = &infer_model_facts(runtime->model)->costs;
-    const struct infer_model *draft = runtime->drafter ? runtime->drafter->model : NULL;
-    return (draft ? infer_model_facts(draft)->costs.token_bytes : costs->predictor_bytes) /
-           costs->token_bytes;
+    double unshared = costs->unshared_bytes / costs->token_bytes;
+    return unshared + (1 - unshared) * TOKEN_COST + n_bytes_to_guess / costs->token_bytes;
+}
+
+bool infer_guesses_may_pay(const struct infer_costs *costs, double n_bytes_to_guess)
+{
+    return n_bytes_to_guess > 0 && cost_of_guess(costs, n_bytes_to_guess) < MAX_GUESS_COST;
 }
 
 int infer_guessing_start(struct infer_generation *generation, struct infer_runtime *runtime,
                          struct gguf_error *err)
 {
+    struct infer_drafter *drafter = runtime->drafter;
     if (generation->settings.draft == 0)
         return 0;
-    int rc = runtime->drafter ? infer_drafter_load(runtime->drafter, runtime->compute, err) : 0;
+    int rc = drafter ? infer_drafter_load(drafter, runtime->compute, err) : 0;
+    if (rc < 0)
+        return rc;
     const struct infer_costs *costs = &infer_model_facts(runtime->model)->costs;
-    double unshared = costs->unshared_bytes / costs->token_bytes, share = share_of_drafter(runtime);
+    double n_bytes =
+        drafter ? infer_model_facts(drafter->model)->costs.token_bytes : costs->predictor_bytes;
     struct infer_guessing *guessing = &generation->guessing;
-    guessing->lookup.guess_cost = unshared + (1 - unshared) * INFER_TOKEN_COST;
-    guessing->model.guess_cost = share > 0 ? guessing->lookup.guess_cost + share : 1;
-    guessing->feeds_predictor = !runtime->drafter && guessing->model.guess_cost < 1;
-    return rc;
+    guessing->lookup.guess_cost = cost_of_guess(costs, 0);
+    guessing->model.guess_cost = cost_of_guess(costs, n_bytes);
+    guessing->has_model = infer_guesses_may_pay(costs, n_bytes);
+    guessing->feeds_predictor = guessing->has_model && !drafter;
+    return 0;
 }
 
 static void choose_likeliest(const struct infer_runtime *runtime, const float *logits,
@@ -50,8 +64,8 @@ static int64_t ask_drafter(struct infer_guessing *guessing, const struct infer_r
             return n_evaluated;
         /* To catch up after a pause is part of the price, so that pauses grow. */
         if (guessing->model.n_tried > 0)
-            guessing->model.credit -=
-                (double)(n_evaluated - 1) * INFER_TOKEN_COST * share_of_drafter(runtime);
+            guessing->model.credit -= (double)(n_evaluated - 1) * TOKEN_COST *
+                                      (guessing->model.guess_cost - guessing->lookup.guess_cost);
         choose_likeliest(runtime, drafter->logits, facts->n_vocab, &tokens[n_tokens + i]);
     }
     return (int64_t)n_guesses;
@@ -86,7 +100,7 @@ int64_t infer_guess(struct infer_generation *generation, struct infer_runtime *r
     tokens->n_ids = n_tokens;
     size_t n_found = infer_speculation_look_up(&guessing->lookup, tokens->ids, n_tokens, n_places);
     guessing->is_by_model = n_found == 0;
-    size_t n_planned = infer_speculation_plan(&guessing->model, n_places);
+    size_t n_planned = guessing->has_model ? infer_speculation_plan(&guessing->model, n_places) : 0;
     if (n_found > 0 || n_planned == 0)
         return (int64_t)n_found;
     return runtime->drafter ? ask_drafter(guessing, runtime, tokens->ids, n_tokens, n_planned, err)

@@ -7,7 +7,7 @@
 
 #define ALLOWANCE 0.02
 #define MAX_CREDIT 8 /* so that old savings cannot pay for a long run of misses */
-#define OVERDRAFT 2  /* so that a good model is not stopped by its first miss */
+#define OVERDRAFT 1  /* so that a good model is not stopped by its first miss */
 #define FADING 0.9
 
 enum {
@@ -55,7 +55,7 @@ size_t infer_speculation_look_up(const struct infer_speculation *speculation, in
  * first is made in any case, to learn that chance. */
 size_t infer_speculation_plan(const struct infer_speculation *speculation, size_t max_guesses)
 {
-    if (speculation->credit < -OVERDRAFT || speculation->guess_cost >= 1 || max_guesses == 0)
+    if (speculation->credit < -OVERDRAFT || max_guesses == 0)
         return 0;
     double accuracy = (speculation->n_right + 1) / (speculation->n_tried + 2);
     size_t n_guesses = 1;

@@ -10,11 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Costs are in steps. This is more than one further token in a batch costs on any of our kernels,
- * if it needs no other weights. */
-#define INFER_TOKEN_COST 0.3
-
-/* The account of one way to guess. Start from {0}, and set the cost. */
+/* The account of one way to guess. Start from {0}, and set the cost. All is counted in steps. */
 struct infer_speculation {
     double guess_cost; /* to make one and check it */
     double credit;

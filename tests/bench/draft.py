@@ -41,7 +41,6 @@ GPT2_TASKS = {
 CHAT_TASKS = {name: TASKS[name] for name in ("rewrite code", "explain", "tell a story")}
 # A model and its type, its draft model and type, and the tasks.
 PAIRS = [
-    ("openai-community/gpt2", "F16", "distilbert/distilgpt2", "F16", GPT2_TASKS),
     ("openai-community/gpt2", "F16", "distilbert/distilgpt2", "Q4_0", GPT2_TASKS),
     ("openai-community/gpt2-medium", "F16", "distilbert/distilgpt2", "Q4_0", GPT2_TASKS),
     (f"{SMOLLM2}360M-Instruct", "F16", f"{SMOLLM2}135M-Instruct", "Q4_0", CHAT_TASKS),

@@ -24,8 +24,8 @@ def forget(model):
 
 def our_rate(model, join):
     with mounted(model, preexec_fn=join) as mount:
-        talk = Talk(mount)
-        for seed in range(WORK.n_repeats):  # as in llama-bench, the tokens differ each time
+        talk = Talk(mount, temperature=2, top_k=0, top_p=1, min_p=0)  # as random as llama-bench
+        for seed in range(WORK.n_repeats):
             talk.set(seed=seed)
             seconds = time_answer(talk, 2, WORK.n_decode + 1)[1]
     return WORK.n_decode / seconds

@@ -46,8 +46,9 @@ def test_guessing_stops_where_it_does_not_pay(mount, tmp_path):
         Talk(mount(model, *OPTIONS, f"draft_model={poor}")), "a", temperature=1
     )
     assert n_accepted == 0 and 0 < n_drafted < 10
-    as_large = Talk(mount(model, *OPTIONS, f"draft_model={model}"))
-    assert guesses_of(as_large, "a", temperature=1) == (0, 0)
+    as_large = mount(model, *OPTIONS, f"draft_model={model}")
+    assert "draft_model is not used, since for each token it reads 100%" in as_large.stderr
+    assert guesses_of(Talk(as_large), "a", temperature=1) == (0, 0)
 
 
 def test_a_draft_model_of_few_positions_stops_there(mount, tmp_path):
