@@ -79,10 +79,10 @@ void infer_field_in_common(struct infer_fields *fields, const char *field, size_
                            size_t fallback, struct infer_range range, size_t *common)
 {
     struct infer_range any = {0, UINT32_MAX};
-    size_t value = infer_field_of_layer(fields, field, layer, fallback, any);
-    if (*common != 0 && value != *common)
+    if (*common == 0)
+        *common = infer_field_of_layer(fields, field, layer, fallback, range);
+    else if (infer_field_of_layer(fields, field, layer, fallback, any) != *common)
         infer_field_decline(fields, field, "layers that differ");
-    *common = infer_field_of_layer(fields, field, layer, fallback, range);
 }
 
 float infer_field_float(struct infer_fields *fields, const char *field, float fallback)

@@ -46,12 +46,17 @@ static void run(struct infer_model *model)
     float *logits = calloc(N_TOKENS * facts->n_vocab, sizeof *logits);
     for (size_t n_logits = 2; n_logits > 0; n_logits--) {
         struct gguf_error err;
-        struct infer_segment segment = {
-            .state = state, .tokens = tokens, .n_tokens = N_TOKENS, .n_logits = n_logits};
+        struct infer_segment segment = {.state = state,
+                                        .tokens = tokens,
+                                        .n_tokens = N_TOKENS,
+                                        .n_logits = n_logits,
+                                        .feeds_predictor = true};
         bool fits = infer_sequence_state_length(state) + N_TOKENS <= facts->max_positions;
         int rc = infer_model_step(model, compute, &segment, 1, logits, &err);
         assert((rc == 0) == (fits && !facts->is_encoder));
         infer_sequence_state_cut(state, N_TOKENS - 1);
+        if (rc == 0 && facts->costs.predictor_bytes > 0)
+            infer_model_predict(model, compute, state, 0, 0, logits, &err);
     }
     free(logits);
     infer_sequence_state_free(state);

@@ -80,6 +80,15 @@ def test_half_the_keys_of_a_rotation_are_refused_also_once_the_weights_are_loade
     assert "'prism.hadamard.version' is missing" in talk.refusal("a")
 
 
+def test_the_keys_of_a_layer_for_prediction_change_no_answer(ggufs, tmp_path):
+    answers = set()
+    for counts in [2] * 4, [2, 2, 2, 5], [2] * 3:
+        keys = {"expert_used_count": ("i32[]", counts)}
+        model = models.tiny(tmp_path / "m.gguf", "glm4moe", has_predictor=True, keys=keys)
+        answers.add(ggufs("run", "-o", "temperature=0,max_tokens=40", model, "a b").stdout)
+    assert len(answers) == 1
+
+
 def test_a_broken_layer_for_prediction_is_passed_over(ggufs, tmp_path):
     plain = models.tiny(tmp_path / "plain.gguf", "qwen35")
     plan = models.blueprint("qwen35", keys={"block_count": 5, "nextn_predict_layers": 1})
