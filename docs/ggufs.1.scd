@@ -13,8 +13,9 @@ ggufs - mount a GGUF model as a directory
 # DESCRIPTION
 
 In a mounted model, metadata keys are text files that any editor can change,
-tensors are files that can be written under an overlay, shards appear as one
-file, and a prompt written to a FIFO is answered on the CPU.
+tensors are files that can be written under an overlay, each quantisation is a
+file to copy, and a prompt written to a FIFO is answered on the CPU. Every
+change can be undone, and *ggufs check* says what llama.cpp would run wrongly.
 
 *ggufs* returns once the mount answers; with *-f* it stays in the foreground.
 *fusermount3 -u* _dir_ ends the mount. When a save returns, the change is on
@@ -154,6 +155,10 @@ These need no FUSE. Each takes *-o*, *--help* and *--version*.
 
 *lora*=_file_[:_scale_]
 	Add a LoRA adapter to every view and answer. It may be repeated.
+
+*draft_model*=_model_
+	Let a small model with the same vocabulary guess ahead. Answers stay the
+	same, and come sooner if its guesses are good.
 
 *salvage*
 	Open a damaged model so that it can be repaired.

@@ -28,8 +28,8 @@ Depends: fuse3, libopenblas0, libcurl4 (>= 7.85), libmicrohttpd12 (>= 0.9.75),
 Section: science
 Priority: optional
 Description: mount a GGUF model as a directory
- Metadata keys are text files that any editor can change safely, tensors are
- raw byte files, shards appear as one file, and a prompt written to a FIFO is
- answered on the CPU.
+ A model in a file, on a server or in safetensors can be checked, changed,
+ quantised and asked, with no copy and with undo. Keys are text files, tensors
+ are arrays, and prompts are answered on the CPU.
 END
 dpkg-deb --root-owner-group -z1 --build "$root" "$output"
