@@ -14,8 +14,8 @@ ggufs - mount a GGUF model as a directory
 
 In a mounted model, metadata keys are text files that any editor can change,
 tensors are files that can be written under an overlay, each quantisation is a
-file to copy, and a prompt written to a FIFO is answered on the CPU. Every
-change can be undone, and *ggufs check* says what llama.cpp would run wrongly.
+file to copy, and a prompt written to a FIFO is answered on the CPU. Edits
+can be undone, and *ggufs check* says what llama.cpp would run wrongly.
 
 *ggufs* returns once the mount answers; with *-f* it stays in the foreground.
 *fusermount3 -u* _dir_ ends the mount. When a save returns, the change is on

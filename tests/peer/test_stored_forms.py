@@ -111,3 +111,18 @@ def test_keys_of_a_rotation_that_cannot_be(tmp_path, reason):
     plan.keys[f"prism.hadamard.{name}"] = value
     line = complaint("run", models.write(tmp_path / "m.gguf", plan), "a b")
     assert reason in line and f"prism.hadamard.{name}" in line
+
+
+@pytest.mark.parametrize("form", ["scaled", "rotated"])
+def test_an_adapter_is_not_merged_into_them(tmp_path, form):
+    plan, name = models.blueprint(), "blk.0.attn_q.weight"
+    if form == "scaled":
+        plan.add(0, ".scale", attn_q=[1])
+    else:
+        fold(plan, values_of(plan), False, False)
+    model = models.write(tmp_path / "m.gguf", plan, "NVFP4")
+    plan.keys = {"general.architecture": plan.keys["general.architecture"]}
+    plan.keys |= {"general.type": ("string", "adapter"), "adapter.type": ("string", "lora")}
+    plan.tensors = {f"{name}.lora_a": [64, 4], f"{name}.lora_b": [4, 64]}
+    adapter = models.write(tmp_path / "adapter.gguf", plan)
+    assert "stored scaled or rotated" in complaint("ls", "-o", f"lora={adapter}", model)
