@@ -51,8 +51,9 @@ static void rule_out_groups(const struct infer_expert_shape *shape, float *merit
     uint32_t best[INFER_MAX_EXPERTS / 2];
     for (size_t group = 0; group < shape->n_groups; group++) {
         const float *members = merits + group * n_members;
-        choose(members, n_members, 2, best);
-        group_merits[group] = members[best[0]] + members[best[1]];
+        uint32_t pair[2] = {0};
+        choose(members, n_members, GGUF_COUNT(pair), pair);
+        group_merits[group] = members[pair[0]] + members[pair[1]];
     }
     choose(group_merits, shape->n_groups, shape->n_groups_used, best);
     for (size_t group = 0, n_kept = 0; group < shape->n_groups; group++) {
