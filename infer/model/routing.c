@@ -3,6 +3,7 @@
  * Each logit becomes a score, by a softmax or a sigmoid. The highest scores win, after a bias that
  * spreads the load and counts only for the choice. Where experts come in groups, those with the
  * best two members are chosen first. */
+#include <assert.h>
 #include <math.h>
 
 #include "infer/model/step.h"
@@ -13,6 +14,7 @@
 /* Keep the best n_used in ascending order of their indices; the earlier wins a tie. */
 static void choose(const float *merits, size_t n_merits, size_t n_used, uint32_t *chosen)
 {
+    assert(n_used > 0 && n_used <= n_merits);
     size_t worst = 0;
     for (uint32_t index = 0; index < n_merits; index++) {
         size_t n_kept = GGUF_MIN(index + 1, n_used);

@@ -68,8 +68,8 @@ def test_arithmetic_that_we_lack_is_refused_by_its_key_and_is_no_fault(ggufs, tm
     model = models.write(tmp_path / "m.gguf", plan)
     assert f"key '{key}' asks for" in complaint("run", model, "a b")
     lines = ggufs("check", model).stdout.decode().splitlines()
-    assert len(lines) == (value[0] == "i32[]" and ".expert_" in key)
-    assert all("b9222 refuses and the current one takes" in line for line in lines)
+    assert len(lines) == (".expert_" in key)
+    assert all(line.startswith("warning") and "llama.cpp b9222" in line for line in lines)
 
 
 def test_half_the_keys_of_a_rotation_are_refused_also_once_the_weights_are_loaded(mount, tmp_path):

@@ -70,6 +70,7 @@ static double activated(enum infer_activation activation, double gate, double up
         [INFER_GELU] =
             gate / 2 * (1 + tanh(sqrt(2 / M_PI) * (gate + 0.044715 * pow(gate, 3)))) * up,
         [INFER_SIGMOID] = up / (1 + exp(-gate)),
+        [INFER_SQUARED_RELU] = pow(fmax(gate, 0), 2) * up,
         [INFER_CLAMPED_SWIGLU] = cut / (1 + exp(-1.702 * cut)) * (fmax(-7, fmin(up, 7)) + 1),
     };
     return results[activation];
