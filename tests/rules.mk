@@ -11,6 +11,9 @@ SYSROOT_LIBRARIES := $(SYSROOT)/usr/lib/$(TRIPLET)
 override CC := $(TRIPLET)-gcc --sysroot=$(SYSROOT)
 PACKAGE_FLAGS := -isystem $(SYSROOT)/usr/include/fuse3
 LIBRARIES := -L$(SYSROOT_LIBRARIES) $(filter-out -L%,$(LIBRARIES))
+# Only arithmetic can depend on the optimiser, or takes longer to emulate than to optimise.
+$(foreach folder,gguf/blocks infer/simd infer/compute tests,$(BUILD)/$(folder)/%.o): \
+	override CFLAGS += -O2
 endif
 
 .SECONDEXPANSION:
@@ -32,10 +35,10 @@ build/fuzz/%: FORCE
 	@$(MAKE) --no-print-directory BUILD=build/fuzz CC=clang \
 		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' $@
 build/aarch64/%: FORCE
-	@$(MAKE) --no-print-directory BUILD=build/aarch64 CFLAGS=-O2 CROSS=aarch64 \
+	@$(MAKE) --no-print-directory BUILD=build/aarch64 CFLAGS=-O0 CROSS=aarch64 \
 		SYSROOT=$(CACHE)/sysroot-arm64 $@
 build/s390x/%: FORCE
-	@$(MAKE) --no-print-directory BUILD=build/s390x CFLAGS=-O2 CROSS=s390x \
+	@$(MAKE) --no-print-directory BUILD=build/s390x CFLAGS=-O0 CROSS=s390x \
 		SYSROOT=$(CACHE)/sysroot-s390x $@
 endif
 
