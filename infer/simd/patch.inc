@@ -94,15 +94,20 @@ INLINE void prefetch_step(struct pass pass, struct patch patch, size_t g, unsign
     size_t n_shares = patch.first / patch.n_vectors * pass.n_groups + g;
     size_t n_lines = (share + 63) / 64 * INFER_TILE_PANELS;
     bool stays_near = STAYS_NEAR && patch.n_vectors == TILE_VECTORS;
-    size_t distance = stays_near      ? NEAR_BYTES
-                      : FETCHES_TO_L2 ? L2_BYTES
-                                      : INFER_SPAN_GROUPS * pass.group_bytes;
+    bool is_to_l2 = FETCHES_TO_L2 && patch.n_vectors > 1; /* a single one waits for unpacking */
+    size_t distance = stays_near ? NEAR_BYTES
+                      : is_to_l2 ? L2_BYTES
+                                 : INFER_SPAN_GROUPS * pass.group_bytes;
     const uint8_t *ahead = pass.weights + n_shares * share + distance;
     UNROLL
-    for (size_t k = n_lines * i / 8; k < n_lines * (i + 1) / 8; k++)
-        __builtin_prefetch(ahead + k % INFER_TILE_PANELS * pass.panel_gap +
-                               k / INFER_TILE_PANELS * 64,
-                           0, FETCHES_TO_L2 ? 2 : 3);
+    for (size_t k = n_lines * i / 8; k < n_lines * (i + 1) / 8; k++) {
+        const uint8_t *line =
+            ahead + k % INFER_TILE_PANELS * pass.panel_gap + k / INFER_TILE_PANELS * 64;
+        if (is_to_l2)
+            __builtin_prefetch(line, 0, 2);
+        else
+            __builtin_prefetch(line);
+    }
 }
 
 /* Add steps `from` up to `to` of a group to the runs. */
